@@ -1,0 +1,213 @@
+//! Function calls, and the special syntax that stands for some.
+
+use datafusion::logical_expr::Expr;
+use sqlparser::ast::{
+    self, CeilFloorKind, DateTimeField, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments,
+};
+
+use super::Binder;
+use super::expr::Place;
+use super::grouping::{GROUPING, contains};
+use super::query::sort_key;
+use crate::error::{fail, refuse_any, unsupported};
+use crate::postgres::aggregates::{self, Modifiers};
+use crate::postgres::functions::{self, sets};
+use crate::postgres::kernel::call_volatile;
+use crate::postgres::{SqlType, Typed};
+use crate::sql::name_parts;
+use crate::{Result, SqlState};
+
+pub(super) fn function_name(name: &ast::ObjectName) -> Result<String> {
+    match name_parts(name)?.as_slice() {
+        [name] => Ok(name.clone()),
+        [schema, name] if schema == "pg_catalog" => Ok(name.clone()),
+        _ => fail!(UNKNOWN_FUNCTION, "function {name} does not exist"),
+    }
+}
+
+pub(super) fn positional(arguments: &[FunctionArg]) -> Result<Vec<&Sql>> {
+    let exprs = arguments.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
+        other => Err(unsupported(format!("the argument {other}"))),
+    });
+    exprs.collect()
+}
+
+/// The function that keyword syntax stands for, and the arguments that are expressions.
+pub(super) fn special_form(expr: &Sql) -> Option<(&'static str, Vec<&Sql>)> {
+    const WHOLE: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+    let (name, arguments): (_, Vec<Option<&Sql>>) = match expr {
+        Sql::Extract { expr, .. } => ("extract", vec![Some(expr)]),
+        Sql::Ceil { expr, field } if *field == WHOLE => ("ceil", vec![Some(expr)]),
+        Sql::Floor { expr, field } if *field == WHOLE => ("floor", vec![Some(expr)]),
+        Sql::Position { expr, r#in } => ("strpos", vec![Some(r#in), Some(expr)]),
+        Sql::AtTimeZone { timestamp, time_zone } => ("timezone", vec![Some(time_zone), Some(timestamp)]),
+        Sql::Substring { expr, substring_from, substring_for, shorthand, .. } => (
+            if *shorthand { "substr" } else { "substring" },
+            vec![Some(expr), substring_from.as_deref(), substring_for.as_deref()],
+        ),
+        Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
+            ("overlay", vec![Some(expr), Some(overlay_what), Some(overlay_from), overlay_for.as_deref()])
+        }
+        Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
+            let name = match trim_where {
+                Some(ast::TrimWhereField::Leading) => "ltrim",
+                Some(ast::TrimWhereField::Trailing) => "rtrim",
+                _ => "btrim",
+            };
+            (
+                name,
+                [Some(expr.as_ref()), trim_what.as_deref()]
+                    .into_iter()
+                    .chain(trim_characters.iter().flatten().map(Some))
+                    .collect(),
+            )
+        }
+        _ => return None,
+    };
+    Some((name, arguments.into_iter().flatten().collect()))
+}
+
+/// The parts of a call between its parentheses.
+#[derive(Default)]
+struct Inside<'q> {
+    arguments: Vec<&'q Sql>,
+    distinct: bool,
+    order_by: &'q [ast::OrderByExpr],
+}
+
+fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<Inside<'q>> {
+    refuse_any(&[
+        (!function.within_group.is_empty(), "WITHIN GROUP"),
+        (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
+        (function.uses_odbc_syntax || function.parameters != FunctionArguments::None, "this form of function call"),
+    ])?;
+    let list = match &function.args {
+        FunctionArguments::None => return Ok(Inside::default()),
+        FunctionArguments::List(list) => list,
+        FunctionArguments::Subquery(_) => fail!(SYNTAX_ERROR, "a subquery in {name}() needs parentheses of its own"),
+    };
+    let order_by = match list.clauses.as_slice() {
+        [] => &[],
+        [FunctionArgumentClause::OrderBy(items)] => items.as_slice(),
+        [.., other] => return Err(unsupported(format!("{other} in a function call"))),
+    };
+    let distinct = list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
+    let arguments = match list.args.as_slice() {
+        [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" && !distinct => Vec::new(),
+        [] if name == "count" => {
+            fail!(WRONG_OBJECT_TYPE, "count(*) must be used to call a parameterless aggregate function")
+        }
+        arguments => positional(arguments)?,
+    };
+    Ok(Inside { arguments, distinct, order_by })
+}
+
+impl<'q> Binder<'q> {
+    pub(super) fn special_call(
+        &mut self,
+        expr: &Sql,
+        name: &str,
+        arguments: Vec<&'q Sql>,
+        place: &Place<'_, 'q>,
+    ) -> Result<Typed> {
+        let mut arguments = self.exprs(arguments, place)?;
+        match expr {
+            Sql::Extract { field, .. } => arguments.insert(0, Typed::text(field.to_string().trim_matches('\''))),
+            Sql::Substring { substring_from: None, substring_for: Some(_), .. } => arguments.insert(1, Typed::int4(1)),
+            _ => {}
+        }
+        functions::call(self.context, name, arguments)
+    }
+
+    /// The rows of `expr` as an array, if it calls a function that returns a set.
+    pub(super) fn set_returning_call(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Option<Typed>> {
+        let Sql::Function(function) = expr else { return Ok(None) };
+        let name = function_name(&function.name)?;
+        if !sets::returns_set(&name) {
+            return Ok(None);
+        }
+        let arguments = self.plain_arguments(function, &name, place)?;
+        sets::set_as_array(self.context, &name, arguments).map(Some)
+    }
+
+    fn plain_arguments(
+        &mut self,
+        function: &'q ast::Function,
+        name: &str,
+        place: &Place<'_, 'q>,
+    ) -> Result<Vec<Typed>> {
+        let inside = inside(function, name)?;
+        let arguments = self.exprs(inside.arguments, place)?;
+        if inside.distinct || !inside.order_by.is_empty() || function.filter.is_some() || function.over.is_some() {
+            functions::call(self.context, name, arguments)?;
+            fail!(WRONG_OBJECT_TYPE, "{name} is not an aggregate function");
+        }
+        Ok(arguments)
+    }
+
+    pub(super) fn function(&mut self, function: &'q ast::Function, place: &Place<'_, 'q>) -> Result<Typed> {
+        let name = function_name(&function.name)?;
+        if let ("array", FunctionArguments::Subquery(query)) = (name.as_str(), &function.args) {
+            return self.array_subquery(query, place.columns);
+        }
+        if aggregates::is_aggregate(&name) || aggregates::is_window_only(&name) {
+            return self.aggregate_call(function, &name, place);
+        }
+        let arguments = self.plain_arguments(function, &name, place)?;
+        match name.as_str() {
+            GROUPING if !place.allows_aggregates => {
+                fail!(GROUPING_ERROR, "grouping operations are not allowed in {}", place.clause)
+            }
+            GROUPING if (1..32).contains(&arguments.len()) => {
+                Ok(call_volatile(GROUPING, SqlType::Int4, arguments, |_| {
+                    Err(SqlState::INTERNAL.error("GROUPING was not resolved"))
+                }))
+            }
+            name if sets::returns_set(name) => Err(unsupported(format!("{name} inside an expression"))
+                .with_hint("Call it in FROM, or as a whole select item.")),
+            name => functions::call(self.context, name, arguments),
+        }
+    }
+
+    fn aggregate_call(&mut self, function: &'q ast::Function, name: &str, place: &Place<'_, 'q>) -> Result<Typed> {
+        let inside = inside(function, name)?;
+        let over = function.over.as_ref().map(|window| self.over(window, place)).transpose()?;
+        if over.is_none() && !place.allows_aggregates {
+            fail!(GROUPING_ERROR, "aggregate functions are not allowed in {}", place.clause);
+        }
+        let inner = Place {
+            clause: "another aggregate or window function's arguments",
+            allows_aggregates: over.is_some() && place.allows_aggregates,
+            windows: None,
+            ..*place
+        };
+        let arguments = self.exprs(inside.arguments, &inner)?;
+        if aggregates::is_window_only(name) {
+            let Some(over) = over else { fail!(WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause") };
+            refuse_any(&[(
+                inside.distinct || !inside.order_by.is_empty() || function.filter.is_some(),
+                &format!("DISTINCT, ORDER BY or FILTER with {name}"),
+            )])?;
+            return aggregates::window_only(self.context, name, arguments, over);
+        }
+        // Such a call aggregates the enclosing query's rows, and not this one's.
+        let is_outer = |value: &Typed| {
+            contains(&value.expr, |part| matches!(part, Expr::Placeholder(p) if !p.id.starts_with('$')))
+        };
+        let belongs_outside = over.is_none()
+            && arguments.iter().any(is_outer)
+            && !arguments.iter().any(|value| value.expr.any_column_refs());
+        refuse_any(&[(belongs_outside, "an aggregate of only an enclosing query's columns")])?;
+        let filter = function.filter.as_ref().map(|filter| self.boolean(filter, "FILTER", &inner)).transpose()?;
+        let order_by =
+            inside.order_by.iter().map(|item| sort_key(self.expr(&item.expr, &inner)?, item)).collect::<Result<_>>()?;
+        aggregates::aggregate(
+            self.context,
+            name,
+            arguments,
+            &Modifiers { distinct: inside.distinct, filter, order_by, over },
+        )
+    }
+}

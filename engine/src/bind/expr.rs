@@ -1,0 +1,207 @@
+//! Expressions: the dispatch over their kinds, and those that are neither operators nor calls.
+
+use datafusion::logical_expr::{Case, Expr, Operator};
+use sqlparser::ast::{self, AccessExpr, Expr as Sql, Subscript};
+
+use super::Binder;
+use super::relation::Output;
+use crate::error::{fail, unsupported};
+use crate::postgres::cast::cast_as_written;
+use crate::postgres::coerce::{settle, to_boolean, unify};
+use crate::postgres::compare::compare;
+use crate::postgres::{Typed, functions, nested};
+use crate::sql::{name_of, name_parts, types};
+use crate::{Result, words};
+
+/// Where an expression stands, and so what it may use.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a, 'q> {
+    pub columns: &'a [Output],
+    pub clause: &'static str,
+    pub allows_aggregates: bool,
+    /// The named windows, if window functions are allowed.
+    pub windows: Option<&'q [ast::NamedWindowDefinition]>,
+}
+
+impl<'a> Place<'a, '_> {
+    pub(super) fn plain(columns: &'a [Output], clause: &'static str) -> Self {
+        Self { columns, clause, allows_aggregates: false, windows: None }
+    }
+}
+
+/// The name that PostgreSQL gives a column that has no alias.
+pub(super) fn column_name(expr: &Sql) -> String {
+    own_name(expr).or_else(|| fallback_name(expr)).unwrap_or_else(|| "?column?".into())
+}
+
+fn own_name(expr: &Sql) -> Option<String> {
+    Some(match expr {
+        Sql::Identifier(ident) => name_of(ident),
+        Sql::CompoundIdentifier(idents) => name_of(idents.last()?),
+        Sql::CompoundFieldAccess { root, access_chain } => {
+            return access_chain
+                .iter()
+                .rev()
+                .find_map(|step| if let AccessExpr::Dot(field) = step { own_name(field) } else { None })
+                .or_else(|| own_name(root));
+        }
+        Sql::Function(function) => name_parts(&function.name).ok()?.pop()?,
+        Sql::Nested(inner) | Sql::Cast { expr: inner, .. } | Sql::Collate { expr: inner, .. } => {
+            return own_name(inner);
+        }
+        Sql::Case { else_result, .. } => return own_name(else_result.as_ref()?),
+        Sql::Subquery(query) => match query.body.as_select()?.projection.first()? {
+            ast::SelectItem::ExprWithAlias { alias, .. } => name_of(alias),
+            ast::SelectItem::UnnamedExpr(item) => column_name(item),
+            _ => return None,
+        },
+        Sql::Exists { negated: false, .. } => "exists".into(),
+        Sql::Array(_) => "array".into(),
+        Sql::Tuple(_) => "row".into(),
+        Sql::Position { .. } => "position".into(),
+        other => super::call::special_form(other)?.0.into(),
+    })
+}
+
+fn fallback_name(expr: &Sql) -> Option<String> {
+    let type_name =
+        |ty| types::from_ast(ty).ok().map(|ty| ty.wire_element().unwrap_or(&ty).builtin().internal_name.to_owned());
+    match expr {
+        Sql::Nested(inner) => fallback_name(inner),
+        Sql::Cast { data_type, .. } | Sql::TypedString(ast::TypedString { data_type, .. }) => type_name(data_type),
+        Sql::Interval(_) => Some("interval".into()),
+        Sql::Case { .. } => Some("case".into()),
+        _ => None,
+    }
+}
+
+impl<'q> Binder<'q> {
+    pub(super) fn expr(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Typed> {
+        self.nested(|this| this.dispatch(expr, place))
+    }
+
+    pub(super) fn exprs(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'q Sql>,
+        place: &Place<'_, 'q>,
+    ) -> Result<Vec<Typed>> {
+        exprs.into_iter().map(|expr| self.expr(expr, place)).collect()
+    }
+
+    pub(super) fn condition(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Expr> {
+        self.boolean(expr, place.clause, place)
+    }
+
+    pub(super) fn boolean(&mut self, expr: &'q Sql, construct: &str, place: &Place<'_, 'q>) -> Result<Expr> {
+        let value = self.expr(expr, place)?;
+        Ok(to_boolean(self.context, construct, value)?.expr)
+    }
+
+    fn dispatch(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Typed> {
+        let context = self.context;
+        match expr {
+            Sql::Identifier(ident) => self.identifier(ident, place),
+            Sql::CompoundIdentifier(idents) => {
+                self.column(place.columns, &idents.iter().map(name_of).collect::<Vec<_>>())
+            }
+            Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, place),
+            Sql::Nested(inner) => self.expr(inner, place),
+            Sql::Value(value) => self.literal(&value.value),
+            Sql::Interval(interval) => self.interval(interval),
+            Sql::TypedString(typed) => {
+                cast_as_written(context, self.literal(&typed.value.value)?, &types::from_ast(&typed.data_type)?)
+            }
+            Sql::Cast {
+                kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
+                expr,
+                data_type,
+                array: false,
+                format: None,
+            } => cast_as_written(context, self.expr(expr, place)?, &types::from_ast(data_type)?),
+            Sql::Collate { expr, collation } => match name_parts(collation)?.last().map(String::as_str) {
+                Some("default" | "C" | "POSIX" | "ucs_basic") => self.expr(expr, place),
+                _ => Err(unsupported(format!("the collation {collation}"))
+                    .with_hint("Text always compares by code point, as under \"C\".")),
+            },
+            Sql::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref(), place)
+            }
+            Sql::Function(function) => self.function(function, place),
+            Sql::Subquery(query) => self.scalar_subquery(query, place.columns),
+            Sql::Array(array) => nested::array(context, self.exprs(&array.elem, place)?),
+            Sql::Tuple(fields) => functions::call(context, "row", self.exprs(fields, place)?),
+            Sql::Dictionary(fields) => {
+                let values = self.exprs(fields.iter().map(|field| field.value.as_ref()), place)?;
+                nested::record(fields.iter().map(|field| name_of(&field.key)).zip(values).collect())
+            }
+            Sql::Map(map) => {
+                let keys = self.exprs(map.entries.iter().map(|entry| entry.key.as_ref()), place)?;
+                let values = self.exprs(map.entries.iter().map(|entry| entry.value.as_ref()), place)?;
+                nested::map(nested::array(context, keys)?, nested::array(context, values)?)
+            }
+            other => match super::call::special_form(other) {
+                Some((name, arguments)) => self.special_call(other, name, arguments, place),
+                None => self.operator(other, place),
+            },
+        }
+    }
+
+    fn identifier(&mut self, ident: &ast::Ident, place: &Place) -> Result<Typed> {
+        let name = name_of(ident);
+        match name.as_str() {
+            _ if ident.quote_style.is_some() => self.column(place.columns, &[name]),
+            "current_role" | "current_schema" | "current_catalog" | "current_user" | "session_user" | "user" => {
+                functions::call(self.context, &name, Vec::new())
+            }
+            word if words::is_reserved(word) => fail!(SYNTAX_ERROR, "syntax error at or near \"{}\"", ident.value),
+            _ => self.column(place.columns, &[name]),
+        }
+    }
+
+    fn access(&mut self, root: &'q Sql, mut steps: &'q [AccessExpr], place: &Place<'_, 'q>) -> Result<Typed> {
+        let mut value = match root {
+            Sql::Identifier(first) => {
+                let mut parts = vec![name_of(first)];
+                while let [AccessExpr::Dot(Sql::Identifier(part)), rest @ ..] = steps {
+                    parts.push(name_of(part));
+                    steps = rest;
+                }
+                self.column(place.columns, &parts)?
+            }
+            other => self.expr(other, place)?,
+        };
+        for step in steps {
+            value = match step {
+                AccessExpr::Dot(Sql::Identifier(field)) => nested::field(value, &name_of(field))?,
+                AccessExpr::Subscript(Subscript::Index { index }) => {
+                    nested::subscript(self.context, value, self.expr(index, place)?)?
+                }
+                other => return Err(unsupported(format!("the selector {other}"))),
+            };
+        }
+        Ok(value)
+    }
+
+    fn case(
+        &mut self,
+        operand: Option<&'q Sql>,
+        branches: &'q [ast::CaseWhen],
+        otherwise: Option<&'q Sql>,
+        place: &Place<'_, 'q>,
+    ) -> Result<Typed> {
+        let context = self.context;
+        let operand = operand.map(|operand| settle(context, self.expr(operand, place)?)).transpose()?;
+        let conditions = branches.iter().map(|branch| match &operand {
+            Some(operand) => {
+                Ok(compare(context, operand.clone(), Operator::Eq, self.expr(&branch.condition, place)?)?.expr)
+            }
+            None => self.boolean(&branch.condition, "CASE/WHEN", place),
+        });
+        let conditions = conditions.collect::<Result<Vec<_>>>()?;
+        let (results, ty) =
+            unify(context, "CASE", self.exprs(branches.iter().map(|branch| &branch.result).chain(otherwise), place)?)?;
+        let mut results = results.into_iter().map(|result| Box::new(result.expr));
+        let branches = conditions.into_iter().map(Box::new).zip(results.by_ref()).collect();
+        Ok(Typed::new(Expr::Case(Case::new(None, branches, results.next())), ty))
+    }
+}

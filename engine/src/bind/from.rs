@@ -1,0 +1,105 @@
+//! The items of `FROM`.
+
+use sqlparser::ast::{self, TableFactor};
+
+use super::relation::Output;
+use super::{Binder, Relation};
+use crate::Result;
+use crate::error::{refuse_any, unsupported};
+use crate::operators::outer_references;
+use crate::postgres::Typed;
+
+pub(super) enum Factor<'q> {
+    Independent(Relation),
+    /// Rows that depend on the row to their left.
+    Lateral(Lateral<'q>),
+}
+
+pub(super) struct Lateral<'q> {
+    /// The rows as an array, computed from the columns to the left.
+    pub rows: Typed,
+    /// The name of the function, which names the table and its column unless an alias does.
+    pub function: Option<String>,
+    pub alias: Option<&'q ast::TableAlias>,
+}
+
+impl<'q> Binder<'q> {
+    pub(super) fn from(&mut self, items: &'q [ast::TableWithJoins]) -> Result<Relation> {
+        let mut joined: Option<Relation> = None;
+        for item in items {
+            joined =
+                Some(match (self.factor(&item.relation, joined.as_ref().map_or(&[], |left| &left.columns))?, joined) {
+                    (Factor::Independent(first), None) => self.joins(first, &item.joins)?,
+                    (Factor::Independent(first), Some(left)) => {
+                        self.joins(first, &item.joins).and_then(|right| self.cross_join(left, right))?
+                    }
+                    (Factor::Lateral(lateral), left) => {
+                        let first = self.join_lateral(left.map_or_else(Relation::unit, Ok)?, lateral, false)?;
+                        self.joins(first, &item.joins)?
+                    }
+                });
+        }
+        joined.map_or_else(Relation::unit, Ok)
+    }
+
+    /// `left` holds the columns that a lateral item may use.
+    pub(super) fn factor(&mut self, factor: &'q TableFactor, left: &[Output]) -> Result<Factor<'q>> {
+        let (relation, alias) = match factor {
+            TableFactor::Table {
+                name,
+                alias,
+                args,
+                with_hints,
+                version,
+                with_ordinality,
+                partitions,
+                json_path,
+                sample,
+                index_hints,
+            } => {
+                refuse_any(&[
+                    (version.is_some(), "AS OF"),
+                    (*with_ordinality, "WITH ORDINALITY"),
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (
+                        !(with_hints.is_empty() && partitions.is_empty() && index_hints.is_empty())
+                            || json_path.is_some(),
+                        "a hint or partition list after a table",
+                    ),
+                    (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS"),
+                    (name.to_string().eq_ignore_ascii_case("only"), "ONLY"),
+                ])?;
+                match args {
+                    Some(arguments) => return self.table_function(name, &arguments.args, alias.as_ref(), left),
+                    None => (self.table(name, alias.as_ref())?, alias),
+                }
+            }
+            TableFactor::Function { name, args, alias, with_ordinality: false, .. } => {
+                return self.table_function(name, args, alias.as_ref(), left);
+            }
+            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_ordinality: false, .. } => {
+                return self.set_function("unnest", array_exprs.iter().collect(), alias.as_ref(), left);
+            }
+            TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
+                (self.query(subquery)?.named(None, &[])?, alias)
+            }
+            TableFactor::Derived { lateral: true, subquery, alias, sample: None } => {
+                let relation = self.subquery(subquery, left)?.named(None, &[])?;
+                let references = outer_references(&relation.plan)?;
+                if left.iter().any(|column| references.contains_key(&column.reference_id())) {
+                    return Ok(Factor::Lateral(Lateral {
+                        rows: self.rows_as_array(relation, left)?,
+                        function: None,
+                        alias: alias.as_ref(),
+                    }));
+                }
+                (relation, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                (self.nested(|this| this.from(std::slice::from_ref(table_with_joins)))?, alias)
+            }
+            other => return Err(unsupported(format!("\"{other}\" in FROM"))),
+        };
+        relation.aliased(alias.as_ref()).map(Factor::Independent)
+    }
+}

@@ -1,0 +1,198 @@
+//! Joins.
+
+use datafusion::common::{JoinConstraint as Spelling, JoinType, NullEquality, NullHandling, UnnestOptions};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, Operator};
+use sqlparser::ast::{self, JoinConstraint, JoinOperator};
+
+use super::expr::Place;
+use super::from::{Factor, Lateral};
+use super::relation::{Output, find};
+use super::select::filtered;
+use super::{Binder, Relation};
+use crate::error::{fail, unsupported};
+use crate::postgres::coerce::unify;
+use crate::postgres::compare::{compare, join_terms};
+use crate::postgres::{functions, nested};
+use crate::sql::{name_of, name_parts};
+use crate::{Result, SqlType};
+
+fn side_by_side(left: &[Output], right: &[Output]) -> Result<Vec<Output>> {
+    let clashes = |a: &Output, b: &Output| {
+        a.table.is_some() && a.table == b.table && (a.schema.is_none() || b.schema.is_none() || a.schema == b.schema)
+    };
+    let mut tables: Vec<_> = right.iter().collect();
+    tables.dedup_by_key(|column| (&column.schema, &column.table));
+    if let Some(table) = tables.iter().find(|table| left.iter().any(|column| clashes(column, table))) {
+        fail!(
+            DUPLICATE_ALIAS,
+            "table name \"{}\" specified more than once",
+            table.table.as_deref().unwrap_or_default()
+        );
+    }
+    Ok([left, right].concat())
+}
+
+fn join_plans(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    join_type: JoinType,
+    condition: Option<Expr>,
+) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Join(Join::try_new(
+        left.into(),
+        right.into(),
+        Vec::new(),
+        condition,
+        join_type,
+        Spelling::On,
+        NullEquality::NullEqualsNothing,
+        false,
+    )?))
+}
+
+impl<'q> Binder<'q> {
+    pub(super) fn cross_join(&self, left: Relation, right: Relation) -> Result<Relation> {
+        Ok(Relation {
+            columns: side_by_side(&left.columns, &right.columns)?,
+            plan: join_plans(left.plan, right.plan, JoinType::Inner, None)?,
+        })
+    }
+
+    pub(super) fn joins(&mut self, first: Relation, joins: &'q [ast::Join]) -> Result<Relation> {
+        joins.iter().try_fold(first, |left, join| self.join(left, join))
+    }
+
+    fn join(&mut self, left: Relation, join: &'q ast::Join) -> Result<Relation> {
+        let (join_type, constraint) = match &join.join_operator {
+            _ if join.global => return Err(unsupported("GLOBAL JOIN")),
+            JoinOperator::CrossJoin(JoinConstraint::None) => (JoinType::Inner, None),
+            JoinOperator::Join(constraint) | JoinOperator::Inner(constraint) => (JoinType::Inner, Some(constraint)),
+            JoinOperator::Left(constraint) | JoinOperator::LeftOuter(constraint) => (JoinType::Left, Some(constraint)),
+            JoinOperator::Right(constraint) | JoinOperator::RightOuter(constraint) => {
+                (JoinType::Right, Some(constraint))
+            }
+            JoinOperator::FullOuter(constraint) => (JoinType::Full, Some(constraint)),
+            _ => return Err(unsupported("this kind of join")),
+        };
+        match (self.factor(&join.relation, &left.columns)?, constraint) {
+            (_, Some(JoinConstraint::None)) => fail!(SYNTAX_ERROR, "JOIN needs ON or USING"),
+            (Factor::Independent(right), None) => self.cross_join(left, right),
+            (Factor::Independent(right), Some(JoinConstraint::On(condition))) => {
+                let columns = side_by_side(&left.columns, &right.columns)?;
+                let condition = self.condition(condition, &Place::plain(&columns, "JOIN conditions"))?;
+                Ok(Relation { plan: join_plans(left.plan, right.plan, join_type, Some(condition))?, columns })
+            }
+            (Factor::Independent(right), Some(JoinConstraint::Using(names))) => {
+                let names = names.iter().map(|name| Ok(name_parts(name)?.join("."))).collect::<Result<_>>()?;
+                self.join_using(left, right, join_type, names)
+            }
+            (Factor::Independent(right), Some(JoinConstraint::Natural)) => {
+                let shared = left.columns.iter().filter(|column| {
+                    !column.is_hidden && right.columns.iter().any(|other| !other.is_hidden && other.name == column.name)
+                });
+                let names = shared.map(|column| column.name.clone()).collect();
+                self.join_using(left, right, join_type, names)
+            }
+            (Factor::Lateral(lateral), None) => self.join_lateral(left, lateral, false),
+            (Factor::Lateral(lateral), Some(JoinConstraint::On(condition)))
+                if matches!(join_type, JoinType::Inner | JoinType::Left) =>
+            {
+                let joined = self.join_lateral(left, lateral, join_type == JoinType::Left)?;
+                match self.condition(condition, &Place::plain(&joined.columns, "JOIN conditions"))? {
+                    condition if join_type == JoinType::Inner => {
+                        Ok(Relation { plan: filtered(joined.plan, condition)?, ..joined })
+                    }
+                    condition if condition.as_literal() == Some(&true.into()) => Ok(joined),
+                    _ => Err(unsupported("a lateral LEFT JOIN with a condition other than true")),
+                }
+            }
+            (Factor::Lateral(_), _) => Err(unsupported("this kind of lateral join")),
+        }
+    }
+
+    /// The named columns come first, merged into one each.
+    fn join_using(
+        &self,
+        mut left: Relation,
+        mut right: Relation,
+        join_type: JoinType,
+        names: Vec<String>,
+    ) -> Result<Relation> {
+        let (mut equalities, mut merged) = (Vec::new(), Vec::new());
+        for name in &names {
+            let take = |side: &mut Relation, which: &str| {
+                let Some(found) = find(&side.columns, &[], name)?.cloned() else {
+                    fail!(
+                        UNKNOWN_COLUMN,
+                        "column \"{name}\" specified in USING clause does not exist in {which} table"
+                    );
+                };
+                side.columns
+                    .iter_mut()
+                    .filter(|column| column.column == found.column)
+                    .for_each(|column| column.is_hidden = true);
+                Result::<_>::Ok(found.value())
+            };
+            let (from_left, from_right) = (take(&mut left, "left")?, take(&mut right, "right")?);
+            equalities.push(compare(self.context, from_left.clone(), Operator::Eq, from_right.clone())?.expr);
+            let (mut both, _) = unify(self.context, "JOIN/USING", vec![from_left, from_right])?;
+            merged.push(match join_type {
+                JoinType::Full => functions::call(self.context, "coalesce", both)?,
+                _ => both.remove((join_type == JoinType::Right).into()),
+            });
+        }
+        let plan = join_plans(left.plan, right.plan, join_type, Some(join_terms(equalities, Operator::And)))?;
+        // Only a computed column needs a projection, which would keep the joins around it apart.
+        let plain: Option<Vec<_>> = merged.iter().map(|value| value.expr.try_as_col().cloned()).collect();
+        let (plan, columns) = match plain {
+            Some(columns) => (plan, columns),
+            None => self.extend(plan, "using", merged.iter().map(|value| value.expr.clone()).collect())?,
+        };
+        let merged = names
+            .into_iter()
+            .zip(columns)
+            .zip(merged)
+            .map(|((name, column), value)| Output::new(name, column, value.ty));
+        Ok(Relation { plan, columns: merged.chain(side_by_side(&left.columns, &right.columns)?).collect() })
+    }
+
+    pub(super) fn join_lateral(&self, left: Relation, lateral: Lateral, keeps_unmatched: bool) -> Result<Relation> {
+        let (plan, mut added) = self.extend(left.plan, "rows", vec![lateral.rows.expr])?;
+        let table = lateral.alias.map(|alias| name_of(&alias.name)).or(lateral.function);
+        let array = Output::new(table.clone().unwrap_or_default(), added.remove(0), lateral.rows.ty);
+        let mut right = self.unnest(Relation { plan, columns: vec![array] }, &[0], keeps_unmatched)?;
+        if let SqlType::Struct(fields) = right.columns[0].ty.clone() {
+            let exprs = (0..fields.len())
+                .map(|position| nested::field_at(right.columns[0].value(), position, fields[position].1.clone()).expr);
+            let (plan, columns) = self.extend(right.plan.clone(), "field", exprs.collect())?;
+            right = Relation {
+                plan,
+                columns: fields
+                    .into_iter()
+                    .zip(columns)
+                    .map(|((name, ty), column)| Output::new(name, column, ty))
+                    .collect(),
+            };
+        }
+        let right = right.named(table.as_deref(), &[])?.aliased(lateral.alias)?;
+        Ok(Relation { columns: side_by_side(&left.columns, &right.columns)?, plan: right.plan })
+    }
+
+    /// Turns the arrays at `positions` into rows, side by side.
+    pub(super) fn unnest(&self, mut relation: Relation, positions: &[usize], keeps_empty: bool) -> Result<Relation> {
+        let mut arrays = Vec::new();
+        for position in positions {
+            let column = &mut relation.columns[*position];
+            if let SqlType::Array(element) = column.ty.clone() {
+                column.ty = *element;
+                arrays.push(column.column.clone());
+            }
+        }
+        let null_handling = if keeps_empty { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
+        let options = UnnestOptions { null_handling, recursions: Vec::new() };
+        Ok(Relation {
+            plan: LogicalPlanBuilder::from(relation.plan).unnest_columns_with_options(arrays, options)?.build()?,
+            ..relation
+        })
+    }
+}

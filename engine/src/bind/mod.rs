@@ -1,0 +1,117 @@
+//! From a syntax tree to a DataFusion plan in which every expression already has PostgreSQL's type,
+//! casts and name. Whatever is not handled here is refused here.
+//!
+//! Every column in a bound plan has a name that no other has, so no later step needs SQL's scoping
+//! rules. The names that users see travel beside the plan, in [`Output`].
+
+mod call;
+mod constants;
+mod environment;
+mod expr;
+mod from;
+mod grouping;
+mod insert;
+mod join;
+mod operator;
+mod query;
+mod relation;
+mod select;
+mod set_operation;
+mod subquery;
+mod table;
+mod table_function;
+mod values;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use datafusion::logical_expr::LogicalPlan;
+use sqlparser::ast;
+use tarn_storage::{Name, View};
+
+pub(crate) use environment::{Environment, Parameters};
+pub(crate) use insert::bind_insert;
+
+use crate::postgres::Context;
+use crate::postgres::cast::cast;
+use crate::sql::too_deep;
+use crate::{Result, SqlType};
+use query::Cte;
+use relation::{Output, Relation};
+
+/// How deep expressions, queries and views may nest in all. The optimiser recurses as deeply.
+const DEEPEST_NESTING: usize = 500;
+
+pub(crate) struct BoundQuery {
+    pub plan: LogicalPlan,
+    pub columns: Vec<(String, SqlType)>,
+    /// What a view of this query would depend on.
+    pub depends_on: BTreeSet<Name>,
+    pub resolved_names: BTreeMap<String, String>,
+}
+
+pub(crate) fn bind_query(environment: &Environment, query: &ast::Query) -> Result<BoundQuery> {
+    let mut binder = Binder::new(environment);
+    let relation = binder.query(query)?;
+    // A regclass and its kin leave the engine as names.
+    let outputs = relation.columns.iter().map(|column| match column.ty {
+        SqlType::Object(_) => Ok((column.name.clone(), cast(binder.context, column.value(), &SqlType::Text)?)),
+        _ => Ok((column.name.clone(), column.value())),
+    });
+    let relation = binder.project(relation.plan.clone(), outputs.collect::<Result<_>>()?)?;
+    let columns = relation.columns.into_iter().map(|column| (column.name, column.ty)).collect();
+    Ok(BoundQuery {
+        plan: relation.plan,
+        columns,
+        depends_on: binder.depends_on,
+        resolved_names: binder.resolved_names,
+    })
+}
+
+pub(crate) fn view_columns(environment: &Environment, name: &Name, view: &View) -> Result<Vec<(String, SqlType)>> {
+    Ok(Binder::new(environment)
+        .expand_view(name, view)?
+        .columns
+        .into_iter()
+        .map(|column| (column.name, column.ty))
+        .collect())
+}
+
+struct Binder<'q> {
+    environment: &'q Environment,
+    context: &'q Context,
+    /// The columns of each enclosing query, outermost first.
+    outer: Vec<Vec<Output>>,
+    ctes: Vec<Cte<'q>>,
+    /// The view whose text is being bound.
+    view: Option<&'q View>,
+    depth: usize,
+    depends_on: BTreeSet<Name>,
+    resolved_names: BTreeMap<String, String>,
+}
+
+impl<'q> Binder<'q> {
+    fn new(environment: &'q Environment) -> Self {
+        Self {
+            environment,
+            context: &environment.context,
+            outer: Vec::new(),
+            ctes: Vec::new(),
+            view: None,
+            depth: 0,
+            depends_on: BTreeSet::new(),
+            resolved_names: BTreeMap::new(),
+        }
+    }
+
+    fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.context.interrupt.check()?;
+        if self.depth >= DEEPEST_NESTING {
+            return Err(too_deep());
+        }
+        self.depth += 1;
+        let result = bind(self);
+        self.depth -= 1;
+        result
+    }
+}

@@ -1,0 +1,252 @@
+//! A whole query: `WITH`, its body, `ORDER BY` and `LIMIT`.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use datafusion::catalog::TableProvider;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr};
+use sqlparser::ast;
+
+use super::expr::Place;
+use super::{Binder, Relation};
+use crate::error::{fail, refuse_any, unsupported};
+use crate::operators::{SharedResult, outer_references};
+use crate::postgres::Typed;
+use crate::postgres::cast::cast;
+use crate::postgres::coerce::is_assignable;
+use crate::postgres::compare::key;
+use crate::sql::{name_of, name_parts};
+use crate::{Result, SqlState, SqlType};
+
+pub(super) struct Cte<'q> {
+    name: String,
+    definition: &'q ast::Cte,
+    /// How many enclosing queries its definition can see.
+    outer_levels: usize,
+    body: Body,
+}
+
+enum Body {
+    /// Bound for its first use. Each later one binds it again, for columns of its own.
+    Inline(Option<Box<Relation>>),
+    Shared(Arc<dyn TableProvider>, Vec<(String, SqlType)>),
+}
+
+/// How often each unqualified table name appears, at any depth.
+fn count_uses(query: &ast::Query) -> HashMap<String, usize> {
+    let mut uses = HashMap::new();
+    let _ = ast::visit_relations(query, |name| {
+        if let Ok([name]) = name_parts(name).as_deref() {
+            *uses.entry(name.clone()).or_default() += 1;
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    uses
+}
+
+/// Whether a second run could give other rows, or would repeat real work for few of them.
+fn should_run_once(plan: &LogicalPlan) -> Result<bool> {
+    let is_unstable =
+        |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Limit(_) | LogicalPlan::Window(_));
+    Ok(plan.exists(|node| Ok(is_unstable(node) || node.expressions().iter().any(Expr::is_volatile)))?)
+}
+
+pub(super) fn sort_key(value: Typed, item: &ast::OrderByExpr) -> Result<SortExpr> {
+    refuse_any(&[(item.with_fill.is_some(), "WITH FILL")])?;
+    let ascending = item.options.asc.unwrap_or(true);
+    Ok(SortExpr::new(key(value)?.expr, ascending, item.options.nulls_first.unwrap_or(!ascending)))
+}
+
+pub(super) fn sorted(plan: LogicalPlan, keys: Vec<SortExpr>) -> LogicalPlan {
+    if keys.is_empty() {
+        plan
+    } else {
+        LogicalPlan::Sort(datafusion::logical_expr::Sort { expr: keys, input: plan.into(), fetch: None })
+    }
+}
+
+impl<'q> Binder<'q> {
+    pub(super) fn query(&mut self, query: &'q ast::Query) -> Result<Relation> {
+        let ast::Query {
+            with,
+            body,
+            order_by,
+            limit_clause,
+            fetch,
+            locks,
+            for_clause,
+            settings,
+            format_clause,
+            pipe_operators,
+        } = query;
+        refuse_any(&[
+            (!locks.is_empty(), "FOR UPDATE or FOR SHARE"),
+            (
+                for_clause.is_some() || settings.is_some() || format_clause.is_some() || !pipe_operators.is_empty(),
+                "this clause after a query",
+            ),
+        ])?;
+        let order_by = match order_by {
+            None => &[],
+            Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(items), interpolate: None }) => items.as_slice(),
+            Some(other) => return Err(unsupported(other)),
+        };
+        let visible_ctes = self.ctes.len();
+        let relation = self.nested(|this| {
+            with.iter().try_for_each(|with| this.define_ctes(with, query))?;
+            let relation = match body.as_ref() {
+                ast::SetExpr::Select(select) => this.select(select, order_by)?,
+                other => this.body(other).and_then(|relation| this.sort_outputs(relation, order_by))?,
+            };
+            this.limit(relation, limit_clause.as_ref(), fetch.as_ref())
+        });
+        self.ctes.truncate(visible_ctes);
+        relation
+    }
+
+    pub(super) fn body(&mut self, body: &'q ast::SetExpr) -> Result<Relation> {
+        match body {
+            ast::SetExpr::Select(select) => self.select(select, &[]),
+            ast::SetExpr::Query(query) => self.query(query),
+            ast::SetExpr::Values(values) => self.values(values, None),
+            ast::SetExpr::SetOperation { .. } => self.nested(|this| this.set_operation(body)),
+            ast::SetExpr::Table(_) => Err(unsupported("TABLE inside a query")),
+            _ => Err(unsupported("a change to data inside or after WITH")),
+        }
+    }
+
+    fn sort_outputs(&mut self, relation: Relation, order_by: &'q [ast::OrderByExpr]) -> Result<Relation> {
+        let outputs = relation.values();
+        let keys = order_by.iter().map(|item| match super::select::output_named(&item.expr, &outputs, "ORDER BY")? {
+            Some(position) => sort_key(outputs[position].1.clone(), item),
+            None => sort_key(self.expr(&item.expr, &Place::plain(&relation.columns, "ORDER BY"))?, item),
+        });
+        let keys = keys.collect::<Result<_>>()?;
+        Ok(Relation { plan: sorted(relation.plan, keys), ..relation })
+    }
+
+    fn limit(
+        &mut self,
+        relation: Relation,
+        clause: Option<&'q ast::LimitClause>,
+        fetch: Option<&'q ast::Fetch>,
+    ) -> Result<Relation> {
+        let (limit, offset) = match clause {
+            None => (None, None),
+            Some(ast::LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
+                (limit.as_ref(), offset.as_ref())
+            }
+            Some(other) => return Err(unsupported(other.to_string().trim())),
+        };
+        let skipped =
+            offset.map_or(Ok(None), |offset| self.row_count(&offset.value, "OFFSET", SqlState::INVALID_OFFSET))?;
+        let kept = match (limit, fetch) {
+            (Some(_), Some(_)) => fail!(SYNTAX_ERROR, "multiple LIMIT clauses not allowed"),
+            (_, Some(fetch)) if fetch.with_ties || fetch.percent => {
+                return Err(unsupported("FETCH with TIES or PERCENT"));
+            }
+            (Some(count), _) | (_, Some(ast::Fetch { quantity: Some(count), .. })) => {
+                self.row_count(count, "LIMIT", SqlState::INVALID_LIMIT)?
+            }
+            (None, fetch) => fetch.map(|_| 1),
+        };
+        if skipped.is_none() && kept.is_none() {
+            return Ok(relation);
+        }
+        Ok(Relation {
+            plan: LogicalPlanBuilder::from(relation.plan).limit(skipped.unwrap_or(0), kept)?.build()?,
+            ..relation
+        })
+    }
+
+    /// `None` for NULL, which means no limit.
+    pub(super) fn row_count(
+        &mut self,
+        count: &'q ast::Expr,
+        clause: &'static str,
+        if_negative: SqlState,
+    ) -> Result<Option<usize>> {
+        /// More than any table has, and small enough for the planner to add to an offset.
+        const ENDLESS: i128 = 1 << 61;
+        let count = self.expr(count, &Place::plain(&[], clause))?;
+        if !is_assignable(&count.ty, &SqlType::Int8) {
+            fail!(TYPE_MISMATCH, "argument of {clause} must be type bigint, not type {}", count.ty.name());
+        }
+        let count = cast(self.context, count, &SqlType::Int8)?;
+        match count.literal_integer() {
+            Some(..0) => Err(if_negative.error(format!("{clause} must not be negative"))),
+            Some(count) => Ok(Some(count.min(ENDLESS) as usize)),
+            None if count.literal().is_some() || self.environment.parameters.values.is_none() => Ok(None),
+            None => Err(unsupported(format!("{clause} with a count that is not a constant"))),
+        }
+    }
+
+    fn define_ctes(&mut self, with: &'q ast::With, query: &ast::Query) -> Result<()> {
+        let (uses, first) = (count_uses(query), self.ctes.len());
+        for definition in &with.cte_tables {
+            let name = name_of(&definition.alias.name);
+            if self.ctes[first..].iter().any(|cte| cte.name == name) {
+                fail!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
+            }
+            let own_uses = if with.recursive { count_uses(&definition.query) } else { HashMap::new() };
+            let looks_ahead = with.cte_tables[self.ctes.len() - first..]
+                .iter()
+                .any(|later| own_uses.contains_key(&name_of(&later.alias.name)));
+            refuse_any(&[
+                (looks_ahead, "a recursive WITH query"),
+                (definition.from.is_some(), "FROM after a WITH query"),
+            ])?;
+            let relation = self.query(&definition.query)?.aliased(Some(&definition.alias))?;
+            let is_wanted_once = match definition.materialized {
+                Some(materialized) => materialized == ast::CteAsMaterialized::Materialized,
+                None => uses.get(&name).is_some_and(|uses| *uses > 1) && should_run_once(&relation.plan)?,
+            };
+            let body = match is_wanted_once && outer_references(&relation.plan)?.is_empty() {
+                true => self.share(relation)?,
+                false => Body::Inline(Some(Box::new(relation))),
+            };
+            self.ctes.push(Cte { name, definition, outer_levels: self.outer.len(), body });
+        }
+        Ok(())
+    }
+
+    fn share(&self, relation: Relation) -> Result<Body> {
+        let relation = self.project(relation.plan.clone(), relation.values())?;
+        let schema = Arc::new(Schema::new(
+            relation.columns.iter().map(|column| column.ty.to_field(&column.column.name)).collect::<Vec<_>>(),
+        ));
+        let rows = SharedResult::new(relation.plan, schema.clone(), self.environment.planner.clone());
+        let columns = relation.columns.into_iter().map(|column| (column.name, column.ty)).collect();
+        Ok(Body::Shared(Arc::new(StreamingTable::try_new(schema, vec![Arc::new(rows)])?), columns))
+    }
+
+    /// A use of the innermost `WITH` query of this name, if there is one.
+    pub(super) fn cte(&mut self, name: &str) -> Result<Option<Relation>> {
+        let Some(position) = self.ctes.iter().rposition(|cte| cte.name == name) else { return Ok(None) };
+        let Cte { definition, outer_levels, body, .. } = &mut self.ctes[position];
+        let (definition, outer_levels) = (*definition, *outer_levels);
+        let relation = match body {
+            Body::Shared(provider, columns) => {
+                let (provider, columns) = (provider.clone(), columns.clone());
+                self.scan(name, provider, columns)?
+            }
+            Body::Inline(bound) => match bound.take() {
+                Some(relation) => *relation,
+                None => {
+                    self.environment.table_label(name)?;
+                    let (later_ctes, inner_levels) =
+                        (self.ctes.split_off(position), self.outer.split_off(outer_levels));
+                    let relation = self.query(&definition.query);
+                    self.ctes.extend(later_ctes);
+                    self.outer.extend(inner_levels);
+                    relation?
+                }
+            },
+        };
+        relation.aliased(Some(&definition.alias)).map(Some)
+    }
+}

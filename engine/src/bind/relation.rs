@@ -1,0 +1,189 @@
+//! A plan with the names that SQL can call its columns by.
+
+use datafusion::common::Column;
+use datafusion::logical_expr::expr::Placeholder;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
+use sqlparser::ast;
+
+use super::Binder;
+use crate::error::{fail, refuse_any};
+use crate::postgres::coerce::settled_type;
+use crate::postgres::{Typed, nested};
+use crate::sql::name_of;
+use crate::{Result, SqlState, SqlType};
+
+/// A row description counts its columns in 16 bits.
+const MOST_COLUMNS: usize = 10_000;
+
+#[derive(Clone)]
+pub(super) struct Relation {
+    pub plan: LogicalPlan,
+    pub columns: Vec<Output>,
+}
+
+#[derive(Clone)]
+pub(super) struct Output {
+    pub schema: Option<String>,
+    pub table: Option<String>,
+    pub name: String,
+    /// One side of a `USING` column, which only a qualified name reaches.
+    pub is_hidden: bool,
+    pub column: Column,
+    pub ty: SqlType,
+    /// The value before it was settled as text, for a `UNION` or `INSERT` that gives it a type.
+    pub untyped: Option<Typed>,
+}
+
+impl Output {
+    pub(super) fn new(name: impl Into<String>, column: Column, ty: SqlType) -> Self {
+        Self { schema: None, table: None, name: name.into(), is_hidden: false, column, ty, untyped: None }
+    }
+
+    pub(super) fn value(&self) -> Typed {
+        Typed::new(Expr::Column(self.column.clone()), self.ty.clone())
+    }
+
+    pub(super) fn unsettled_value(&self) -> Typed {
+        self.untyped.clone().unwrap_or_else(|| self.value())
+    }
+
+    /// What stands for this column inside a subquery.
+    pub(super) fn reference_id(&self) -> String {
+        format!("outer {}", self.column.flat_name())
+    }
+
+    pub(super) fn belongs_to(&self, qualifier: &[String]) -> bool {
+        match qualifier {
+            [] => !self.is_hidden,
+            [table] => self.table.as_ref() == Some(table),
+            [schema, table] => self.table.as_ref() == Some(table) && self.schema.as_ref() == Some(schema),
+            [database, rest @ ..] => {
+                database == crate::postgres::catalog::DATABASE && rest.len() == 2 && self.belongs_to(rest)
+            }
+        }
+    }
+}
+
+impl Relation {
+    /// One row and no columns.
+    pub(super) fn unit() -> Result<Self> {
+        Ok(Self { plan: LogicalPlanBuilder::empty(true).build()?, columns: Vec::new() })
+    }
+
+    pub(super) fn values(&self) -> Vec<(String, Typed)> {
+        self.columns.iter().map(|column| (column.name.clone(), column.value())).collect()
+    }
+
+    /// Puts all the columns under one table name, renaming the first of them.
+    pub(super) fn named(mut self, table: Option<&str>, names: &[String]) -> Result<Self> {
+        self.columns.retain(|column| !column.is_hidden);
+        if names.len() > self.columns.len() {
+            fail!(
+                INVALID_COLUMN_REFERENCE,
+                "table \"{}\" has {} columns available but {} columns specified",
+                table.unwrap_or("?"),
+                self.columns.len(),
+                names.len()
+            );
+        }
+        for (position, column) in self.columns.iter_mut().enumerate() {
+            (column.schema, column.table, column.untyped) = (None, table.map(str::to_owned), None);
+            column.name = names.get(position).unwrap_or(&column.name).clone();
+        }
+        Ok(self)
+    }
+
+    pub(super) fn aliased(self, alias: Option<&ast::TableAlias>) -> Result<Self> {
+        let Some(alias) = alias else { return Ok(self) };
+        refuse_any(&[(
+            alias.at.is_some() || alias.columns.iter().any(|column| column.data_type.is_some()),
+            "a type or AT in a table's alias",
+        )])?;
+        self.named(
+            Some(&name_of(&alias.name)),
+            &alias.columns.iter().map(|column| name_of(&column.name)).collect::<Vec<_>>(),
+        )
+    }
+}
+
+pub(super) fn find<'a>(columns: &'a [Output], qualifier: &[String], name: &str) -> Result<Option<&'a Output>> {
+    let mut matches = columns.iter().filter(|column| column.name == name && column.belongs_to(qualifier));
+    match (matches.next(), matches.next()) {
+        (Some(_), Some(_)) => fail!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous"),
+        (found, _) => Ok(found),
+    }
+}
+
+pub(super) fn projection(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Projection(Projection::try_new(exprs, input.into())?))
+}
+
+impl Binder<'_> {
+    pub(super) fn new_column(&self, hint: &str) -> Column {
+        Column::new_unqualified(self.environment.unique_name(hint))
+    }
+
+    /// Computes `values` over `input`, as new columns.
+    pub(super) fn project(&self, input: LogicalPlan, values: Vec<(String, Typed)>) -> Result<Relation> {
+        if values.len() > MOST_COLUMNS {
+            fail!(TOO_MANY_COLUMNS, "a result can have at most {MOST_COLUMNS} columns");
+        }
+        let (mut exprs, mut columns) = (Vec::new(), Vec::new());
+        for (name, value) in values {
+            let mut output = Output::new(&name, self.new_column(&name), settled_type(&value.ty));
+            output.untyped = match value.ty {
+                SqlType::Unknown => Some(value.clone()),
+                _ => (value.ty != output.ty).then(|| output.value().retyped(value.ty.clone())),
+            };
+            exprs.push(value.expr.alias(&output.column.name));
+            columns.push(output);
+        }
+        Ok(Relation { plan: projection(input, exprs)?, columns })
+    }
+
+    /// Keeps every column of `input`, and adds `exprs` as new ones.
+    pub(super) fn extend(
+        &self,
+        input: LogicalPlan,
+        hint: &str,
+        exprs: Vec<Expr>,
+    ) -> Result<(LogicalPlan, Vec<Column>)> {
+        let columns: Vec<_> = exprs.iter().map(|_| self.new_column(hint)).collect();
+        let added = exprs.into_iter().zip(&columns).map(|(expr, column)| expr.alias(&column.name));
+        let all = input.schema().columns().into_iter().map(Expr::Column).chain(added).collect();
+        Ok((projection(input, all)?, columns))
+    }
+
+    /// The column that a dotted name starts with, and then the struct fields that the rest names.
+    pub(super) fn column(&self, local: &[Output], parts: &[String]) -> Result<Typed> {
+        let levels = || std::iter::once(local).chain(self.outer.iter().rev().map(Vec::as_slice));
+        for (level, columns) in levels().enumerate() {
+            for split in (0..parts.len().min(4)).rev() {
+                let Some(found) = find(columns, &parts[..split], &parts[split])? else { continue };
+                let id = found.reference_id();
+                let reference =
+                    || Expr::Placeholder(Placeholder::new_with_field(id.clone(), Some(found.ty.to_field(&id))));
+                let value = if level == 0 { found.value() } else { Typed::new(reference(), found.ty.clone()) };
+                if split + 1 == parts.len() || matches!(value.ty, SqlType::Struct(_)) {
+                    return parts[split + 1..].iter().try_fold(value, |value, field| nested::field(value, field));
+                }
+            }
+            if parts.len() > 1 && columns.iter().any(|column| column.belongs_to(&parts[..parts.len() - 1])) {
+                fail!(UNKNOWN_COLUMN, "column {} does not exist", parts.join("."));
+            }
+        }
+        match parts {
+            [.., table, _] => fail!(UNKNOWN_TABLE, "missing FROM-clause entry for table \"{table}\""),
+            _ if local.iter().any(|column| column.belongs_to(parts)) => {
+                Err(crate::error::unsupported("a table's name as a value"))
+            }
+            _ => {
+                let error = SqlState::UNKNOWN_COLUMN.error(format!("column \"{}\" does not exist", parts[0]));
+                let similar = levels().flatten().find(|column| column.name.eq_ignore_ascii_case(&parts[0]));
+                Err(similar.into_iter().fold(error, |error, column| {
+                    error.with_hint(format!("Perhaps you meant \"{}\", with the quotes.", column.name))
+                }))
+            }
+        }
+    }
+}

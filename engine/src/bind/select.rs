@@ -1,0 +1,215 @@
+//! One `SELECT`, clause by clause in the order that they take effect.
+
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, lit};
+use sqlparser::ast;
+
+use super::expr::{Place, column_name};
+use super::query::{sort_key, sorted};
+use super::relation::{Output, projection};
+use super::{Binder, Relation};
+use crate::error::{fail, refuse_any, unsupported};
+use crate::postgres::compare::key;
+use crate::postgres::{Typed, nested};
+use crate::sql::{name_of, name_parts};
+use crate::{Result, SqlType};
+
+/// The select list, then whatever else `ORDER BY` and `DISTINCT ON` need computed.
+#[derive(Default)]
+struct Items {
+    values: Vec<(String, Typed)>,
+    visible: usize,
+    /// The items that are arrays standing for a set of rows.
+    sets: Vec<usize>,
+}
+
+/// The output that a number or a bare name in `clause` refers to, if any.
+pub(super) fn output_named(expr: &ast::Expr, outputs: &[(String, Typed)], clause: &str) -> Result<Option<usize>> {
+    match expr {
+        ast::Expr::Nested(inner) => output_named(inner, outputs, clause),
+        ast::Expr::Value(value) => match &value.value {
+            ast::Value::Number(digits, _) => match digits.parse::<usize>() {
+                Ok(position) if (1..=outputs.len()).contains(&position) => Ok(Some(position - 1)),
+                _ => fail!(INVALID_COLUMN_REFERENCE, "{clause} position {digits} is not in select list"),
+            },
+            ast::Value::SingleQuotedString(_) | ast::Value::Null => {
+                fail!(SYNTAX_ERROR, "non-integer constant in {clause}")
+            }
+            _ => Ok(None),
+        },
+        ast::Expr::Identifier(ident) => {
+            let name = name_of(ident);
+            let matches: Vec<_> = (0..outputs.len()).filter(|position| outputs[*position].0 == name).collect();
+            if matches.iter().any(|position| outputs[*position].1 != outputs[matches[0]].1) {
+                fail!(AMBIGUOUS_COLUMN, "{clause} \"{name}\" is ambiguous");
+            }
+            Ok(matches.first().copied())
+        }
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn filtered(plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Filter(Filter::try_new(condition, plan.into())?))
+}
+
+fn refuse_foreign_clauses(select: &ast::Select) -> Result<()> {
+    refuse_any(&[
+        (select.into.is_some(), "SELECT INTO"),
+        (select.top.is_some(), "TOP"),
+        (select.qualify.is_some(), "QUALIFY"),
+        (select.exclude.is_some(), "EXCLUDE"),
+        (select.prewhere.is_some(), "PREWHERE"),
+        (!select.lateral_views.is_empty(), "LATERAL VIEW"),
+        (!select.connect_by.is_empty(), "CONNECT BY"),
+        (
+            !(select.cluster_by.is_empty() && select.distribute_by.is_empty() && select.sort_by.is_empty()),
+            "CLUSTER, DISTRIBUTE or SORT BY",
+        ),
+        (select.select_modifiers.is_some() || select.value_table_mode.is_some(), "this modifier of SELECT"),
+        (select.projection.is_empty(), "a SELECT without columns"),
+    ])
+}
+
+impl<'q> Binder<'q> {
+    pub(super) fn select(&mut self, select: &'q ast::Select, order_by: &'q [ast::OrderByExpr]) -> Result<Relation> {
+        refuse_foreign_clauses(select)?;
+        let Relation { mut plan, columns } = self.from(&select.from)?;
+        if let Some(condition) = &select.selection {
+            plan = filtered(plan, self.condition(condition, &Place::plain(&columns, "WHERE"))?)?;
+        }
+        let place =
+            Place { allows_aggregates: true, windows: Some(&select.named_window), ..Place::plain(&columns, "SELECT") };
+        let mut items = Items::default();
+        select.projection.iter().try_for_each(|item| self.select_item(item, &place, &mut items))?;
+        items.visible = items.values.len();
+        let grouping = self.grouping(&select.group_by, &columns, &items.values)?;
+        let sort_items = order_by
+            .iter()
+            .map(|item| self.item_for(&item.expr, "ORDER BY", &place, &mut items))
+            .collect::<Result<Vec<_>>>()?;
+        let distinct_items = match &select.distinct {
+            Some(ast::Distinct::On(exprs)) => exprs
+                .iter()
+                .map(|expr| self.item_for(expr, "DISTINCT ON", &place, &mut items))
+                .collect::<Result<_>>()?,
+            _ => Vec::new(),
+        };
+        let having = select
+            .having
+            .as_ref()
+            .map(|having| self.condition(having, &Place { windows: None, clause: "HAVING", ..place }))
+            .transpose()?;
+
+        let mut exprs: Vec<_> = items.values.iter_mut().map(|(_, value)| &mut value.expr).collect();
+        let plan = self.aggregate(plan, grouping, having, &mut exprs, &columns)?;
+        let plan = self.compute_windows(plan, &mut exprs)?;
+        let mut relation = self.project(plan, items.values)?;
+        if !items.sets.is_empty() {
+            relation = self.unnest(relation, &items.sets, false)?;
+        }
+        let sort_keys = |relation: &Relation| {
+            sort_items
+                .iter()
+                .zip(order_by)
+                .map(|(item, order)| sort_key(relation.columns[*item].value(), order))
+                .collect::<Result<Vec<_>>>()
+        };
+        match &select.distinct {
+            Some(ast::Distinct::Distinct) if relation.columns.len() > items.visible => {
+                fail!(INVALID_COLUMN_REFERENCE, "for SELECT DISTINCT, ORDER BY expressions must appear in select list")
+            }
+            Some(ast::Distinct::Distinct) => relation = self.distinct(relation)?,
+            Some(ast::Distinct::On(_)) => {
+                let leading = sort_items.iter().take_while(|item| distinct_items.contains(item)).count();
+                if leading < sort_items.len() && distinct_items.iter().any(|item| !sort_items[..leading].contains(item))
+                {
+                    fail!(
+                        INVALID_COLUMN_REFERENCE,
+                        "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
+                    );
+                }
+                let keys = distinct_items
+                    .iter()
+                    .map(|item| Ok(key(relation.columns[*item].value())?.expr))
+                    .collect::<Result<_>>()?;
+                let (plan, number) = self.number_rows(relation.plan.clone(), keys, sort_keys(&relation)?)?;
+                relation.plan = filtered(plan, number.expr.eq(lit(1_i64)))?;
+            }
+            Some(ast::Distinct::All) | None => {}
+        }
+        let plan = sorted(relation.plan.clone(), sort_keys(&relation)?);
+        relation.columns.truncate(items.visible);
+        if plan.schema().fields().len() == items.visible {
+            return Ok(Relation { plan, ..relation });
+        }
+        Ok(Relation {
+            plan: projection(plan, relation.columns.iter().map(|column| column.value().expr).collect())?,
+            ..relation
+        })
+    }
+
+    fn select_item(&mut self, item: &'q ast::SelectItem, place: &Place<'_, 'q>, items: &mut Items) -> Result<()> {
+        use ast::SelectItemQualifiedWildcardKind as Starred;
+        let (expr, name) = match item {
+            ast::SelectItem::UnnamedExpr(expr) => (expr, column_name(expr)),
+            ast::SelectItem::ExprWithAlias { expr, alias } => (expr, name_of(alias)),
+            ast::SelectItem::Wildcard(options) | ast::SelectItem::QualifiedWildcard(_, options)
+                if !options.to_string().is_empty() =>
+            {
+                return Err(unsupported(item));
+            }
+            ast::SelectItem::Wildcard(_) => return expand(place.columns, &[], items),
+            ast::SelectItem::QualifiedWildcard(Starred::ObjectName(table), _) => {
+                return expand(place.columns, &name_parts(table)?, items);
+            }
+            ast::SelectItem::QualifiedWildcard(Starred::Expr(record), _) => {
+                let record = self.expr(record, place)?;
+                let SqlType::Struct(fields) = &record.ty else {
+                    fail!(WRONG_OBJECT_TYPE, "type {} is not composite", record.ty.name())
+                };
+                return fields.iter().try_for_each(|(name, _)| {
+                    nested::field(record.clone(), name).map(|value| items.values.push((name.clone(), value)))
+                });
+            }
+            ast::SelectItem::ExprWithAliases { .. } => return Err(unsupported(item)),
+        };
+        let set = self.set_returning_call(expr, place)?;
+        items.sets.extend(set.as_ref().map(|_| items.values.len()));
+        items.values.push((name, set.map_or_else(|| self.expr(expr, place), Ok)?));
+        Ok(())
+    }
+
+    /// The item that `expr` means, added as a hidden one if the select list lacks it.
+    fn item_for(
+        &mut self,
+        expr: &'q ast::Expr,
+        clause: &'static str,
+        place: &Place<'_, 'q>,
+        items: &mut Items,
+    ) -> Result<usize> {
+        if let Some(position) = output_named(expr, &items.values[..items.visible], clause)? {
+            return Ok(position);
+        }
+        let value = self.expr(expr, place)?;
+        let same = (0..items.values.len()).find(|item| items.values[*item].1 == value && !items.sets.contains(item));
+        Ok(same.unwrap_or_else(|| {
+            items.values.push(("order".into(), value));
+            items.values.len() - 1
+        }))
+    }
+}
+
+fn expand(columns: &[Output], qualifier: &[String], items: &mut Items) -> Result<()> {
+    let before = items.values.len();
+    items.values.extend(
+        columns
+            .iter()
+            .filter(|column| column.belongs_to(qualifier))
+            .map(|column| (column.name.clone(), column.value())),
+    );
+    match qualifier.last() {
+        _ if items.values.len() > before => Ok(()),
+        Some(table) => fail!(UNKNOWN_TABLE, "missing FROM-clause entry for table \"{table}\""),
+        None => fail!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid"),
+    }
+}

@@ -1,0 +1,108 @@
+//! `UNION`, `INTERSECT` and `EXCEPT`.
+
+use std::sync::Arc;
+
+use datafusion::functions_aggregate::expr_fn::{bool_and, bool_or};
+use datafusion::logical_expr::{LogicalPlan, Union, lit};
+use sqlparser::ast::{self, SetOperator, SetQuantifier};
+
+use super::grouping::Grouping;
+use super::relation::projection;
+use super::{Binder, Relation};
+use crate::Result;
+use crate::error::{fail, unsupported};
+use crate::postgres::Typed;
+use crate::postgres::cast::cast;
+use crate::postgres::coerce::{meeting_type, settled_type};
+use crate::postgres::compare::key;
+
+impl<'q> Binder<'q> {
+    pub(super) fn set_operation(&mut self, body: &'q ast::SetExpr) -> Result<Relation> {
+        let ast::SetExpr::SetOperation { left, op, set_quantifier, right } = body else { return self.body(body) };
+        let keeps_duplicates = match set_quantifier {
+            SetQuantifier::All => true,
+            SetQuantifier::Distinct | SetQuantifier::None => false,
+            other => return Err(unsupported(format!("{op} {other}"))),
+        };
+        // A chain of the same UNION is one operation, however long.
+        let (mut first, mut bodies) = (left.as_ref(), vec![right.as_ref()]);
+        while let ast::SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier: inner, right } = first
+            && *op == SetOperator::Union
+            && inner == set_quantifier
+        {
+            bodies.push(right);
+            first = left;
+        }
+        let inputs = std::iter::once(first)
+            .chain(bodies.into_iter().rev())
+            .map(|body| self.body(body))
+            .collect::<Result<Vec<_>>>()?;
+        let inputs = self.align(inputs, &op.to_string())?;
+        match op {
+            SetOperator::Union if keeps_duplicates => union_all(inputs),
+            SetOperator::Union => self.distinct(union_all(inputs)?),
+            _ => self.compare_sides(inputs, *op == SetOperator::Intersect, keeps_duplicates),
+        }
+    }
+
+    /// Gives the inputs the same types, and the first one's names.
+    fn align(&self, inputs: Vec<Relation>, construct: &str) -> Result<Vec<Relation>> {
+        let names: Vec<_> = inputs[0].columns.iter().map(|column| column.name.clone()).collect();
+        if inputs.iter().any(|input| input.columns.len() != names.len()) {
+            fail!(SYNTAX_ERROR, "each {construct} query must have the same number of columns");
+        }
+        let column =
+            |position: usize| inputs.iter().map(|input| input.columns[position].unsettled_value()).collect::<Vec<_>>();
+        let types = (0..names.len())
+            .map(|position| Ok(settled_type(&meeting_type(construct, &column(position))?)))
+            .collect::<Result<Vec<_>>>()?;
+        let aligned = inputs.into_iter().map(|input| {
+            let values =
+                input.columns.iter().zip(&types).map(|(column, ty)| cast(self.context, column.unsettled_value(), ty));
+            self.project(input.plan, names.iter().cloned().zip(values.collect::<Result<Vec<_>>>()?).collect())
+        });
+        aligned.collect()
+    }
+
+    /// Groups both sides' rows together, and keeps the groups that have rows from the right sides.
+    /// With `ALL`, the nth copy of a row is a group of its own.
+    fn compare_sides(&self, sides: Vec<Relation>, is_intersection: bool, keeps_duplicates: bool) -> Result<Relation> {
+        let width = sides[0].columns.len();
+        let marked = sides.into_iter().enumerate().map(|(position, side)| {
+            let (mut plan, mut values) = (side.plan.clone(), side.values());
+            if keeps_duplicates {
+                let keys = values.iter().map(|(_, value)| Ok(key(value.clone())?.expr)).collect::<Result<_>>()?;
+                let (numbered, number) = self.number_rows(plan, keys, Vec::new())?;
+                plan = numbered;
+                values.push(("copy".into(), number));
+            }
+            values.push(("is_left".into(), Typed::boolean(lit(position == 0))));
+            self.project(plan, values)
+        });
+        let both = union_all(marked.collect::<Result<_>>()?)?;
+        let mut values = both.values();
+        let is_left = values.pop().map_or(lit(true), |(_, mark)| mark.expr);
+        let having = if is_intersection { bool_or(is_left.clone()).and(!bool_and(is_left)) } else { bool_and(is_left) };
+        let grouping = Grouping::by(values.iter().map(|(_, value)| value.clone()));
+        values.truncate(width);
+        let mut exprs: Vec<_> = values.iter_mut().map(|(_, value)| &mut value.expr).collect();
+        let plan = self.aggregate(both.plan, grouping, Some(having), &mut exprs, &[])?;
+        self.project(plan, values)
+    }
+}
+
+/// The inputs already have the same types.
+pub(super) fn union_all(mut inputs: Vec<Relation>) -> Result<Relation> {
+    if inputs.len() == 1 {
+        return Ok(inputs.remove(0));
+    }
+    let columns = inputs[0].columns.clone();
+    let renamed = inputs.into_iter().map(|input| {
+        let exprs = input.columns.iter().zip(&columns).map(|(own, first)| own.value().expr.alias(&first.column.name));
+        projection(input.plan, exprs.collect()).map(Arc::new)
+    });
+    Ok(Relation {
+        plan: LogicalPlan::Union(Union::try_new_with_loose_types(renamed.collect::<Result<_>>()?)?),
+        columns,
+    })
+}

@@ -1,0 +1,123 @@
+//! Subqueries inside expressions.
+
+use datafusion::logical_expr::expr::Placeholder;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF, lit};
+use sqlparser::ast;
+
+use super::relation::{Output, projection};
+use super::{Binder, Relation};
+use crate::error::fail;
+use crate::operators::{Subplan, SubplanKind, outer_references};
+use crate::postgres::{Typed, compare, nested};
+use crate::{Result, SqlType};
+
+impl<'q> Binder<'q> {
+    /// Binds a query that may refer to `enclosing`.
+    pub(super) fn subquery(&mut self, query: &'q ast::Query, enclosing: &[Output]) -> Result<Relation> {
+        self.outer.push(enclosing.to_vec());
+        let relation = self.query(query);
+        self.outer.pop();
+        relation
+    }
+
+    fn single_column(&mut self, query: &'q ast::Query, enclosing: &[Output]) -> Result<(LogicalPlan, Typed)> {
+        let relation = self.subquery(query, enclosing)?;
+        let [column] = relation.columns.as_slice() else { fail!(SYNTAX_ERROR, "subquery must return only one column") };
+        Ok((relation.plan.clone(), column.value()))
+    }
+
+    fn only(&self, plan: LogicalPlan, value: Expr) -> Result<LogicalPlan> {
+        projection(plan, vec![value.alias(self.new_column("value").name)])
+    }
+
+    /// Calls `plan` with the outer values that it needs: this query's columns, or those that this
+    /// query in turn gets from further out.
+    fn call_subplan(
+        &self,
+        kind: SubplanKind,
+        plan: LogicalPlan,
+        ty: SqlType,
+        enclosing: &[Output],
+        sought: Option<Expr>,
+    ) -> Result<Typed> {
+        let references = outer_references(&plan)?;
+        let parameters = references.keys().cloned().collect();
+        let arguments = references.into_iter().map(|(id, field)| {
+            match enclosing.iter().find(|column| column.reference_id() == id) {
+                Some(column) => column.value().expr,
+                None => Expr::Placeholder(Placeholder::new_with_field(id, field)),
+            }
+        });
+        let (name, planner) = (self.environment.unique_name("subquery"), self.environment.planner.clone());
+        let subplan =
+            Subplan::new(name, kind, plan, parameters, ty.to_arrow(), planner, self.context.interrupt.clone());
+        Ok(Typed::new(ScalarUDF::from(subplan).call(arguments.chain(sought).collect()), ty))
+    }
+
+    pub(super) fn scalar_subquery(&mut self, query: &'q ast::Query, enclosing: &[Output]) -> Result<Typed> {
+        let (plan, value) = self.single_column(query, enclosing)?;
+        let plan = self.only(plan, value.expr)?;
+        self.call_subplan(SubplanKind::Scalar, plan, value.ty, enclosing, None)
+    }
+
+    pub(super) fn exists(&mut self, query: &'q ast::Query, enclosing: &[Output]) -> Result<Typed> {
+        let plan = self.subquery(query, enclosing)?.plan;
+        self.call_subplan(SubplanKind::Exists, self.only(plan, lit(true))?, SqlType::Bool, enclosing, None)
+    }
+
+    pub(super) fn array_subquery(&mut self, query: &'q ast::Query, enclosing: &[Output]) -> Result<Typed> {
+        let (plan, value) = self.single_column(query, enclosing)?;
+        self.call_subplan(
+            SubplanKind::Array,
+            self.only(plan, value.expr)?,
+            SqlType::array_of(value.ty),
+            enclosing,
+            None,
+        )
+    }
+
+    /// Every row of `relation`, as one array of structs.
+    pub(super) fn rows_as_array(&self, relation: Relation, enclosing: &[Output]) -> Result<Typed> {
+        let row = nested::record(relation.values())?;
+        self.call_subplan(
+            SubplanKind::Array,
+            self.only(relation.plan, row.expr)?,
+            SqlType::array_of(row.ty),
+            enclosing,
+            None,
+        )
+    }
+
+    /// `sought operator ANY (query)`, where `sought` is one value or a row of them.
+    pub(super) fn any_subquery(
+        &mut self,
+        sought: Vec<Typed>,
+        operator: Operator,
+        query: &'q ast::Query,
+        enclosing: &[Output],
+    ) -> Result<Typed> {
+        let relation = self.subquery(query, enclosing)?;
+        match (sought.as_slice(), relation.columns.as_slice()) {
+            ([sought], [column]) if operator == Operator::Eq => {
+                let (sought, member) = compare::keys(self.context, sought.clone(), "=", column.value())?;
+                self.call_subplan(
+                    SubplanKind::In,
+                    self.only(relation.plan, member)?,
+                    SqlType::Bool,
+                    enclosing,
+                    Some(sought),
+                )
+            }
+            ([sought], [column]) => {
+                let plan = self.only(relation.plan.clone(), column.value().expr)?;
+                let members =
+                    self.call_subplan(SubplanKind::Array, plan, SqlType::array_of(column.ty.clone()), enclosing, None)?;
+                compare::any(self.context, sought.clone(), operator, members)
+            }
+            _ if sought.len() != relation.columns.len() => {
+                fail!(SYNTAX_ERROR, "subquery has the wrong number of columns")
+            }
+            _ => Err(crate::error::unsupported("comparing a row with a subquery").with_hint("Use EXISTS.")),
+        }
+    }
+}

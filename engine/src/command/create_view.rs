@@ -1,0 +1,64 @@
+//! `CREATE [OR REPLACE] VIEW`
+
+use std::collections::BTreeSet;
+
+use tarn_storage::{CatalogState, Change, Name, Relation, View};
+
+use super::{Done, already_exists, commit, new_name, rename_columns};
+use crate::Result;
+use crate::bind::{Environment, bind_query, view_columns};
+use crate::error::{fail, unsupported};
+use crate::sql::CreateView;
+
+pub(crate) async fn create_view(environment: &Environment, statement: &CreateView) -> Result<Done> {
+    let (name, state) = (new_name(environment, &statement.name)?, &environment.context.objects.state);
+    let mut query = bind_query(environment, &statement.query)?;
+    if environment.uses_parameters() {
+        return Err(unsupported("a parameter in a view"));
+    }
+    rename_columns(&mut query.columns, &statement.columns)?;
+    let columns = query.columns.iter().map(|(name, _)| name.clone()).collect();
+    let view = View {
+        sql: statement.sql.clone(),
+        columns,
+        resolved_names: query.resolved_names,
+        depends_on: query.depends_on,
+    };
+    let change = match state.relations.get(&name) {
+        None => Change::Create(name, Relation::View(view)),
+        Some(_) if !statement.or_replace => return Err(already_exists(&name)),
+        Some(Relation::Table { .. }) => fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a view", name.name),
+        Some(Relation::View(_)) if reaches(state, &view.depends_on, &name) => {
+            fail!(INVALID_DEFINITION, "view \"{}\" would refer to itself", name.name)
+        }
+        Some(Relation::View(old)) => {
+            // Other views rely on the old columns. If they cannot be read, the names are all we have.
+            let old_types = view_columns(environment, &name, old).ok();
+            let keeps_types = old_types
+                .iter()
+                .flatten()
+                .zip(&query.columns)
+                .all(|(old, new)| old.1.unconstrained() == new.1.unconstrained());
+            if !view.columns.starts_with(&old.columns) || !keeps_types {
+                fail!(
+                    INVALID_DEFINITION,
+                    "cannot drop, rename or retype the columns of view \"{}\"; drop the view first",
+                    name.name
+                );
+            }
+            Change::Replace { name, old: Relation::View(old.clone()), new: Relation::View(view) }
+        }
+    };
+    commit(environment, vec![change]).await?;
+    Ok(Done::new("CREATE VIEW"))
+}
+
+fn reaches(state: &CatalogState, from: &BTreeSet<Name>, target: &Name) -> bool {
+    let (mut pending, mut seen): (Vec<_>, _) = (from.iter().collect(), BTreeSet::new());
+    while let Some(name) = pending.pop() {
+        if let (true, Some(Relation::View(view))) = (seen.insert(name), state.relations.get(name)) {
+            pending.extend(&view.depends_on);
+        }
+    }
+    seen.contains(target)
+}

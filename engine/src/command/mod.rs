@@ -1,0 +1,102 @@
+//! The statements that change something. Each works from its pinned catalog, and commits once.
+
+mod create_schema;
+mod create_table;
+mod create_view;
+mod drop;
+mod write;
+
+use tarn_storage::{Change, Name, Outcome};
+
+pub(crate) use create_schema::create_schema;
+pub(crate) use create_table::{load_table, prepare_create_table};
+pub(crate) use create_view::create_view;
+pub(crate) use drop::drop_objects;
+pub(crate) use write::write_rows;
+
+use crate::bind::Environment;
+use crate::error::fail;
+use crate::postgres::catalog::SYSTEM_SCHEMAS;
+use crate::sql::WrittenName;
+use crate::{Result, SqlState};
+
+/// The width of a name in the catalog's tables, which other engines share.
+pub(crate) const LONGEST_NAME_BYTES: usize = 255;
+
+/// What a command tells the client.
+pub(crate) struct Done {
+    pub tag: String,
+    pub notices: Vec<String>,
+}
+
+impl Done {
+    pub(crate) fn new(tag: impl Into<String>) -> Self {
+        Self { tag: tag.into(), notices: Vec::new() }
+    }
+
+    fn skipping(tag: &str, reason: impl std::fmt::Display) -> Self {
+        Self { tag: tag.into(), notices: vec![format!("{reason}, skipping")] }
+    }
+}
+
+fn check_name(name: &str) -> Result<()> {
+    if name.len() > LONGEST_NAME_BYTES {
+        fail!(NAME_TOO_LONG, "a name can have at most {LONGEST_NAME_BYTES} bytes, and \"{name}\" has more");
+    }
+    Ok(())
+}
+
+/// Where a new table or view goes.
+fn new_name(environment: &Environment, written: &WrittenName) -> Result<Name> {
+    check_name(&written.name)?;
+    let objects = &environment.context.objects;
+    match written.schema.as_deref().or(objects.current_schema()) {
+        None => fail!(UNKNOWN_SCHEMA, "no schema has been selected to create in"),
+        Some(schema) if SYSTEM_SCHEMAS.contains(&schema) => {
+            fail!(DENIED, "permission denied to create \"{schema}.{}\"", written.name)
+        }
+        Some(schema) if !objects.has_schema(schema) => fail!(UNKNOWN_SCHEMA, "schema \"{schema}\" does not exist"),
+        Some(schema) => Ok(Name::new(schema, &written.name)),
+    }
+}
+
+fn already_exists(name: &Name) -> crate::Error {
+    SqlState::DUPLICATE_TABLE.error(format!("relation \"{}\" already exists", name.name))
+}
+
+/// Gives `columns` the first of their names from `names`, and checks that no two are the same.
+fn rename_columns(columns: &mut [(String, crate::SqlType)], names: &[String]) -> Result<()> {
+    if names.len() > columns.len() {
+        fail!(SYNTAX_ERROR, "too many column names were specified");
+    }
+    columns.iter_mut().zip(names).for_each(|(column, name)| column.0.clone_from(name));
+    let mut seen = std::collections::HashSet::new();
+    for (name, ty) in columns.iter() {
+        if !seen.insert(name) {
+            fail!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once");
+        }
+        check_field_names(ty)?;
+    }
+    Ok(())
+}
+
+fn check_field_names(ty: &crate::SqlType) -> Result<()> {
+    match ty {
+        crate::SqlType::Struct(fields) => rename_columns(&mut fields.clone(), &[]),
+        crate::SqlType::Array(element) => check_field_names(element),
+        crate::SqlType::Map(key, value) => check_field_names(key).and_then(|()| check_field_names(value)),
+        _ => Ok(()),
+    }
+}
+
+/// A cancel is heeded up to here and no later, so that its error always means "not committed".
+async fn commit(environment: &Environment, changes: Vec<Change>) -> Result<()> {
+    environment.context.interrupt.check()?;
+    match environment.warehouse.commit(changes).await? {
+        Outcome::Committed => Ok(()),
+        Outcome::Conflicted => {
+            Err(tarn_storage::Error::Conflict("another connection changed the catalog first".into()).into())
+        }
+        Outcome::Unknown(reason) => Err(tarn_storage::Error::CommitUnknown(reason).into()),
+    }
+}

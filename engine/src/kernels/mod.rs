@@ -1,0 +1,64 @@
+//! SIMD loops over slices, with no knowledge of plans. Each is written once, in portable form, and
+//! runs on the best instruction set that the processor has. Each has a twin in [`scalar`] that
+//! tests hold it to.
+//!
+//! Dates, timestamps, decimals and dictionary codes all come here as integers.
+
+pub mod scalar;
+mod select;
+#[cfg(test)]
+mod tests;
+
+use fearless_simd::{Level, SimdIntElement, dispatch};
+
+pub use select::Relation;
+
+use arrow::buffer::BooleanBuffer;
+
+/// A list longer than this is searched instead of being compared value by value.
+const LONGEST_COMPARED_LIST: usize = 32;
+
+/// The kernels for one instruction set.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernels(Level);
+
+impl Kernels {
+    /// AVX-512, AVX2 or NEON, as the processor allows.
+    pub fn best() -> Self {
+        Self(Level::new())
+    }
+
+    /// Every instruction set that this processor can run, best first.
+    pub fn all() -> Vec<(&'static str, Self)> {
+        let best = Level::new();
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        let levels = [("avx512", best.as_avx512().map(Level::Avx512)), ("avx2", best.as_avx2().map(Level::Avx2))];
+        #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
+        let levels = [("native", Some(best))];
+        let levels = levels.into_iter().chain([("baseline", Some(Level::baseline()))]);
+        levels.filter_map(|(name, level)| Some((name, Self(level?)))).collect()
+    }
+
+    /// Which values lie in `low..=high`.
+    pub fn between<T: SimdIntElement>(self, values: &[T], low: T, high: T) -> BooleanBuffer {
+        dispatch!(self.0, simd => select::between(simd, values, low, high))
+    }
+
+    /// Which values are in `list`, which is sorted.
+    pub fn one_of<T: SimdIntElement>(self, values: &[T], list: &[T]) -> BooleanBuffer {
+        if list.len() > LONGEST_COMPARED_LIST {
+            return scalar::one_of(values, list);
+        }
+        dispatch!(self.0, simd => select::one_of(simd, values, list))
+    }
+
+    /// Where `left` stands in `relation` to `right`, which has the same length.
+    pub fn compare<T: SimdIntElement>(self, left: &[T], relation: Relation, right: &[T]) -> BooleanBuffer {
+        dispatch!(self.0, simd => select::compare(simd, left, relation, right))
+    }
+
+    /// Which values have their bit set in `members`, whose first bit stands for `base`.
+    pub fn in_bitmap<T: Copy + Into<i64>>(self, values: &[T], base: i64, members: &[u64]) -> BooleanBuffer {
+        dispatch!(self.0, _simd => select::in_bitmap(values, base, members))
+    }
+}

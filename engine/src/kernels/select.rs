@@ -1,0 +1,111 @@
+//! The portable loops. Everything is inlined into the dispatch, to be compiled for its level.
+
+use arrow::buffer::{BooleanBuffer, Buffer};
+use fearless_simd::SimdIntElement;
+use fearless_simd::prelude::*;
+
+use super::scalar;
+
+const WORD: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Relation {
+    Equal,
+    Less,
+}
+
+/// Appends the verdicts on the values after the last whole word.
+#[inline(always)]
+fn finish(mut words: Vec<u64>, rest: BooleanBuffer) -> BooleanBuffer {
+    let length = words.len() * WORD + rest.len();
+    words.push(rest.bit_chunks().remainder_bits());
+    BooleanBuffer::new(Buffer::from_vec(words), 0, length)
+}
+
+/// One bit for each of the 64 values in `block`.
+#[inline(always)]
+fn word_of<S: Simd, T: SimdIntElement>(simd: S, block: &[T; WORD], test: impl Fn(usize, T::Native<S>) -> u64) -> u64 {
+    let (lanes, mut word) = (T::Native::<S>::LEN, 0);
+    for step in 0..WORD / lanes {
+        let at = step * lanes;
+        word |= test(at, T::Native::<S>::from_slice(simd, &block[at..at + lanes])) << at;
+    }
+    word
+}
+
+#[inline(always)]
+pub(super) fn between<S: Simd, T: SimdIntElement>(simd: S, values: &[T], low: T, high: T) -> BooleanBuffer {
+    let (blocks, rest) = values.as_chunks::<WORD>();
+    let (lows, highs) = (T::Native::<S>::splat(simd, low), T::Native::<S>::splat(simd, high));
+    let mut words = Vec::with_capacity(blocks.len() + 1);
+    for block in blocks {
+        words.push(word_of(
+            simd,
+            block,
+            #[inline(always)]
+            |_, vector| (vector.simd_ge(lows) & vector.simd_le(highs)).to_bitmask(),
+        ));
+    }
+    finish(words, scalar::between(rest, low, high))
+}
+
+#[inline(always)]
+pub(super) fn one_of<S: Simd, T: SimdIntElement>(simd: S, values: &[T], list: &[T]) -> BooleanBuffer {
+    let (blocks, rest) = values.as_chunks::<WORD>();
+    let mut words = Vec::with_capacity(blocks.len() + 1);
+    for block in blocks {
+        let mut word = 0;
+        for item in list {
+            let items = T::Native::<S>::splat(simd, *item);
+            word |= word_of(
+                simd,
+                block,
+                #[inline(always)]
+                |_, vector| vector.simd_eq(items).to_bitmask(),
+            );
+        }
+        words.push(word);
+    }
+    finish(words, scalar::one_of(rest, list))
+}
+
+#[inline(always)]
+pub(super) fn compare<S: Simd, T: SimdIntElement>(
+    simd: S,
+    left: &[T],
+    relation: Relation,
+    right: &[T],
+) -> BooleanBuffer {
+    let ((left_blocks, left_rest), (right_blocks, right_rest)) = (left.as_chunks::<WORD>(), right.as_chunks::<WORD>());
+    let mut words = Vec::with_capacity(left_blocks.len() + 1);
+    for (left, right) in left_blocks.iter().zip(right_blocks) {
+        words.push(word_of(
+            simd,
+            left,
+            #[inline(always)]
+            |at, vector| {
+                let other = T::Native::<S>::from_slice(simd, &right[at..at + T::Native::<S>::LEN]);
+                (if relation == Relation::Equal { vector.simd_eq(other) } else { vector.simd_lt(other) }).to_bitmask()
+            },
+        ));
+    }
+    finish(words, scalar::compare(left_rest, relation, right_rest))
+}
+
+/// Written without branches, which leaves the compiler free to use gathers where they pay.
+#[inline(always)]
+pub(super) fn in_bitmap<T: Copy + Into<i64>>(values: &[T], base: i64, members: &[u64]) -> BooleanBuffer {
+    let Some(last) = members.len().checked_sub(1) else { return BooleanBuffer::new_unset(values.len()) };
+    let (blocks, rest) = values.as_chunks::<WORD>();
+    let mut words = Vec::with_capacity(blocks.len() + 1);
+    for block in blocks {
+        let mut word = 0;
+        for (bit, value) in block.iter().enumerate() {
+            let (value, offset) = ((*value).into(), (*value).into().wrapping_sub(base) as u64);
+            let inside = (value >= base) & (offset / 64 <= last as u64);
+            word |= (members[(offset / 64).min(last as u64) as usize] >> (offset % 64) & u64::from(inside)) << bit;
+        }
+        words.push(word);
+    }
+    finish(words, scalar::in_bitmap(rest, base, members))
+}

@@ -1,0 +1,59 @@
+//! Each kernel, on every instruction set that this processor has, against its scalar twin.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{Kernels, Relation, scalar};
+
+macro_rules! twins {
+    ($module:ident, $int:ty) => {
+        mod $module {
+            use super::*;
+
+            /// Mostly close together, so that comparisons go both ways, with the extremes mixed in.
+            fn value() -> impl Strategy<Value = $int> + Clone {
+                prop_oneof![6 => -70..70 as $int, 1 => Just(<$int>::MIN), 1 => Just(<$int>::MAX), 1 => any::<$int>()]
+            }
+
+            proptest! {
+                #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+                #[test]
+                fn between(values in vec(value(), 0..300), low in value(), high in value()) {
+                    for (level, kernels) in Kernels::all() {
+                        prop_assert_eq!(kernels.between(&values, low, high), scalar::between(&values, low, high), "{}", level);
+                    }
+                }
+
+                #[test]
+                fn one_of(values in vec(value(), 0..300), mut list in vec(value(), 0..40)) {
+                    list.sort();
+                    for (level, kernels) in Kernels::all() {
+                        prop_assert_eq!(kernels.one_of(&values, &list), scalar::one_of(&values, &list), "{}", level);
+                    }
+                }
+
+                #[test]
+                fn compare(pairs in vec((value(), value()), 0..300), equal: bool) {
+                    let (left, right): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+                    let relation = if equal { Relation::Equal } else { Relation::Less };
+                    for (level, kernels) in Kernels::all() {
+                        prop_assert_eq!(kernels.compare(&left, relation, &right), scalar::compare(&left, relation, &right), "{}", level);
+                    }
+                }
+
+                #[test]
+                fn in_bitmap(values in vec(value(), 0..300), base in value(), members in vec(any::<u64>(), 0..3)) {
+                    let expected = scalar::in_bitmap(&values, i64::from(base), &members);
+                    for (level, kernels) in Kernels::all() {
+                        prop_assert_eq!(&kernels.in_bitmap(&values, i64::from(base), &members), &expected, "{}", level);
+                    }
+                }
+            }
+        }
+    };
+}
+
+twins!(narrow, i32);
+twins!(wide, i64);

@@ -1,0 +1,46 @@
+//! tarn's engine: SQL in, Arrow out, with PostgreSQL's semantics over Apache Iceberg tables.
+//!
+//! An [`Engine`] opens a warehouse and hands out [`Session`]s. [`Statement::parse`] reads SQL, and
+//! [`Session::execute`] pins the catalog, binds, plans and runs one statement. Its [`Response`] is
+//! a command tag or streamed [`Rows`]; a failure is an [`Error`] with a [`SqlState`].
+//!
+//! ```
+//! use tarn_engine::{Engine, Options, Response, Statement};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # tokio::runtime::Runtime::new()?.block_on(async {
+//! let mut session = Engine::open(Options::new(folder.path()))?.session();
+//! for statement in Statement::parse("CREATE TABLE t AS SELECT 0.1 + 0.2 AS x; SELECT x FROM t")? {
+//!     if let Response::Rows(mut rows) = session.execute(&statement, &[]).await? {
+//!         while let Some(batch) = rows.next().await? {
+//!             assert_eq!(batch.num_rows(), 1);
+//!         }
+//!     }
+//! }
+//! # Ok::<_, tarn_engine::Error>(()) })?;
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+
+mod bind;
+mod command;
+mod engine;
+mod error;
+mod interrupt;
+/// Public only for the benchmarks.
+#[doc(hidden)]
+pub mod kernels;
+mod operators;
+mod optimizer;
+mod postgres;
+mod scan;
+mod session;
+mod sql;
+mod words;
+
+pub use engine::{Engine, Options, STACK_BYTES};
+pub use error::{Error, Result, SqlState};
+pub use postgres::{Numeric, ObjectKind, SqlType};
+pub use session::{
+    Canceller, Column, Description, EncodedColumn, Format, Parameter, Response, Rows, Session, Statement,
+};
+pub use sql::split_statements;

@@ -1,0 +1,30 @@
+//! A physical plan as the lines of `EXPLAIN`.
+
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::{ExecutionPlan, displayable};
+
+use crate::scan::ScanExec;
+
+pub(super) fn lines(plan: &dyn ExecutionPlan, has_run: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    add(plan, has_run, 0, &mut lines);
+    lines
+}
+
+#[recursive::recursive]
+fn add(plan: &dyn ExecutionPlan, has_run: bool, depth: usize, lines: &mut Vec<String>) {
+    if let Some(wrapper) = plan.downcast_ref::<CooperativeExec>() {
+        return add(wrapper.input().as_ref(), has_run, depth, lines);
+    }
+    let indent = "  ".repeat(depth);
+    let mut line = format!("{indent}{}", displayable(plan).one_line().to_string().trim_end());
+    if let Some(metrics) = plan.metrics().filter(|_| has_run)
+        && let Some(rows) = metrics.output_rows()
+    {
+        line += &format!(" (rows={rows} time={:.1}ms)", metrics.elapsed_compute().unwrap_or(0) as f64 / 1e6);
+    }
+    lines.push(line);
+    let details = plan.downcast_ref::<ScanExec>().map(|scan| scan.details(has_run));
+    lines.extend(details.into_iter().flatten().map(|detail| format!("{indent}  {detail}")));
+    plan.children().into_iter().for_each(|child| add(child.as_ref(), has_run, depth + 1, lines));
+}

@@ -1,0 +1,184 @@
+//! From a bound plan to an executable one: DataFusion's rules, with ours between them.
+
+mod decorrelate;
+mod estimate;
+mod explain;
+mod guard;
+mod join_order;
+mod key_filters;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::context::SessionState;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::Optimizer as Rules;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+use parking_lot::Mutex;
+
+use crate::Result;
+use crate::operators::Planner;
+
+/// These put projections between joins, so they wait until the joins are ordered.
+const LATE_RULES: [&str; 2] = ["common_sub_expression_eliminate", "optimize_projections"];
+/// The binder never makes what these rewrite.
+const UNUSED_RULES: [&str; 6] = [
+    "rewrite_set_comparison",
+    "decorrelate_predicate_subquery",
+    "scalar_subquery_to_join",
+    "decorrelate_lateral_join",
+    "extract_leaf_expressions",
+    "push_down_leaf_projections",
+];
+/// How many separately run parts `EXPLAIN ANALYZE` shows.
+const PARTS_SHOWN: usize = 8;
+
+/// What all statements share.
+pub(crate) struct Optimizer {
+    parallel: SessionState,
+    /// For plans that only stream a table's rows, whose order they keep.
+    ordered: SessionState,
+    early_rules: Rules,
+    late_rules: Rules,
+    task_context: Arc<TaskContext>,
+}
+
+impl Optimizer {
+    pub(crate) fn new(threads: usize, memory_limit: Option<usize>) -> Result<Self> {
+        let runtime = memory_limit
+            .into_iter()
+            .fold(RuntimeEnvBuilder::new(), |builder, bytes| builder.with_memory_limit(bytes, 1.0))
+            .build_arc()?;
+        let state = |partitions| {
+            let mut config = SessionConfig::new().with_target_partitions(partitions).with_repartition_joins(false);
+            let options = config.options_mut();
+            // We order the joins and choose their build sides, and pass keys to scans ourselves.
+            options.optimizer.join_reordering = false;
+            options.optimizer.enable_dynamic_filter_pushdown = false;
+            options.optimizer.enable_join_dynamic_filter_pushdown = false;
+            options.optimizer.enable_topk_dynamic_filter_pushdown = false;
+            options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+            // Our kernels do not track nullability, which that check compares.
+            options.execution.skip_physical_aggregate_schema_check = true;
+            SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.clone()).build()
+        };
+        let used = Rules::new().rules.into_iter().filter(|rule| !UNUSED_RULES.contains(&rule.name()));
+        let (late, early) = used.partition(|rule| LATE_RULES.contains(&rule.name()));
+        let parallel = state(threads);
+        Ok(Self {
+            task_context: parallel.task_ctx(),
+            parallel,
+            ordered: state(1),
+            early_rules: Rules::with_rules(early),
+            late_rules: Rules::with_rules(late),
+        })
+    }
+
+    fn optimize(&self, plan: LogicalPlan, tuned: bool) -> Result<LogicalPlan> {
+        let state = &self.parallel;
+        let plan = if tuned { decorrelate::rewrite(plan)? } else { plan };
+        let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+        let plan = join_order::rewrite(self.early_rules.optimize(plan, state, |_, _| {})?)?;
+        guard::rewrite(self.late_rules.optimize(plan, state, |_, _| {})?)
+    }
+}
+
+/// Plans one statement, and whatever parts of it run separately.
+pub(crate) struct StatementPlanner {
+    optimizer: Arc<Optimizer>,
+    /// `tarn.tuned_operators`
+    tuned: bool,
+    /// Kept only for `EXPLAIN ANALYZE`.
+    parts: Mutex<Option<Vec<Arc<dyn ExecutionPlan>>>>,
+}
+
+fn only_streams(plan: &LogicalPlan) -> Result<bool> {
+    use LogicalPlan::*;
+    let gathers = plan.exists(|node| {
+        Ok(!matches!(
+            node,
+            Projection(_)
+                | Filter(_)
+                | Limit(_)
+                | SubqueryAlias(_)
+                | Unnest(_)
+                | Union(_)
+                | TableScan(_)
+                | Values(_)
+                | EmptyRelation(_)
+        ))
+    })?;
+    Ok(!gathers)
+}
+
+impl StatementPlanner {
+    pub(crate) fn new(optimizer: Arc<Optimizer>, tuned: bool) -> Self {
+        Self { optimizer, tuned, parts: Mutex::new(None) }
+    }
+
+    pub(crate) async fn plan(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.optimizer.optimize(plan, self.tuned)?;
+        let is_ordered = only_streams(&plan)?;
+        let state = if is_ordered { &self.optimizer.ordered } else { &self.optimizer.parallel };
+        let plan = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
+        let plan = yield_after_joins(if self.tuned { key_filters::rewrite(plan)? } else { plan })?;
+        Ok(if is_ordered || plan.output_partitioning().partition_count() == 1 {
+            plan
+        } else {
+            Arc::new(CoalescePartitionsExec::new(plan))
+        })
+    }
+
+    /// Starts keeping the parts that run, for [`Self::explain`].
+    pub(crate) fn record_parts(&self) {
+        *self.parts.lock() = Some(Vec::new());
+    }
+
+    pub(crate) fn explain(&self, plan: &dyn ExecutionPlan, has_run: bool) -> Vec<String> {
+        let mut lines = explain::lines(plan, has_run);
+        for part in self.parts.lock().take().into_iter().flatten() {
+            lines.push("Subquery, run separately:".into());
+            lines.extend(explain::lines(part.as_ref(), has_run).into_iter().map(|line| format!("  {line}")));
+        }
+        lines
+    }
+
+    /// A part can refer back to this planner, so the parts must be dropped by hand.
+    pub(crate) fn forget_parts(&self) {
+        *self.parts.lock() = None;
+    }
+}
+
+#[async_trait]
+impl Planner for StatementPlanner {
+    async fn plan_part(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.plan(plan).await?;
+        self.parts
+            .lock()
+            .iter_mut()
+            .filter(|parts| parts.len() < PARTS_SHOWN)
+            .for_each(|parts| parts.push(plan.clone()));
+        Ok(plan)
+    }
+
+    fn task_context(&self) -> Arc<TaskContext> {
+        self.optimizer.task_context.clone()
+    }
+}
+
+/// DataFusion yields to the runtime only at its leaves. A join can make endless rows from one
+/// batch, and would not notice a cancel.
+fn yield_after_joins(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let wrapped = plan.transform_up(|node| match node.name().contains("Join") {
+        true => Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)),
+        false => Ok(Transformed::no(node)),
+    });
+    Ok(wrapped?.data)
+}

@@ -1,0 +1,312 @@
+//! Aggregate and window functions, with PostgreSQL's result types.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Float64Type, Int64Type};
+use datafusion::functions_aggregate as df;
+use datafusion::functions_window as window;
+use datafusion::logical_expr::expr::{AggregateFunction, Sort, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFrame, WindowFunctionDefinition, lit};
+
+use super::arithmetic::{self, Operation};
+use super::cast::cast;
+use super::coerce::{as_numeric, is_implicit, settle, unify};
+use super::compare::{canonical_float, key};
+use super::functions::no_function;
+use super::kernel::call;
+use super::numeric::MAX_DIGITS;
+use super::sum::{sum, sum_lists};
+use super::{Context, Numeric, SqlType, Typed};
+use crate::Result;
+use crate::error::{fail, refuse_any, unsupported};
+
+/// What a call says beside its name and arguments.
+#[derive(Clone, Default)]
+pub(crate) struct Modifiers {
+    pub distinct: bool,
+    pub filter: Option<Expr>,
+    pub order_by: Vec<Sort>,
+    pub over: Option<Over>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Over {
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<Sort>,
+    pub frame: WindowFrame,
+}
+
+impl Over {
+    pub(crate) fn call(
+        self,
+        function: impl Into<WindowFunctionDefinition>,
+        args: Vec<Expr>,
+        filter: Option<Expr>,
+    ) -> Expr {
+        let Self { partition_by, order_by, frame: window_frame } = self;
+        let params = WindowFunctionParams {
+            args,
+            partition_by,
+            order_by,
+            window_frame,
+            filter: filter.map(Box::new),
+            null_treatment: None,
+            distinct: false,
+        };
+        WindowFunction { fun: function.into(), params }.into()
+    }
+}
+
+impl Modifiers {
+    pub(crate) fn call(&self, function: Arc<AggregateUDF>, arguments: Vec<Expr>) -> Expr {
+        let Self { distinct, filter, order_by, over } = self.clone();
+        match over {
+            Some(over) => over.call(function, arguments, filter),
+            None => Expr::AggregateFunction(AggregateFunction::new_udf(
+                function,
+                arguments,
+                distinct,
+                filter.map(Box::new),
+                order_by,
+                None,
+            )),
+        }
+    }
+
+    /// For a function whose result depends on neither order nor duplicates.
+    fn plain(&self) -> Self {
+        Self { distinct: false, order_by: Vec::new(), ..self.clone() }
+    }
+
+    fn skipping_nulls_of(&self, value: &Typed) -> Self {
+        let present = value.expr.clone().is_not_null();
+        Self { filter: Some(self.filter.clone().map_or(present.clone(), |filter| filter.and(present))), ..self.clone() }
+    }
+}
+
+pub(crate) fn is_aggregate(name: &str) -> bool {
+    ["count", "sum", "avg", "min", "max", "every", "array_agg", "string_agg", "any_value"].contains(&name)
+        || simple(name).is_some()
+}
+
+/// DataFusion's own, with the type of their arguments (`None` for any integer) and how many they take.
+fn simple(name: &str) -> Option<(Arc<AggregateUDF>, Option<SqlType>, usize)> {
+    let float = Some(SqlType::Float8);
+    Some(match name {
+        "bool_and" | "every" => (df::bool_and_or::bool_and_udaf(), Some(SqlType::Bool), 1),
+        "bool_or" => (df::bool_and_or::bool_or_udaf(), Some(SqlType::Bool), 1),
+        "bit_and" => (df::bit_and_or_xor::bit_and_udaf(), None, 1),
+        "bit_or" => (df::bit_and_or_xor::bit_or_udaf(), None, 1),
+        "stddev" | "stddev_samp" => (df::stddev::stddev_udaf(), float, 1),
+        "stddev_pop" => (df::stddev::stddev_pop_udaf(), float, 1),
+        "variance" | "var_samp" => (df::variance::var_samp_udaf(), float, 1),
+        "var_pop" => (df::variance::var_pop_udaf(), float, 1),
+        "corr" => (df::correlation::corr_udaf(), float, 2),
+        "covar_samp" => (df::covariance::covar_samp_udaf(), float, 2),
+        "covar_pop" => (df::covariance::covar_pop_udaf(), float, 2),
+        _ => return None,
+    })
+}
+
+/// `count(*)` has no arguments.
+pub(crate) fn aggregate(context: &Context, name: &str, arguments: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
+    let is_window = modifiers.over.is_some();
+    refuse_any(&[
+        (is_window && modifiers.distinct, "DISTINCT in a window function"),
+        (is_window && !modifiers.order_by.is_empty(), "ORDER BY among a window function's arguments"),
+    ])?;
+    let missing = no_function(name, &arguments);
+    let mut arguments = arguments.into_iter().map(|argument| settle(context, argument)).collect::<Result<Vec<_>>>()?;
+    if modifiers.distinct && !arguments.is_empty() {
+        let first = key(arguments[0].clone())?;
+        if first.ty != arguments[0].ty && name != "count" {
+            return Err(unsupported(format!("{name}(DISTINCT) of intervals")));
+        }
+        arguments[0] = first;
+    }
+    let summable = |value: &Typed| value.ty.is_number() || value.ty == SqlType::Interval;
+    match (name, arguments.as_slice()) {
+        ("count", []) => Ok(count(lit(1_i64), modifiers)),
+        ("count", [value]) => Ok(count(value.expr.clone(), modifiers)),
+        ("sum", [value]) if summable(value) && value.ty == SqlType::Float4 => {
+            cast(context, total(context, value, modifiers)?, &value.ty)
+        }
+        ("sum", [value]) if summable(value) => total(context, value, modifiers),
+        ("avg", [value]) if summable(value) => average(context, value, modifiers),
+        ("min" | "max", [value]) if !matches!(value.ty, SqlType::Bool | SqlType::Map(..)) => {
+            extreme(context, name == "max", value, modifiers)
+        }
+        ("any_value", [value]) if !is_window => Ok(first(value, &modifiers.plain().skipping_nulls_of(value))),
+        ("array_agg", [value]) => Ok(collect(value, modifiers)),
+        ("string_agg", [value, separator]) if value.ty.is_text() && separator.ty.is_text() => {
+            if separator.literal().is_none() && separator.parameter_name().is_none() {
+                return Err(unsupported("string_agg with a separator that is not a constant"));
+            }
+            let separator = Typed::text(separator.literal_text().unwrap_or(""));
+            let texts = collect(value, &modifiers.skipping_nulls_of(value));
+            super::functions::call(context, "array_to_string", vec![texts, separator])
+        }
+        _ => {
+            let Some((function, ty, _)) = simple(name).filter(|(.., arity)| *arity == arguments.len()) else {
+                return Err(missing);
+            };
+            let ty = ty.or(Some(arguments[0].ty.clone()).filter(SqlType::is_integer));
+            let Some(ty) = ty.filter(|ty| arguments.iter().all(|argument| is_implicit(&argument.ty, ty))) else {
+                return Err(missing);
+            };
+            let is_statistic = ty == SqlType::Float8;
+            refuse_any(&[(is_statistic && modifiers.distinct, &format!("{name}(DISTINCT)"))])?;
+            let stays_exact = is_statistic && arguments.len() == 1 && !arguments[0].ty.is_float();
+            let arguments =
+                arguments.into_iter().map(|argument| Ok(cast(context, argument, &ty)?.expr)).collect::<Result<_>>()?;
+            let result = Typed::new(modifiers.plain().call(function, arguments), ty);
+            if stays_exact {
+                cast(context, result, &SqlType::Numeric(Numeric { scale: 14, ..Numeric::BARE }))
+            } else {
+                Ok(result)
+            }
+        }
+    }
+}
+
+fn count(argument: Expr, modifiers: &Modifiers) -> Typed {
+    let modifiers = Modifiers { distinct: modifiers.distinct, ..modifiers.plain() };
+    Typed::new(modifiers.call(df::count::count_udaf(), vec![argument]), SqlType::Int8)
+}
+
+pub(crate) fn first(value: &Typed, modifiers: &Modifiers) -> Typed {
+    Typed::new(modifiers.call(df::first_last::first_value_udaf(), vec![value.expr.clone()]), value.ty.clone())
+}
+
+fn collect(value: &Typed, modifiers: &Modifiers) -> Typed {
+    Typed::converted(
+        modifiers.call(df::array_agg::array_agg_udaf(), vec![value.expr.clone()]),
+        SqlType::array_of(value.ty.clone()),
+    )
+}
+
+fn total(context: &Context, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
+    let (input, result) = match (&value.ty, as_numeric(&value.ty)) {
+        (SqlType::Int2 | SqlType::Int4, _) => (SqlType::Int8, SqlType::Int8),
+        (_, Some(exact)) => {
+            // A quotient's many decimals would leave no room for the total.
+            let room = Numeric::fit(exact.integer_digits() + 12, exact.scale, exact.padded);
+            let input = if room.scale < exact.scale { room } else { exact };
+            (SqlType::Numeric(input), SqlType::Numeric(Numeric { precision: MAX_DIGITS, ..input }))
+        }
+        (SqlType::Interval, _) => (SqlType::Interval, SqlType::Interval),
+        _ => (SqlType::Float8, SqlType::Float8),
+    };
+    let value = cast(context, value.clone(), &input)?;
+    if modifiers.distinct {
+        let values = collect(&value, &Modifiers { distinct: true, ..modifiers.plain() });
+        return Ok(call("sum_of_array", result, [values], |a| sum_lists(&a.array(0)?, a.result)));
+    }
+    Ok(Typed::new(modifiers.plain().call(sum(), vec![value.expr]), result))
+}
+
+fn average(context: &Context, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
+    let (total, count) = (total(context, value, modifiers)?, count(value.expr.clone(), modifiers));
+    // With no rows the total is NULL, so the division by zero is never reached.
+    let Some(exact) = as_numeric(&value.ty) else { return arithmetic::apply(context, Operation::Divide, total, count) };
+    let result = Numeric::of_quotient(exact.integer_digits());
+    Ok(arithmetic::divide(arithmetic::exact(context, total)?, arithmetic::exact(context, count)?, result))
+}
+
+/// Maps a float's bits to an integer with the same order, and back.
+fn flip_negative(bits: i64) -> i64 {
+    bits ^ (((bits >> 63) as u64) >> 1) as i64
+}
+
+fn extreme(context: &Context, largest: bool, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
+    let function = if largest { df::min_max::max_udaf() } else { df::min_max::min_udaf() };
+    if value.ty.is_float() {
+        // DataFusion's min and max do not agree with each other on NaN, so they get integers.
+        let ranks = call("float_rank", SqlType::Int8, [cast(context, value.clone(), &SqlType::Float8)?], |a| {
+            a.map::<Float64Type, Int64Type>(|v| {
+                Ok(flip_negative(if v.is_nan() { canonical_float(v) } else { v }.to_bits() as i64))
+            })
+        });
+        let rank = Typed::new(modifiers.plain().call(function, vec![ranks.expr]), SqlType::Int8);
+        let found = call("float_of_rank", SqlType::Float8, [rank], |a| {
+            a.map::<Int64Type, Float64Type>(|v| Ok(f64::from_bits(flip_negative(v) as u64)))
+        });
+        return cast(context, found, &value.ty);
+    }
+    if value.ty.is_nested() || value.ty == SqlType::Interval {
+        refuse_any(&[(modifiers.over.is_some(), &format!("min or max of {} over a window", value.ty.name()))])?;
+        let order_by = vec![Sort::new(key(value.clone())?.expr, !largest, largest)];
+        return Ok(first(value, &Modifiers { order_by, ..modifiers.plain().skipping_nulls_of(value) }));
+    }
+    Ok(Typed::new(modifiers.plain().call(function, vec![value.expr.clone()]), value.ty.clone()))
+}
+
+pub(crate) fn is_window_only(name: &str) -> bool {
+    let names = [
+        "row_number",
+        "rank",
+        "dense_rank",
+        "percent_rank",
+        "cume_dist",
+        "ntile",
+        "lag",
+        "lead",
+        "first_value",
+        "last_value",
+        "nth_value",
+    ];
+    names.contains(&name)
+}
+
+pub(crate) fn row_number(over: Over) -> Typed {
+    Typed::converted(over.call(window::row_number::row_number_udwf(), Vec::new(), None), SqlType::Int8)
+}
+
+pub(crate) fn window_only(context: &Context, name: &str, arguments: Vec<Typed>, over: Over) -> Result<Typed> {
+    let constant = |value: &Typed, least: i128| match cast(context, value.clone(), &SqlType::Int8)? {
+        parameter if parameter.parameter_name().is_some() => Ok(lit(1_i64)),
+        value => match value.literal_integer() {
+            Some(count) if count < least || count > i32::MAX.into() => {
+                fail!(INVALID_PARAMETER, "argument of {name} is out of range")
+            }
+            Some(_) => Ok(value.expr),
+            None => Err(unsupported(format!("{name} with a count that is not a constant"))),
+        },
+    };
+    let (function, arguments, ty) = match (name, arguments.as_slice()) {
+        ("row_number", []) => return Ok(row_number(over)),
+        ("rank", []) => (window::rank::rank_udwf(), vec![], SqlType::Int8),
+        ("dense_rank", []) => (window::rank::dense_rank_udwf(), vec![], SqlType::Int8),
+        ("percent_rank", []) => (window::rank::percent_rank_udwf(), vec![], SqlType::Float8),
+        ("cume_dist", []) => (window::cume_dist::cume_dist_udwf(), vec![], SqlType::Float8),
+        ("ntile", [buckets]) => (window::ntile::ntile_udwf(), vec![constant(buckets, 1)?], SqlType::Int4),
+        ("first_value" | "last_value", [value]) | ("nth_value", [value, _]) => {
+            let value = settle(context, value.clone())?;
+            let function = match name {
+                "first_value" => window::nth_value::first_value_udwf(),
+                "last_value" => window::nth_value::last_value_udwf(),
+                _ => window::nth_value::nth_value_udwf(),
+            };
+            let position = arguments.get(1).map(|position| constant(position, 1)).transpose()?;
+            (function, std::iter::once(value.expr).chain(position).collect(), value.ty)
+        }
+        ("lag" | "lead", [value, rest @ ..]) if rest.len() <= 2 => {
+            let function = if name == "lag" { window::lead_lag::lag_udwf() } else { window::lead_lag::lead_udwf() };
+            let offset = rest.first().map_or(Ok(lit(1_i64)), |offset| constant(offset, i32::MIN.into()))?;
+            let (mut values, ty) = unify(context, name, std::iter::once(value).chain(rest.get(1)).cloned().collect())?;
+            let shifted = |value: Expr| over.clone().call(function.clone(), vec![value, offset.clone()], None);
+            let found = shifted(values.remove(0).expr);
+            let Some(default) = values.pop() else { return Ok(Typed::new(found, ty)) };
+            // DataFusion takes only a constant default, so a second call tells whether the row exists.
+            let exists = shifted(
+                call("row_exists", SqlType::Bool, [value.clone()], |a| {
+                    Ok(Arc::new(arrow::array::BooleanArray::from(vec![true; a.rows])))
+                })
+                .expr,
+            );
+            return Ok(Typed::new(datafusion::logical_expr::when(exists, found).otherwise(default.expr)?, ty));
+        }
+        _ => return Err(no_function(name, &arguments)),
+    };
+    Ok(Typed::converted(over.call(function, arguments, None), ty))
+}

@@ -1,0 +1,190 @@
+//! `+ - * / %` on numbers. Overflow and division by zero are errors.
+
+use arrow::compute::kernels::numeric as checked;
+use arrow::datatypes::{Decimal128Type, Float32Type, Float64Type};
+use arrow::error::ArrowError;
+
+use super::cast::{cast, cast_as_written, narrow_float, out_of_range};
+use super::coerce::{common_type, narrowest_numeric};
+use super::kernel::{Arguments, call};
+use super::numeric::{self, MAX_DIGITS, pow10};
+use super::{Context, Numeric, SqlType, Typed, datetime, integer_of};
+use crate::error::fail;
+use crate::{Error, Result, SqlState};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Operation {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Modulo,
+}
+
+impl Operation {
+    pub(crate) fn name(self) -> &'static str {
+        ["add", "subtract", "multiply", "divide", "modulo"][self as usize]
+    }
+
+    fn symbol(self) -> &'static str {
+        ["+", "-", "*", "/", "%"][self as usize]
+    }
+}
+
+pub(crate) fn no_operator(left: &SqlType, symbol: impl std::fmt::Display, right: &SqlType) -> Error {
+    SqlState::UNKNOWN_FUNCTION
+        .error(format!("operator does not exist: {} {symbol} {}", left.name(), right.name()))
+        .with_hint("No operator matches the given name and argument types. You might need to add explicit type casts.")
+}
+
+pub(crate) fn apply(context: &Context, operation: Operation, left: Typed, right: Typed) -> Result<Typed> {
+    let missing = no_operator(&left.ty, operation.symbol(), &right.ty);
+    match common_type(&left.ty, &right.ty).filter(SqlType::is_number) {
+        Some(SqlType::Numeric(_)) => on_numerics(operation, exact(context, left)?, exact(context, right)?),
+        Some(ty) if ty.is_integer() => {
+            Ok(on_integers(operation, cast(context, left, &ty)?, cast(context, right, &ty)?))
+        }
+        Some(_) if operation == Operation::Modulo => Err(missing),
+        Some(_) => {
+            let is_narrow = [&left, &right].iter().all(|side| matches!(side.ty, SqlType::Float4 | SqlType::Unknown));
+            let ty = if is_narrow { SqlType::Float4 } else { SqlType::Float8 };
+            Ok(on_floats(operation, cast(context, left, &ty)?, cast(context, right, &ty)?))
+        }
+        None if left.ty == right.ty && left.ty == SqlType::Unknown => Err(missing),
+        None => datetime::arithmetic::apply(context, operation, left, right)?.ok_or(missing),
+    }
+}
+
+/// An integer, numeric or untyped value as a numeric, with that type's details.
+pub(crate) fn exact(context: &Context, value: Typed) -> Result<(Typed, Numeric)> {
+    let ty = narrowest_numeric(&value)?.unwrap_or(Numeric::BARE);
+    Ok((cast(context, value, &SqlType::Numeric(ty))?, ty))
+}
+
+pub(crate) fn negate(context: &Context, value: Typed) -> Result<Typed> {
+    let value = if value.ty == SqlType::Unknown { cast_as_written(context, value, &SqlType::Float8)? } else { value };
+    match value.ty.clone() {
+        SqlType::Interval => Ok(datetime::arithmetic::negate(value)),
+        ty if ty.is_number() => {
+            Ok(call("negate", ty.clone(), [value], move |a| checked::neg(&a.array(0)?).map_err(|_| out_of_range(&ty))))
+        }
+        other => fail!(UNKNOWN_FUNCTION, "operator does not exist: - {}", other.name()),
+    }
+}
+
+fn on_integers(operation: Operation, left: Typed, right: Typed) -> Typed {
+    let ty = left.ty.clone();
+    let compute = [checked::add, checked::sub, checked::mul, checked::div, checked::rem][operation as usize];
+    call(operation.name(), ty.clone(), [left, right], move |a| {
+        compute(a.datum(0)?.as_ref(), a.datum(1)?.as_ref()).map_err(|error| match error {
+            ArrowError::ArithmeticOverflow(_) => out_of_range(&ty),
+            other => other.into(),
+        })
+    })
+}
+
+/// Infinity from finite inputs is an overflow.
+#[inline]
+pub(crate) fn finite(result: f64, inputs: [f64; 2]) -> Result<f64> {
+    if result.is_infinite() && inputs.iter().all(|input| input.is_finite()) {
+        fail!(OUT_OF_RANGE, "value out of range: overflow");
+    }
+    Ok(result)
+}
+
+#[inline]
+fn float_result(operation: Operation, left: f64, right: f64) -> Result<f64> {
+    let (result, may_be_zero) = match operation {
+        Operation::Add => (left + right, true),
+        Operation::Subtract => (left - right, true),
+        Operation::Multiply => (left * right, left == 0.0 || right == 0.0),
+        _ if right == 0.0 && !left.is_nan() => fail!(DIVISION_BY_ZERO, "division by zero"),
+        _ => (left / right, left == 0.0 || right.is_infinite()),
+    };
+    if result == 0.0 && !may_be_zero {
+        fail!(OUT_OF_RANGE, "value out of range: underflow");
+    }
+    finite(result, [left, right])
+}
+
+fn on_floats(operation: Operation, left: Typed, right: Typed) -> Typed {
+    let is_narrow = left.ty == SqlType::Float4;
+    call(operation.name(), left.ty.clone(), [left, right], move |a| match is_narrow {
+        // A double has the digits to make rounding twice the same as rounding once.
+        true => a.zip::<Float32Type, Float32Type, Float32Type>(|l, r| {
+            narrow_float(float_result(operation, l.into(), r.into())?)
+        }),
+        false => a.zip::<Float64Type, Float64Type, Float64Type>(|l, r| float_result(operation, l, r)),
+    })
+}
+
+/// For results that the operands' precisions prove to fit: no checks, and NULLs computed like the rest.
+fn unchecked(a: &Arguments, compute: impl Fn(i128, i128) -> i128) -> Result<arrow::array::ArrayRef> {
+    let constant = |position| a.constant(position).and_then(integer_of);
+    let values = match (constant(0), constant(1)) {
+        (Some(left), None) => a.values::<Decimal128Type>(1)?.iter().map(|right| compute(left, *right)).collect(),
+        (None, Some(right)) => a.values::<Decimal128Type>(0)?.iter().map(|left| compute(*left, right)).collect(),
+        _ => a
+            .values::<Decimal128Type>(0)?
+            .iter()
+            .zip(&a.values::<Decimal128Type>(1)?)
+            .map(|(l, r)| compute(*l, *r))
+            .collect(),
+    };
+    Ok(a.finish::<Decimal128Type>(values))
+}
+
+pub(crate) fn divide(left: (Typed, Numeric), right: (Typed, Numeric), result: Numeric) -> Typed {
+    let (l, r) = (left.1, right.1);
+    call("divide", SqlType::Numeric(result), [left.0, right.0], move |a| {
+        a.zip::<Decimal128Type, Decimal128Type, Decimal128Type>(|left, right| {
+            numeric::divide((left, l), (right, r), result)
+        })
+    })
+}
+
+fn on_numerics(operation: Operation, (left, l): (Typed, Numeric), (right, r): (Typed, Numeric)) -> Result<Typed> {
+    let scale = l.scale.max(r.scale);
+    let integer_digits = l.integer_digits().max(r.integer_digits());
+    let result = match operation {
+        Operation::Divide => {
+            return Ok(divide((left, l), (right, r), Numeric::of_quotient(l.integer_digits() + r.scale)));
+        }
+        Operation::Add | Operation::Subtract => l.of_sum(r),
+        Operation::Multiply => l.of_product(r),
+        Operation::Modulo => Numeric::fit(integer_digits, scale, l.padded && r.padded),
+    };
+    let (left_unit, right_unit) = (pow10(scale - l.scale), pow10(scale - r.scale));
+    let right_unit = if operation == Operation::Subtract { -right_unit } else { right_unit };
+    Ok(call(operation.name(), SqlType::Numeric(result), [left, right], move |a| {
+        let each = |compute: &dyn Fn(i128, i128) -> Result<i128>| {
+            a.zip::<Decimal128Type, Decimal128Type, Decimal128Type>(compute)
+        };
+        match operation {
+            Operation::Multiply if l.precision <= 18 && r.precision <= 18 => {
+                unchecked(a, |x, y| i128::from(x as i64) * i128::from(y as i64))
+            }
+            Operation::Multiply if l.precision + r.precision <= MAX_DIGITS => unchecked(a, i128::wrapping_mul),
+            Operation::Multiply => {
+                let dropped = l.scale + r.scale - result.scale;
+                a.zip::<Decimal128Type, Decimal128Type, Decimal128Type>(|x, y| {
+                    result.checked(numeric::multiply(x, y, dropped))
+                })
+            }
+            Operation::Modulo => each(&|x, y| match y {
+                0 => fail!(DIVISION_BY_ZERO, "division by zero"),
+                _ => result.checked(numeric::combine((x, left_unit), (y, right_unit), scale - result.scale, |x, y| {
+                    x.checked_rem(y)
+                })),
+            }),
+            _ if integer_digits + 1 + scale <= MAX_DIGITS => {
+                unchecked(a, |x, y| x.wrapping_mul(left_unit).wrapping_add(y.wrapping_mul(right_unit)))
+            }
+            _ => each(&|x, y| {
+                result.checked(numeric::combine((x, left_unit), (y, right_unit), scale - result.scale, |x, y| {
+                    x.checked_add(y)
+                }))
+            }),
+        }
+    }))
+}

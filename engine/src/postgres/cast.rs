@@ -1,0 +1,255 @@
+//! Conversions between types, as expressions and on arrays.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder};
+use arrow::datatypes::*;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, expr::Placeholder, lit};
+
+use super::coerce::{as_numeric, is_assignable, parts_all};
+use super::datetime::{DAY, Zone, checked_timestamp};
+use super::kernel::call;
+use super::output::text_writer;
+use super::{Context, SqlType, Typed, catalog, input, nested, numeric};
+use crate::error::fail;
+use crate::{Error, Result, SqlState};
+
+pub(crate) fn is_castable(from: &SqlType, to: &SqlType) -> bool {
+    parts_all(from, to, is_castable).unwrap_or_else(|| {
+        is_assignable(from, to)
+            || from.is_text()
+            || matches!((from, to), (SqlType::Int4, SqlType::Bool) | (SqlType::Bool, SqlType::Int4))
+    })
+}
+
+/// `CAST(value AS to)`, where bare `numeric` keeps an exact value as it is.
+pub(crate) fn cast_as_written(context: &Context, value: Typed, to: &SqlType) -> Result<Typed> {
+    if !is_castable(&value.ty, to) {
+        fail!(CANNOT_CAST, "cannot cast type {} to {}", value.ty.name(), to.name());
+    }
+    let own = match (*to == SqlType::NUMERIC, value.literal_text()) {
+        (true, Some(text)) => Some(input::own_numeric_type(text)?),
+        (true, None) => as_numeric(&value.ty),
+        (false, _) => None,
+    };
+    cast(context, value, &own.map_or_else(|| to.clone(), SqlType::Numeric))
+}
+
+/// The caller has checked that the conversion is allowed where it stands.
+pub(crate) fn cast(context: &Context, value: Typed, to: &SqlType) -> Result<Typed> {
+    build(context, value, Conversion { to: to.clone(), zone: context.zone, may_cut: true })
+}
+
+/// As [`cast`], but text that is too long is an error.
+pub(crate) fn cast_for_assignment(context: &Context, value: Typed, to: &SqlType) -> Result<Typed> {
+    build(context, value, Conversion { to: to.clone(), zone: context.zone, may_cut: false })
+}
+
+fn build(context: &Context, value: Typed, conversion: Conversion) -> Result<Typed> {
+    let (from, to) = (value.ty.clone(), conversion.to.clone());
+    if from == to {
+        return Ok(value);
+    }
+    if let Some(name) = value.parameter_name().filter(|_| from == SqlType::Unknown) {
+        context.inferred_parameters.lock().entry(name.to_owned()).or_insert_with(|| to.unconstrained());
+        return Ok(Typed::new(
+            Expr::Placeholder(Placeholder::new_with_field(name.to_owned(), Some(to.to_field(name)))),
+            to,
+        ));
+    }
+    match (&from, &to) {
+        (SqlType::Object(kind), _) if to.is_text() => {
+            return build(context, catalog::name_of(context, *kind, value), conversion);
+        }
+        (_, SqlType::Object(kind)) if from.is_text() || from == SqlType::Unknown => {
+            return catalog::oid_of(context, *kind, value);
+        }
+        _ => {}
+    }
+    if let Some(literal) = value.literal() {
+        match conversion.apply(&literal.to_array()?, &from) {
+            Ok(array) => return Ok(Typed::new(lit(ScalarValue::try_from_array(&array, 0)?), to)),
+            // A bad literal is an error wherever it stands; any other value, only if it is reached.
+            Err(error) if from == SqlType::Unknown => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(match is_lossless(&from, &to) {
+        true if from.to_arrow() == to.to_arrow() => value.retyped(to),
+        // The optimiser and the scan can see through DataFusion's own cast.
+        true => Typed::converted(value.expr, to),
+        false => {
+            let name = format!("{}[{} as {to}]", if conversion.may_cut { "cast" } else { "assign" }, from);
+            call(name, to, [value], move |a| conversion.apply(&a.array(0)?, &from))
+        }
+    })
+}
+
+/// Whether Arrow's cast gives PostgreSQL's result for every value.
+fn is_lossless(from: &SqlType, to: &SqlType) -> bool {
+    use SqlType::*;
+    match (from, to) {
+        (Int2, Int4 | Int8) | (Int4, Int8) | (Float4, Float8) | (Int2 | Int4 | Int8, Float4 | Float8) => true,
+        (Oid | Object(_), Oid | Object(_) | Int8) | (Char(_), Char(None)) | (FixedBytes(_), Bytea) => true,
+        (_, Text | Name | Flag | Varchar(None)) => from.is_text() || *from == Unknown,
+        (_, Numeric(to)) => {
+            as_numeric(from).is_some_and(|from| from.scale <= to.scale && from.integer_digits() <= to.integer_digits())
+        }
+        _ => false,
+    }
+}
+
+#[cold]
+pub(crate) fn out_of_range(ty: &SqlType) -> Error {
+    SqlState::OUT_OF_RANGE.error(format!("{} out of range", ty.name()))
+}
+
+#[derive(Clone)]
+pub(crate) struct Conversion {
+    pub to: SqlType,
+    pub zone: Zone,
+    pub may_cut: bool,
+}
+
+impl Conversion {
+    fn map<In: ArrowPrimitiveType, Out: ArrowPrimitiveType>(
+        &self,
+        array: &dyn Array,
+        convert: impl Fn(In::Native) -> Result<Out::Native>,
+    ) -> Result<ArrayRef> {
+        Ok(Arc::new(array.as_primitive::<In>().try_unary::<_, Out, Error>(convert)?.with_data_type(self.to.to_arrow())))
+    }
+
+    pub(crate) fn apply(&self, array: &ArrayRef, from: &SqlType) -> Result<ArrayRef> {
+        use SqlType::*;
+        let (to, zone) = (&self.to, self.zone);
+        match (from, to) {
+            _ if from == to => Ok(array.clone()),
+            _ if is_lossless(from, to) => Ok(arrow::compute::cast(array, &to.to_arrow())?),
+            (Int4, Bool) | (Bool, Int4) => Ok(arrow::compute::cast(array, &to.to_arrow())?),
+            (Bytea | FixedBytes(_), FixedBytes(length)) => input::fit_bytes(array.clone(), *length),
+            _ if to.is_text() => self.make_text(array, from),
+            _ if from.is_text() || *from == Unknown => input::parse(array.as_string_view(), to, zone),
+            _ if from.is_nested() => {
+                nested::convert(array, from, to, &|part, from, to| Self { to: to.clone(), ..*self }.apply(part, from))
+            }
+            (Float4 | Float8, _) => self.convert_float(&arrow::compute::cast(array, &DataType::Float64)?, from),
+            (Numeric(n), _) => self.convert_exact(array, n.scale),
+            _ if from.is_integer() || from.is_oid() => {
+                self.convert_exact(&arrow::compute::cast(array, &DataType::Decimal128(19, 0))?, 0)
+            }
+            (Date, _) => self.map::<Date32Type, TimestampMicrosecondType>(array, |days| {
+                let local = checked_timestamp(i64::from(days).checked_mul(DAY))?;
+                if *to == Timestamptz { zone.to_instant(local) } else { Ok(local) }
+            }),
+            (Timestamp, Timestamptz) => {
+                self.map::<TimestampMicrosecondType, TimestampMicrosecondType>(array, |at| zone.to_instant(at))
+            }
+            (Timestamp | Timestamptz, _) => {
+                let zone = if *from == Timestamptz { zone } else { Zone::UTC };
+                match to {
+                    Date => self.map::<TimestampMicrosecondType, Date32Type>(array, |at| {
+                        Ok(zone.to_local(at)?.div_euclid(DAY) as i32)
+                    }),
+                    Time => self.map::<TimestampMicrosecondType, Time64MicrosecondType>(array, |at| {
+                        Ok(zone.to_local(at)?.rem_euclid(DAY))
+                    }),
+                    _ => self.map::<TimestampMicrosecondType, TimestampMicrosecondType>(array, |at| zone.to_local(at)),
+                }
+            }
+            _ => fail!(CANNOT_CAST, "cannot cast type {} to {}", from.name(), to.name()),
+        }
+    }
+
+    fn make_text(&self, array: &ArrayRef, from: &SqlType) -> Result<ArrayRef> {
+        let texts = match from {
+            SqlType::Bool => {
+                array.as_boolean().iter().map(|value| value.map(|value| if value { "true" } else { "false" })).collect()
+            }
+            _ if from.is_text() || *from == SqlType::Unknown => array.as_string_view().clone(),
+            _ => printed(array, from, self.zone)?,
+        };
+        if is_lossless(&SqlType::Text, &self.to) {
+            return Ok(Arc::new(texts));
+        }
+        let fitted =
+            texts.iter().map(|text| text.map(|text| input::fit_text(text, &self.to, self.may_cut)).transpose());
+        Ok(Arc::new(fitted.collect::<Result<StringViewArray>>()?))
+    }
+
+    /// Converts to whichever integer type is wanted, from what `whole` makes of each value.
+    fn make_integer<In: ArrowPrimitiveType>(
+        &self,
+        array: &dyn Array,
+        whole: impl Fn(In::Native) -> Option<i128>,
+    ) -> Result<ArrayRef> {
+        fn narrowed<T: TryFrom<i128>>(value: Option<i128>, ty: &SqlType) -> Result<T> {
+            value.and_then(|value| value.try_into().ok()).ok_or_else(|| out_of_range(ty))
+        }
+        match &self.to {
+            ty @ SqlType::Int2 => self.map::<In, Int16Type>(array, |value| narrowed(whole(value), ty)),
+            ty @ SqlType::Int4 => self.map::<In, Int32Type>(array, |value| narrowed(whole(value), ty)),
+            ty @ SqlType::Int8 => self.map::<In, Int64Type>(array, |value| narrowed(whole(value), ty)),
+            oid => self.map::<In, Int64Type>(array, |value| narrowed::<u32>(whole(value), oid).map(Into::into)),
+        }
+    }
+
+    fn convert_exact(&self, array: &ArrayRef, scale: u8) -> Result<ArrayRef> {
+        match self.to {
+            SqlType::Numeric(to) => self.map::<Decimal128Type, Decimal128Type>(array, |value| {
+                to.checked(numeric::rescale(value, scale, to.scale))
+            }),
+            SqlType::Float4 => {
+                self.map::<Decimal128Type, Float32Type>(array, |value| Ok(numeric::to_float(value, scale) as f32))
+            }
+            SqlType::Float8 => {
+                self.map::<Decimal128Type, Float64Type>(array, |value| Ok(numeric::to_float(value, scale)))
+            }
+            _ => self.make_integer::<Decimal128Type>(array, |value| numeric::rescale(value, scale, 0)),
+        }
+    }
+
+    fn convert_float(&self, array: &ArrayRef, from: &SqlType) -> Result<ArrayRef> {
+        match self.to {
+            SqlType::Numeric(to) => {
+                let significant = if *from == SqlType::Float4 { 6 } else { 15 };
+                self.map::<Float64Type, Decimal128Type>(array, |value| numeric::from_float(value, significant, to))
+            }
+            SqlType::Float4 => self.map::<Float64Type, Float32Type>(array, narrow_float),
+            _ => self
+                .make_integer::<Float64Type>(array, |value| value.is_finite().then(|| value.round_ties_even() as i128)),
+        }
+    }
+}
+
+pub(crate) fn narrow_float(value: f64) -> Result<f32> {
+    match value as f32 {
+        narrow if narrow.is_infinite() && value.is_finite() => fail!(OUT_OF_RANGE, "value out of range: overflow"),
+        0.0 if value != 0.0 => fail!(OUT_OF_RANGE, "value out of range: underflow"),
+        narrow => Ok(narrow),
+    }
+}
+
+/// Each value as a client would see it.
+pub(crate) fn printed(array: &dyn Array, ty: &SqlType, zone: Zone) -> Result<StringViewArray> {
+    let (write, mut text) = (text_writer(array, ty, zone), Vec::new());
+    let mut builder = StringViewBuilder::with_capacity(array.len());
+    for row in 0..array.len() {
+        text.clear();
+        if array.is_valid(row) {
+            write(row, &mut text)?;
+        }
+        builder.append_option(str::from_utf8(&text).ok().filter(|_| array.is_valid(row)));
+    }
+    Ok(builder.finish())
+}
+
+/// An expression for [`printed`].
+pub(crate) fn print(context: &Context, value: Typed) -> Result<Typed> {
+    let (ty, zone) = (value.ty.clone(), context.zone);
+    if !matches!(ty, SqlType::Bool | SqlType::Char(Some(_))) {
+        return cast(context, value, &SqlType::Text);
+    }
+    Ok(call(format!("print[{ty}]"), SqlType::Text, [value], move |a| Ok(Arc::new(printed(&a.array(0)?, &ty, zone)?))))
+}

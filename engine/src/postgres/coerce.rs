@@ -1,0 +1,178 @@
+//! Which conversions happen without being asked for, and the type that several values meet in.
+
+use super::cast::{cast, cast_for_assignment};
+use super::numeric::digits;
+use super::{Context, Numeric, SqlType, Typed, input};
+use crate::{Result, SqlState};
+
+/// A type converts implicitly to any type further up its ladder.
+fn ladder(ty: &SqlType) -> Option<(u8, u8)> {
+    use SqlType::*;
+    let ladders = [
+        [Int2, Int4, Int8, SqlType::NUMERIC, Float4, Float8]
+            .as_slice()
+            .iter()
+            .position(|step| *step == ty.unconstrained()),
+        [Date, Timestamp, Timestamptz].iter().position(|step| step == ty),
+    ];
+    ladders.iter().enumerate().find_map(|(ladder, step)| Some((ladder as u8, (*step)? as u8)))
+}
+
+/// Whether every part of two nested types is `allowed`. `None` unless they have the same shape.
+pub(super) fn parts_all(from: &SqlType, to: &SqlType, allowed: fn(&SqlType, &SqlType) -> bool) -> Option<bool> {
+    match (from, to) {
+        (SqlType::Array(from), SqlType::Array(to)) => Some(allowed(from, to)),
+        (SqlType::Map(from_key, from), SqlType::Map(to_key, to)) => {
+            Some(allowed(from_key, to_key) && allowed(from, to))
+        }
+        (SqlType::Struct(from), SqlType::Struct(to)) if from.len() == to.len() => {
+            Some(from.iter().zip(to).all(|(a, b)| allowed(&a.1, &b.1)))
+        }
+        _ => None,
+    }
+}
+
+pub(crate) fn is_implicit(from: &SqlType, to: &SqlType) -> bool {
+    parts_all(from, to, is_implicit).unwrap_or_else(|| {
+        *from == SqlType::Unknown
+            || from.unconstrained() == to.unconstrained()
+            || from.is_text() && to.is_text()
+            || (from.is_integer() || from.is_oid()) && to.is_oid()
+            || ladder(from).zip(ladder(to)).is_some_and(|(from, to)| from.0 == to.0 && from.1 <= to.1)
+    })
+}
+
+pub(crate) fn is_assignable(from: &SqlType, to: &SqlType) -> bool {
+    parts_all(from, to, is_assignable).unwrap_or_else(|| {
+        is_implicit(from, to)
+            || to.is_text()
+            || ladder(from).zip(ladder(to)).is_some_and(|(from, to)| from.0 == to.0)
+            || from.is_oid() && to.is_integer()
+            || matches!((from, to), (SqlType::Timestamp | SqlType::Timestamptz, SqlType::Time))
+    })
+}
+
+/// The numeric type that holds every value of an integer or numeric type.
+pub(crate) fn as_numeric(ty: &SqlType) -> Option<Numeric> {
+    match ty {
+        SqlType::Int2 => Some(Numeric::exact(5, 0)),
+        SqlType::Int4 => Some(Numeric::exact(10, 0)),
+        SqlType::Int8 => Some(Numeric::exact(19, 0)),
+        SqlType::Numeric(numeric) => Some(*numeric),
+        _ => None,
+    }
+}
+
+/// As [`as_numeric`], but a literal needs only its own digits.
+pub(crate) fn narrowest_numeric(value: &Typed) -> Result<Option<Numeric>> {
+    Ok(match (value.literal_integer(), value.literal_text()) {
+        (Some(integer), _) if value.ty.is_integer() => Some(Numeric::exact(digits(integer), 0)),
+        (_, Some(text)) => Some(input::own_numeric_type(text)?),
+        _ => as_numeric(&value.ty),
+    })
+}
+
+/// The type that holds values of both, if there is one.
+pub(crate) fn common_type(left: &SqlType, right: &SqlType) -> Option<SqlType> {
+    use SqlType::*;
+    Some(match (left, right) {
+        _ if left == right => left.clone(),
+        (Unknown, known @ Numeric(_)) | (known @ Numeric(_), Unknown) => known.clone(),
+        (Unknown, Array(known)) | (Array(known), Unknown) => SqlType::array_of(common_type(known, &Unknown)?),
+        (Unknown, known) | (known, Unknown) => known.unconstrained(),
+        (Array(left), Array(right)) => SqlType::array_of(common_type(left, right)?),
+        (Map(left_key, left), Map(right_key, right)) => {
+            Map(Box::new(common_type(left_key, right_key)?), Box::new(common_type(left, right)?))
+        }
+        (Struct(left), Struct(right)) if left.len() == right.len() => Struct(
+            left.iter()
+                .zip(right)
+                .map(|((name, a), (_, b))| Some((name.clone(), common_type(a, b)?)))
+                .collect::<Option<_>>()?,
+        ),
+        (Numeric(_), other) | (other, Numeric(_)) if as_numeric(other).is_some() => {
+            Numeric(as_numeric(left)?.common(as_numeric(right)?))
+        }
+        _ if left.is_text() && right.is_text() => {
+            if left.unconstrained() == right.unconstrained() {
+                left.unconstrained()
+            } else {
+                Text
+            }
+        }
+        (Bytea | FixedBytes(_), Bytea | FixedBytes(_)) => Bytea,
+        _ if left.is_oid() && right.is_oid() => Oid,
+        _ if is_implicit(left, right) => right.clone(),
+        _ if is_implicit(right, left) => left.clone(),
+        _ => return None,
+    })
+}
+
+/// An untyped value that nothing gave a type is text.
+pub(crate) fn settled_type(ty: &SqlType) -> SqlType {
+    match ty {
+        SqlType::Unknown => SqlType::Text,
+        SqlType::Array(element) => SqlType::array_of(settled_type(element)),
+        SqlType::Map(key, value) => SqlType::Map(Box::new(settled_type(key)), Box::new(settled_type(value))),
+        SqlType::Struct(fields) => {
+            SqlType::Struct(fields.iter().map(|(name, ty)| (name.clone(), settled_type(ty))).collect())
+        }
+        known => known.clone(),
+    }
+}
+
+pub(crate) fn settle(context: &Context, value: Typed) -> Result<Typed> {
+    let ty = settled_type(&value.ty);
+    cast(context, value, &ty)
+}
+
+/// The type that `values` meet in. `construct` names the place, for the error.
+pub(crate) fn meeting_type<'a>(
+    construct: &str,
+    values: impl IntoIterator<Item = &'a Typed> + Clone,
+) -> Result<SqlType> {
+    let mut common = SqlType::Unknown;
+    for (position, value) in values.clone().into_iter().enumerate() {
+        let mismatch = || {
+            SqlState::TYPE_MISMATCH.error(format!(
+                "{construct} types {} and {} cannot be matched",
+                common.name(),
+                value.ty.name()
+            ))
+        };
+        common = if position == 0 { value.ty.clone() } else { common_type(&common, &value.ty).ok_or_else(mismatch)? };
+    }
+    if let SqlType::Numeric(numeric) = &mut common {
+        // A quoted number keeps all its digits, and a small integer asks for no more than it has.
+        let own = values.into_iter().map(narrowest_numeric).collect::<Result<Vec<_>>>()?;
+        *numeric = own.into_iter().flatten().reduce(Numeric::common).unwrap_or(*numeric);
+    }
+    Ok(common)
+}
+
+/// Converts all of `values` to the type that they meet in.
+pub(crate) fn unify(context: &Context, construct: &str, values: Vec<Typed>) -> Result<(Vec<Typed>, SqlType)> {
+    let ty = settled_type(&meeting_type(construct, &values)?);
+    Ok((values.into_iter().map(|value| cast(context, value, &ty)).collect::<Result<_>>()?, ty))
+}
+
+/// The argument of `WHERE`, `AND` and their kin.
+pub(crate) fn to_boolean(context: &Context, construct: &str, value: Typed) -> Result<Typed> {
+    if !is_implicit(&value.ty, &SqlType::Bool) {
+        return Err(SqlState::TYPE_MISMATCH
+            .error(format!("argument of {construct} must be type boolean, not type {}", value.ty.name())));
+    }
+    cast(context, value, &SqlType::Bool)
+}
+
+/// Converts a value for storing in a column.
+pub(crate) fn assign(context: &Context, value: Typed, column: &str, ty: &SqlType) -> Result<Typed> {
+    if !is_assignable(&value.ty, ty) {
+        let message =
+            format!("column \"{column}\" is of type {} but expression is of type {}", ty.name(), value.ty.name());
+        return Err(SqlState::TYPE_MISMATCH
+            .error(message)
+            .with_hint("You will need to rewrite or cast the expression."));
+    }
+    cast_for_assignment(context, value, ty)
+}

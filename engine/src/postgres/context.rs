@@ -1,0 +1,23 @@
+//! What the meaning of an expression depends on, beyond its own text.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::SqlType;
+use super::catalog::Objects;
+use super::datetime::Zone;
+
+pub(crate) struct Context {
+    pub zone: Zone,
+    /// The start of the statement, in microseconds.
+    pub now: i64,
+    pub objects: Arc<Objects>,
+    /// Every setting, by its name in lower case.
+    pub settings: Arc<BTreeMap<String, String>>,
+    pub connection_id: i32,
+    pub interrupt: crate::interrupt::Interrupt,
+    /// The type that each untyped parameter was first used as, by its name.
+    pub inferred_parameters: Mutex<BTreeMap<String, SqlType>>,
+}

@@ -1,0 +1,132 @@
+//! Time zones, and the conversion between instants and local times.
+
+use std::fmt;
+
+use chrono::{LocalResult, Offset, TimeZone};
+use chrono_tz::Tz;
+
+use super::{DAY, SECOND, checked_timestamp, to_datetime};
+use crate::{Result, SqlState};
+
+const LARGEST_OFFSET_SECONDS: i32 = 16 * 3600 - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Zone {
+    /// Seconds east of Greenwich.
+    Fixed(i32),
+    Named(Tz),
+}
+
+/// Seconds, from `+hh`, `+hhmm`, `+hh:mm` or `+hh:mm:ss`.
+pub(super) fn parse_offset(text: &str) -> Option<i32> {
+    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if !digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b':') {
+        return None;
+    }
+    let parts: Vec<&str> = match digits.len() {
+        3 | 4 if !digits.contains(':') => <[&str; 2]>::from(digits.split_at(digits.len() - 2)).into(),
+        _ => digits.splitn(3, ':').collect(),
+    };
+    let mut seconds = 0;
+    for (part, unit) in parts.iter().zip([3600, 60, 1]) {
+        seconds += i32::from(part.parse::<u8>().ok().filter(|count| *count < 60)?) * unit;
+    }
+    (seconds <= LARGEST_OFFSET_SECONDS).then_some(if text.starts_with('-') { -seconds } else { seconds })
+}
+
+impl Zone {
+    pub(crate) const UTC: Self = Self::Fixed(0);
+
+    /// A name from the tz database, or a POSIX offset such as `UTC+3`, which counts westwards.
+    pub(crate) fn parse(name: &str) -> Result<Self> {
+        if ["utc", "gmt", "z", "etc/utc"].iter().any(|utc| name.eq_ignore_ascii_case(utc)) {
+            return Ok(Self::UTC);
+        }
+        let posix = || {
+            let offset = match name.strip_prefix('<') {
+                Some(rest) => rest.split_once('>')?.1,
+                None => name.trim_start_matches(|c: char| c.is_ascii_alphabetic()),
+            };
+            parse_offset(offset).map(|west| Self::Fixed(-west))
+        };
+        let zone = Tz::from_str_insensitive(name).ok().map(Self::Named).or_else(posix);
+        zone.ok_or_else(|| SqlState::INVALID_PARAMETER.error(format!("time zone \"{name}\" not recognized")))
+    }
+
+    /// As [`Self::parse`], but an abbreviation such as `CET` is a fixed offset, as it is in a value.
+    pub(crate) fn parse_in_value(name: &str) -> Result<Self> {
+        const HOURS_EAST: [(&str, i32); 17] = [
+            ("est", -5),
+            ("edt", -4),
+            ("cst", -6),
+            ("cdt", -5),
+            ("mst", -7),
+            ("mdt", -6),
+            ("pst", -8),
+            ("pdt", -7),
+            ("wet", 0),
+            ("bst", 1),
+            ("cet", 1),
+            ("met", 1),
+            ("cest", 2),
+            ("eet", 2),
+            ("eest", 3),
+            ("jst", 9),
+            ("hst", -10),
+        ];
+        match HOURS_EAST.iter().find(|(abbreviation, _)| name.eq_ignore_ascii_case(abbreviation)) {
+            Some((_, hours)) => Ok(Self::Fixed(hours * 3600)),
+            None => Self::parse(name),
+        }
+    }
+
+    /// As [`Self::parse`], but a bare number is hours eastwards, as it is in `SET TIME ZONE`.
+    pub(crate) fn parse_setting(text: &str) -> Result<Self> {
+        match text.parse::<f64>().map(|hours| hours * 3600.0) {
+            Ok(seconds) if seconds.abs() <= LARGEST_OFFSET_SECONDS.into() => Ok(Self::Fixed(seconds as i32)),
+            _ => Self::parse(text),
+        }
+    }
+
+    /// Seconds east of Greenwich at an instant.
+    pub(crate) fn offset_at(self, instant: i64) -> Result<i32> {
+        Ok(match self {
+            Self::Fixed(seconds) => seconds,
+            Self::Named(zone) => zone.offset_from_utc_datetime(&to_datetime(instant)?).fix().local_minus_utc(),
+        })
+    }
+
+    pub(crate) fn to_local(self, instant: i64) -> Result<i64> {
+        checked_timestamp(instant.checked_add(i64::from(self.offset_at(instant)?) * SECOND))
+    }
+
+    /// A skipped local time takes the offset before the change, and a repeated one the offset after.
+    pub(crate) fn to_instant(self, local: i64) -> Result<i64> {
+        let offset = match self {
+            Self::Fixed(seconds) => seconds,
+            Self::Named(zone) => match zone.offset_from_local_datetime(&to_datetime(local)?) {
+                LocalResult::Single(offset) | LocalResult::Ambiguous(_, offset) => offset.fix().local_minus_utc(),
+                LocalResult::None => self.offset_at(local - DAY)?,
+            },
+        };
+        checked_timestamp(local.checked_sub(i64::from(offset) * SECOND))
+    }
+}
+
+/// `+hh`, with minutes and seconds only where needed.
+pub(super) fn offset_text(seconds: i32) -> String {
+    let (sign, magnitude) = (if seconds < 0 { '-' } else { '+' }, seconds.abs());
+    let parts = [magnitude / 3600, magnitude / 60 % 60, magnitude % 60];
+    let shown = parts.iter().rposition(|part| *part != 0).unwrap_or(0);
+    format!("{sign}{}", parts[..=shown].iter().map(|part| format!("{part:02}")).collect::<Vec<_>>().join(":"))
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(0) => f.write_str("UTC"),
+            Self::Fixed(seconds) => write!(f, "<{}>{}", offset_text(*seconds), offset_text(-seconds)),
+            Self::Named(zone) => f.write_str(zone.name()),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Functions of arrays, structs and maps.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, Int32Array, ListArray, StringViewArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::Int32Type;
+use datafusion::functions_nested::concat::array_concat_udf;
+
+use super::{Call, Resolved};
+use crate::Result;
+use crate::error::{fail, unsupported};
+use crate::postgres::SqlType::{self, Int4, Text};
+use crate::postgres::cast::{cast, printed};
+use crate::postgres::coerce::unify;
+use crate::postgres::kernel::call as kernel;
+use crate::postgres::{Typed, nested};
+
+pub(super) fn resolve(call: &Call) -> Resolved {
+    let context = call.context;
+    let first_type = call.arguments.first().map_or(SqlType::Unknown, |first| first.ty.clone());
+    let result = match (call.name, call.arguments.as_slice(), &first_type) {
+        ("row", fields, _) => nested::record(
+            fields.iter().zip(1..).map(|(field, position)| (format!("f{position}"), field.clone())).collect(),
+        )?,
+        ("named_struct", pairs, _) if pairs.len() % 2 == 0 => {
+            let fields =
+                (0..pairs.len()).step_by(2).map(|at| Ok((call.constant_text(at, "?")?, pairs[at + 1].clone())));
+            nested::record(fields.collect::<Result<_>>()?)?
+        }
+        ("map", [], _) => nested::map(nested::array(context, Vec::new())?, nested::array(context, Vec::new())?)?,
+        ("map", [keys, values], _) => nested::map(keys.clone(), values.clone())?,
+        ("map_keys", [map], SqlType::Map(key, _)) => nested::map_part(map.clone(), 0, (**key).clone()),
+        ("map_values", [map], SqlType::Map(_, value)) => nested::map_part(map.clone(), 1, (**value).clone()),
+        ("cardinality", [map], SqlType::Map(key, _)) => {
+            return resolve(&Call { arguments: vec![nested::map_part(map.clone(), 0, (**key).clone())], ..*call });
+        }
+        ("cardinality" | "array_length" | "array_upper" | "array_lower", _, SqlType::Array(_))
+            if first_type.wire_element().is_none() && !is_first_dimension(call) =>
+        {
+            return Err(unsupported(format!("{} beyond an array's first dimension", call.name)));
+        }
+        ("cardinality", [array], SqlType::Array(_)) => kernel("cardinality", Int4, [array.clone()], |a| {
+            let lists = a.array(0)?;
+            a.build::<Int32Type>(|row| Ok(lists.as_list::<i32>().value_length(row)))
+        }),
+        ("array_length" | "array_upper" | "array_lower", _, SqlType::Array(_)) => {
+            let most = if call.name == "array_lower" { 1 } else { i32::MAX };
+            return call.kernel(&[first_type.clone(), Int4], Int4, move |a| {
+                let (lists, dimensions, nulls) = (a.array(0)?, a.values::<Int32Type>(1)?, a.nulls());
+                let applies = |row| dimensions[row] == 1 && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+                let bounds = (0..a.rows).map(|row| {
+                    Some(lists.as_list::<i32>().value_length(row).min(most)).filter(|bound| *bound > 0 && applies(row))
+                });
+                Ok(Arc::new(bounds.collect::<Int32Array>()))
+            });
+        }
+        ("array_cat", [_, _], _) => concatenate(call, call.arguments.clone())?,
+        ("array_append", [array, element], _) => {
+            concatenate(call, vec![array.clone(), nested::array(context, vec![element.clone()])?])?
+        }
+        ("array_prepend", [element, array], _) => {
+            concatenate(call, vec![nested::array(context, vec![element.clone()])?, array.clone()])?
+        }
+        ("array_to_string", [array, separator], SqlType::Array(element)) if !element.is_nested() => {
+            let (element, zone) = ((**element).clone(), context.zone);
+            kernel(
+                format!("array_to_string[{element}]"),
+                Text,
+                [array.clone(), cast(context, separator.clone(), &Text)?],
+                move |a| {
+                    let (lists, separators) = (a.array(0)?, a.strings(1)?);
+                    a.build_text(|row, out| {
+                        let texts = printed(&lists.as_list::<i32>().value(row), &element, zone)?;
+                        *out = texts.iter().flatten().collect::<Vec<_>>().join(separators.value(row));
+                        Ok(())
+                    })
+                },
+            )
+        }
+        ("string_to_array", ..) => return call.kernel(&[Text, Text], SqlType::array_of(Text), split),
+        _ => return Ok(None),
+    };
+    Ok(Some(result))
+}
+
+fn is_first_dimension(call: &Call) -> bool {
+    call.arguments.get(1).and_then(Typed::literal_integer) == Some(1)
+}
+
+fn concatenate(call: &Call, arrays: Vec<Typed>) -> Result<Typed> {
+    let (arrays, ty) = unify(call.context, call.name, arrays)?;
+    if !matches!(ty, SqlType::Array(_)) {
+        fail!(UNKNOWN_FUNCTION, "{} takes arrays, not {}", call.name, ty.name());
+    }
+    Ok(Typed::converted(array_concat_udf().call(arrays.into_iter().map(|array| array.expr).collect()), ty))
+}
+
+/// A NULL separator splits into characters, and an empty one not at all.
+fn split(a: &crate::postgres::kernel::Arguments) -> Result<arrow::array::ArrayRef> {
+    let (texts, separators) = (a.strings(0)?, a.strings(1)?);
+    let rows = texts.iter().zip(&separators).map(|row| match row {
+        (None | Some(""), _) => Vec::new(),
+        (Some(text), None) => text.split_inclusive(|_| true).collect(),
+        (Some(text), Some("")) => vec![text],
+        (Some(text), Some(separator)) => text.split(separator).collect(),
+    });
+    let rows: Vec<Vec<&str>> = rows.collect();
+    let (offsets, values) =
+        (OffsetBuffer::from_lengths(rows.iter().map(Vec::len)), StringViewArray::from(rows.concat()));
+    Ok(Arc::new(ListArray::try_new(Text.to_field("item"), offsets, Arc::new(values), texts.nulls().cloned())?))
+}

@@ -1,0 +1,173 @@
+//! Functions of numbers.
+
+use std::sync::Arc;
+
+use arrow::array::Float64Array;
+use arrow::datatypes::{Decimal128Type, Float64Type, Int32Type};
+use datafusion::logical_expr::{Operator, lit, when};
+
+use super::{Call, Resolved};
+use crate::Result;
+use crate::error::fail;
+use crate::postgres::SqlType::{self, Float8, Int4};
+use crate::postgres::arithmetic::{self, Operation, exact, finite};
+use crate::postgres::cast::cast;
+use crate::postgres::coerce::{as_numeric, is_implicit};
+use crate::postgres::compare::compare;
+use crate::postgres::kernel::{call as kernel, call_volatile};
+use crate::postgres::numeric::{MAX_DIGITS, divide_rounding, pow10};
+use crate::postgres::{Numeric, Typed};
+
+fn logarithm(value: f64, log: fn(f64) -> f64) -> Result<f64> {
+    match value {
+        0.0 => fail!(INVALID_LOGARITHM, "cannot take logarithm of zero"),
+        ..0.0 => fail!(INVALID_LOGARITHM, "cannot take logarithm of a negative number"),
+        _ => Ok(log(value)),
+    }
+}
+
+/// NaN from a number means that the number is outside the function's domain.
+fn in_domain(result: f64, input: f64) -> Result<f64> {
+    if result.is_nan() && !input.is_nan() {
+        fail!(OUT_OF_RANGE, "input is out of range");
+    }
+    finite(result, [input; 2])
+}
+
+fn power(base: f64, exponent: f64) -> Result<f64> {
+    if base == 0.0 && exponent < 0.0 {
+        fail!(INVALID_POWER, "zero raised to a negative power is undefined");
+    }
+    if base < 0.0 && exponent.is_finite() && exponent.fract() != 0.0 {
+        fail!(INVALID_POWER, "a negative number raised to a non-integer power yields a complex result");
+    }
+    finite(base.powf(exponent), [base, exponent])
+}
+
+fn of_one_float(name: &str) -> Option<fn(f64) -> Result<f64>> {
+    Some(match name {
+        "sqrt" => |v| {
+            if v < 0.0 { fail!(INVALID_POWER, "cannot take square root of a negative number") } else { Ok(v.sqrt()) }
+        },
+        "cbrt" => |v| Ok(v.cbrt()),
+        "exp" => |v| in_domain(v.exp(), v),
+        "ln" => |v| logarithm(v, f64::ln),
+        "log" | "log10" => |v| logarithm(v, f64::log10),
+        "sin" => |v| in_domain(v.sin(), v),
+        "cos" => |v| in_domain(v.cos(), v),
+        "tan" => |v| in_domain(v.tan(), v),
+        "asin" => |v| in_domain(v.asin(), v),
+        "acos" => |v| in_domain(v.acos(), v),
+        "atan" => |v| Ok(v.atan()),
+        "sinh" => |v| Ok(v.sinh()),
+        "cosh" => |v| in_domain(v.cosh(), v),
+        "tanh" => |v| Ok(v.tanh()),
+        "degrees" => |v| in_domain(v.to_degrees(), v),
+        "radians" => |v| Ok(v.to_radians()),
+        "round" => |v| Ok(v.round_ties_even()),
+        "trunc" => |v| Ok(v.trunc()),
+        "floor" => |v| Ok(v.floor()),
+        "ceil" | "ceiling" => |v| Ok(v.ceil()),
+        "sign" => |v| Ok(if v == 0.0 || v.is_nan() { 0.0 } else { v.signum() }),
+        _ => return None,
+    })
+}
+
+/// How a function of numerics divides a value by the unit that it rounds to.
+fn rounding(name: &str) -> Option<fn(i128, i128) -> i128> {
+    Some(match name {
+        "round" => divide_rounding,
+        "trunc" => |value, unit| value / unit,
+        "floor" => i128::div_euclid,
+        "ceil" | "ceiling" => |value, unit| -(-value).div_euclid(unit),
+        "sign" => |value, _| value.signum(),
+        _ => return None,
+    })
+}
+
+pub(super) fn resolve(call: &Call) -> Resolved {
+    let context = call.context;
+    let result = match (call.name, call.arguments.as_slice(), rounding(call.name)) {
+        (_, [value], Some(divide)) if matches!(value.ty, SqlType::Numeric(_)) => {
+            round(call, value, Typed::int4(0), divide)?
+        }
+        ("round" | "trunc", [value, places], Some(divide))
+            if is_implicit(&value.ty, &SqlType::NUMERIC) && is_implicit(&places.ty, &Int4) =>
+        {
+            round(call, value, cast(context, places.clone(), &Int4)?, divide)?
+        }
+        ("abs", [value], _) if value.ty.is_float() => {
+            let magnitude = call.kernel(&[Float8], Float8, |a| a.map::<Float64Type, Float64Type>(|v| Ok(v.abs())))?;
+            return magnitude.map(|magnitude| cast(context, magnitude, &value.ty)).transpose();
+        }
+        ("abs", [value], _) if value.ty.is_number() => {
+            let is_negative = compare(context, value.clone(), Operator::Lt, Typed::int4(0))?;
+            Typed::new(
+                when(is_negative.expr, arithmetic::negate(context, value.clone())?.expr)
+                    .otherwise(value.expr.clone())?,
+                value.ty.clone(),
+            )
+        }
+        ("mod", [left, right], _) => arithmetic::apply(context, Operation::Modulo, left.clone(), right.clone())?,
+        ("div", [left, right], _) if as_numeric(&left.ty).and(as_numeric(&right.ty)).is_some() => {
+            let (left, _) = exact(context, left.clone())?;
+            let remainder = arithmetic::apply(context, Operation::Modulo, left.clone(), right.clone())?;
+            let whole = arithmetic::apply(context, Operation::Subtract, left, remainder)?;
+            round(
+                call,
+                &arithmetic::apply(context, Operation::Divide, whole, right.clone())?,
+                Typed::int4(0),
+                divide_rounding,
+            )?
+        }
+        ("pi", [], _) => Typed::new(lit(std::f64::consts::PI), Float8),
+        ("random", [], _) => call_volatile("random", Float8, [], |a| {
+            Ok(Arc::new((0..a.rows).map(|_| rand::random::<f64>()).collect::<Float64Array>()))
+        }),
+        _ => return approximate(call),
+    };
+    Ok(Some(result))
+}
+
+/// The functions that are computed in double precision.
+fn approximate(call: &Call) -> Resolved {
+    let of_two = |compute: fn(f64, f64) -> Result<f64>| {
+        call.kernel(&[Float8, Float8], Float8, move |a| a.zip::<Float64Type, Float64Type, Float64Type>(compute))
+    };
+    let result = match (call.name, call.arguments.len(), of_one_float(call.name)) {
+        (_, 1, Some(compute)) => call.kernel(&[Float8], Float8, move |a| a.map::<Float64Type, Float64Type>(compute))?,
+        ("power" | "pow", 2, _) => of_two(power)?,
+        ("atan2", 2, _) => of_two(|y, x| Ok(y.atan2(x)))?,
+        ("log", 2, _) => of_two(|base, value| match logarithm(base, f64::ln)? {
+            0.0 => fail!(DIVISION_BY_ZERO, "division by zero"),
+            base => Ok(logarithm(value, f64::ln)? / base),
+        })?,
+        _ => None,
+    };
+    let types = || call.arguments.iter().map(|argument| &argument.ty);
+    let has_numeric_form = ["sqrt", "exp", "ln", "log", "log10", "power", "pow"].contains(&call.name);
+    let is_numeric = has_numeric_form
+        && !types().any(SqlType::is_float)
+        && (types().any(|ty| matches!(ty, SqlType::Numeric(_))) || (call.name, types().len()) == ("log", 2));
+    result.map(|result| if is_numeric { cast(call.context, result, &SqlType::NUMERIC) } else { Ok(result) }).transpose()
+}
+
+fn round(call: &Call, value: &Typed, places: Typed, divide: fn(i128, i128) -> i128) -> Result<Typed> {
+    let (value, from) = exact(call.context, value.clone())?;
+    let to = match places.literal_integer() {
+        Some(places) => Numeric::fit(from.integer_digits() + 1, places.clamp(0, MAX_DIGITS.into()) as u8, true),
+        None => Numeric::fit(from.integer_digits() + 1, from.scale, false),
+    };
+    Ok(kernel(call.name, SqlType::Numeric(to), [value, places], move |a| {
+        a.zip::<Decimal128Type, Int32Type, Decimal128Type>(|value, places| {
+            let places = places.clamp(-100, from.scale.min(to.scale).into());
+            let Some(dropped) =
+                u8::try_from(i32::from(from.scale) - places).ok().filter(|dropped| *dropped <= MAX_DIGITS)
+            else {
+                return Ok(0);
+            };
+            let unit = 10_i128.checked_pow((i32::from(to.scale) - places) as u32);
+            to.checked(unit.and_then(|unit| divide(value, pow10(dropped)).checked_mul(unit)))
+        })
+    }))
+}

@@ -1,0 +1,81 @@
+//! Functions of dates and times.
+
+use arrow::datatypes::{Float64Type, TimestampMicrosecondType as Timestamps};
+use chrono::NaiveDate;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::lit;
+
+use super::{Call, Resolved, integer_at};
+use crate::error::unsupported;
+use crate::postgres::SqlType::{self, Date, Float8, Int4, Text, Time, Timestamp, Timestamptz};
+use crate::postgres::Typed;
+use crate::postgres::cast::cast;
+use crate::postgres::datetime::{Zone, checked_timestamp, fields, out_of_range};
+
+pub(super) fn resolve(call: &Call) -> Resolved {
+    let (context, zone) = (call.context, call.context.zone);
+    let now = |ty: SqlType| {
+        cast(
+            context,
+            Typed::new(lit(ScalarValue::TimestampMicrosecond(Some(context.now), Some("+00:00".into()))), Timestamptz),
+            &ty,
+        )
+    };
+    let is_temporal = |ty: &SqlType| ty.is_instant() || matches!(ty, Time | SqlType::Interval);
+    let result = match (call.name, call.arguments.as_slice()) {
+        ("now" | "current_timestamp" | "statement_timestamp" | "transaction_timestamp", []) => now(Timestamptz)?,
+        ("localtimestamp", []) => now(Timestamp)?,
+        ("current_date", []) => now(Date)?,
+        ("localtime", []) => now(Time)?,
+        ("date", [value]) if value.ty.is_instant() || value.ty.is_text() || value.ty == SqlType::Unknown => {
+            cast(context, value.clone(), &Date)?
+        }
+        ("extract", [_, value]) if is_temporal(&value.ty) => {
+            fields::extract(&call.constant_text(0, "epoch")?, value.clone(), zone)?
+        }
+        ("date_part", [_, value]) if is_temporal(&value.ty) => {
+            let value = if value.ty == Date { cast(context, value.clone(), &Timestamp)? } else { value.clone() };
+            cast(context, fields::extract(&call.constant_text(0, "epoch")?, value, zone)?, &Float8)?
+        }
+        ("date_trunc", [_, value, rest @ ..]) if value.ty.is_instant() && rest.len() <= 1 => {
+            let ty = if value.ty == Timestamp && rest.is_empty() { Timestamp } else { Timestamptz };
+            let zone = if rest.is_empty() { zone } else { Zone::parse_in_value(&call.constant_text(2, "UTC")?)? };
+            fields::truncate(&call.constant_text(0, "day")?, cast(context, value.clone(), &ty)?, zone)?
+        }
+        ("date_trunc", [_, value]) if is_temporal(&value.ty) => {
+            return Err(unsupported(format!("date_trunc of type {}", value.ty.name())));
+        }
+        ("timezone", [_, value]) => {
+            let is_local = value.ty == Timestamp;
+            let (from, to) = if is_local { (Timestamp, Timestamptz) } else { (Timestamptz, Timestamp) };
+            return call.kernel(&[Text, from], to, move |a| {
+                let (names, times, mut last) = (a.strings(0)?, a.values::<Timestamps>(1)?, None);
+                a.build::<Timestamps>(|row| {
+                    let name = names.value(row);
+                    let zone = last
+                        .filter(|(last_name, _)| *last_name == name)
+                        .map_or_else(|| Zone::parse_in_value(name), |(_, zone)| Ok(zone))?;
+                    last = Some((name, zone));
+                    if is_local { zone.to_instant(times[row]) } else { zone.to_local(times[row]) }
+                })
+            });
+        }
+        ("to_timestamp", [_]) => {
+            return call.kernel(&[Float8], Timestamptz, |a| {
+                a.map::<Float64Type, Timestamps>(|seconds| {
+                    checked_timestamp(seconds.is_finite().then(|| (seconds * 1e6).round_ties_even() as i64))
+                })
+            });
+        }
+        ("make_date", _) => {
+            return call.by_row(&[Int4, Int4, Int4], Date, |v| {
+                let [year, month, day] = [0, 1, 2].map(|position| integer_at(v, position) as i32);
+                let date = NaiveDate::from_ymd_opt(if year < 0 { year + 1 } else { year }, month as u32, day as u32)
+                    .filter(|_| year != 0);
+                Ok(ScalarValue::Date32(Some(date.ok_or_else(|| out_of_range("date field value"))?.to_epoch_days())))
+            });
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(result))
+}

@@ -1,0 +1,220 @@
+//! Reading a value of any type from its text.
+
+use std::num::IntErrorKind;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, ListArray, PrimitiveArray, StringViewArray,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::*;
+
+use super::datetime::{self, Zone, interval};
+use super::numeric::{self, Written};
+use super::{Numeric, SqlType};
+use crate::error::{fail, unsupported};
+use crate::{Error, Result, SqlState};
+
+fn invalid(text: &str, ty: &SqlType) -> Error {
+    SqlState::INVALID_TEXT.error(format!("invalid input syntax for type {}: \"{text}\"", ty.name()))
+}
+
+fn out_of_range(text: &str, ty: &SqlType) -> Error {
+    SqlState::OUT_OF_RANGE.error(format!("value \"{text}\" is out of range for type {}", ty.name()))
+}
+
+/// Reads each of `texts` as `ty`.
+pub(crate) fn parse(texts: &StringViewArray, ty: &SqlType, zone: Zone) -> Result<ArrayRef> {
+    fn each<T: ArrowPrimitiveType>(
+        texts: &StringViewArray,
+        ty: &SqlType,
+        read: impl Fn(&str) -> Result<T::Native>,
+    ) -> Result<ArrayRef> {
+        let values =
+            texts.iter().map(|text| text.map_or(Ok(T::Native::default()), &read)).collect::<Result<Vec<_>>>()?;
+        Ok(Arc::new(
+            PrimitiveArray::<T>::new(values.into(), arrow::array::Array::nulls(texts).cloned())
+                .with_data_type(ty.to_arrow()),
+        ))
+    }
+    fn optional<'a, T>(texts: &'a StringViewArray, read: impl Fn(&'a str) -> Result<T>) -> Result<Vec<Option<T>>> {
+        texts.iter().map(|text| text.map(&read).transpose()).collect()
+    }
+    match ty {
+        SqlType::Unknown | SqlType::Text | SqlType::Name | SqlType::Flag | SqlType::Varchar(None) => {
+            Ok(Arc::new(texts.clone()))
+        }
+        SqlType::Varchar(_) | SqlType::Char(_) => {
+            Ok(Arc::new(StringViewArray::from(optional(texts, |text| fit_text(text, ty, false))?)))
+        }
+        SqlType::Bool => {
+            Ok(Arc::new(BooleanArray::from(optional(texts, |text| boolean(text).ok_or_else(|| invalid(text, ty)))?)))
+        }
+        SqlType::Int2 => each::<Int16Type>(texts, ty, |text| integer(text, ty)),
+        SqlType::Int4 => each::<Int32Type>(texts, ty, |text| integer(text, ty)),
+        SqlType::Int8 => each::<Int64Type>(texts, ty, |text| integer(text, ty)),
+        SqlType::Oid | SqlType::Object(_) => {
+            each::<Int64Type>(texts, ty, |text| integer::<u32>(text, ty).map(Into::into))
+        }
+        SqlType::Numeric(n) => each::<Decimal128Type>(texts, ty, |text| written(text)?.to_unscaled(*n)),
+        SqlType::Float4 => each::<Float32Type>(texts, ty, |text| float(text, ty)),
+        SqlType::Float8 => each::<Float64Type>(texts, ty, |text| float(text, ty)),
+        SqlType::Date => each::<Date32Type>(texts, ty, datetime::parse::date),
+        SqlType::Time => each::<Time64MicrosecondType>(texts, ty, datetime::parse::time),
+        SqlType::Timestamp => each::<TimestampMicrosecondType>(texts, ty, datetime::parse::timestamp),
+        SqlType::Timestamptz => {
+            each::<TimestampMicrosecondType>(texts, ty, |text| datetime::parse::timestamptz(text, zone))
+        }
+        SqlType::Interval => each::<IntervalMonthDayNanoType>(texts, ty, |text| interval::parse(text, None)),
+        SqlType::Bytea => {
+            Ok(Arc::new(BinaryArray::from_iter(optional(texts, |text| bytea(text).ok_or_else(|| invalid(text, ty)))?)))
+        }
+        SqlType::FixedBytes(length) => fit_bytes(parse(texts, &SqlType::Bytea, zone)?, *length),
+        SqlType::Uuid => {
+            let values = optional(texts, |text| uuid::Uuid::try_parse(text).map_err(|_| invalid(text, ty)))?;
+            Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(values.into_iter(), 16)?))
+        }
+        SqlType::Array(element) => {
+            let nested = matches!(**element, SqlType::Array(_));
+            let rows = optional(texts, |text| array_elements(text, nested))?;
+            let offsets = OffsetBuffer::from_lengths(rows.iter().map(|row| row.as_ref().map_or(0, Vec::len)));
+            let values = parse(&rows.into_iter().flatten().flatten().collect(), element, zone)?;
+            Ok(Arc::new(ListArray::try_new(
+                element.to_field("item"),
+                offsets,
+                values,
+                arrow::array::Array::nulls(texts).cloned(),
+            )?))
+        }
+        SqlType::Struct(_) | SqlType::Map(..) if texts.iter().all(|text| text.is_none()) => {
+            Ok(arrow::array::new_null_array(&ty.to_arrow(), arrow::array::Array::len(texts)))
+        }
+        SqlType::Struct(_) | SqlType::Map(..) => {
+            Err(unsupported(format!("reading {ty} from text"))
+                .with_hint("Build it with ROW(...) or map(keys, values)."))
+        }
+    }
+}
+
+/// Applies the length of `varchar(n)` or `char(n)`. Only an explicit cast may cut more than blanks.
+pub(crate) fn fit_text<'a>(text: &'a str, ty: &SqlType, may_cut: bool) -> Result<&'a str> {
+    let mut fitted = text;
+    if let SqlType::Varchar(Some(length)) | SqlType::Char(Some(length)) = ty
+        && let Some((end, _)) = text.char_indices().nth(*length as usize)
+    {
+        if !may_cut && text[end..].bytes().any(|byte| byte != b' ') {
+            fail!(STRING_TOO_LONG, "value too long for type {ty}");
+        }
+        fitted = &text[..end];
+    }
+    Ok(if matches!(ty, SqlType::Char(_)) { fitted.trim_end_matches(' ') } else { fitted })
+}
+
+pub(crate) fn fit_bytes(values: ArrayRef, length: i32) -> Result<ArrayRef> {
+    match arrow::array::AsArray::as_binary::<i32>(&values).iter().flatten().find(|value| value.len() != length as usize)
+    {
+        Some(value) => fail!(DATA_EXCEPTION, "a value of {} bytes does not fit type fixed({length})", value.len()),
+        None => Ok(values),
+    }
+}
+
+pub(crate) fn boolean(text: &str) -> Option<bool> {
+    let word = text.trim().to_ascii_lowercase();
+    let starts = |words: [&str; 3]| !word.is_empty() && words.iter().any(|full| full.starts_with(&word));
+    match word.as_str() {
+        "on" => Some(true),
+        "of" | "off" => Some(false),
+        _ => starts(["true", "yes", "1"]).then_some(true).or(starts(["false", "no", "0"]).then_some(false)),
+    }
+}
+
+fn integer<T: TryFrom<i64>>(text: &str, ty: &SqlType) -> Result<T> {
+    match text.trim().parse::<i64>() {
+        Ok(value) => value.try_into().map_err(|_| out_of_range(text, ty)),
+        Err(error) if matches!(error.kind(), IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
+            Err(out_of_range(text, ty))
+        }
+        Err(_) => Err(invalid(text, ty)),
+    }
+}
+
+fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str, ty: &SqlType) -> Result<T> {
+    let value: T = text.trim().parse().map_err(|_| invalid(text, ty))?;
+    let has_magnitude =
+        || text.split(['e', 'E']).next().is_some_and(|mantissa| mantissa.contains(|c| ('1'..='9').contains(&c)));
+    if (value.into().is_infinite() || value.into() == 0.0) && has_magnitude() {
+        return Err(out_of_range(text, ty));
+    }
+    Ok(value)
+}
+
+fn written(text: &str) -> Result<Written> {
+    Written::parse(text.trim()).ok_or_else(|| match text.trim().parse::<f64>() {
+        Ok(special) if !special.is_finite() => numeric::not_finite(),
+        _ => invalid(text, &SqlType::NUMERIC),
+    })
+}
+
+/// The narrowest numeric type that holds the number in `text` exactly.
+pub(crate) fn own_numeric_type(text: &str) -> Result<Numeric> {
+    let hint = "A numeric holds 38 digits; use double precision for more range.";
+    written(text)?.own_type().ok_or_else(|| out_of_range(text, &SqlType::NUMERIC).with_hint(hint))
+}
+
+fn bytea(text: &str) -> Option<Vec<u8>> {
+    let digits = |bytes: &[u8], radix| {
+        let value = bytes.iter().try_fold(0, |value, byte| Some(value * radix + char::from(*byte).to_digit(radix)?));
+        u8::try_from(value?).ok()
+    };
+    if let Some(hex) = text.strip_prefix("\\x") {
+        let hex: Vec<u8> = hex.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+        return hex.chunks(2).map(|pair| digits(pair, 16).filter(|_| pair.len() == 2)).collect();
+    }
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    while !rest.is_empty() {
+        let (byte, used) = match rest {
+            [b'\\', b'\\', ..] => (b'\\', 2),
+            [b'\\', ..] => (digits(rest.get(1..4)?, 8)?, 4),
+            _ => (rest[0], 1),
+        };
+        bytes.push(byte);
+        rest = &rest[used..];
+    }
+    Some(bytes)
+}
+
+/// The texts of an array's elements. If `nested`, each is itself an array and is left as written.
+pub(crate) fn array_elements(text: &str, nested: bool) -> Result<Vec<Option<String>>> {
+    let malformed = || SqlState::INVALID_TEXT.error(format!("malformed array literal: \"{text}\""));
+    let inner = text.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).ok_or_else(malformed)?;
+    if inner.trim().is_empty() {
+        return Ok(Vec::new());
+    }
+    let (mut pieces, mut start, mut depth, mut quoted, mut escaped) = (Vec::new(), 0, 0_i32, false, false);
+    for (at, c) in inner.char_indices() {
+        match c {
+            _ if escaped => escaped = false,
+            '\\' => escaped = true,
+            '"' => quoted = !quoted,
+            '{' if !quoted && !nested => {
+                return Err(unsupported("an array literal with more dimensions than its type"));
+            }
+            '{' | '}' if !quoted => depth += if c == '{' { 1 } else { -1 },
+            ',' if !quoted && depth == 0 => pieces.push(&inner[std::mem::replace(&mut start, at + 1)..at]),
+            _ => {}
+        }
+    }
+    pieces.push(&inner[start..]);
+    if quoted || escaped || depth != 0 || pieces.iter().any(|piece| piece.trim().is_empty()) {
+        return Err(malformed());
+    }
+    let unescape = |piece: &str| {
+        let mut chars = piece.chars();
+        std::iter::from_fn(|| chars.find(|c| *c != '"').and_then(|c| if c == '\\' { chars.next() } else { Some(c) }))
+            .collect()
+    };
+    let element = |piece: &str| {
+        (!piece.eq_ignore_ascii_case("null")).then(|| if nested { piece.to_owned() } else { unescape(piece) })
+    };
+    Ok(pieces.into_iter().map(|piece| element(piece.trim())).collect())
+}

@@ -1,0 +1,274 @@
+//! Scalar functions made from closures. The binder has already settled their argument types, so a
+//! kernel only computes.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Datum, PrimitiveArray, Scalar, StringViewArray, StringViewBuilder,
+};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{ArrowPrimitiveType, DataType};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+};
+
+use super::{SqlType, Typed};
+use crate::Result;
+
+type Body = Arc<dyn Fn(&Arguments) -> Result<ArrayRef> + Send + Sync>;
+
+/// Two kernels are the same if their names and result types are, so the name must spell out
+/// whatever else the closure captures that can differ within a statement.
+pub(crate) struct Kernel {
+    name: String,
+    result: DataType,
+    signature: Signature,
+    body: Body,
+}
+
+/// Calls `body` on `arguments`. Constants are folded at once, unless that fails: the expression
+/// may sit in a branch that never runs.
+pub(crate) fn call(
+    name: impl Into<String>,
+    ty: SqlType,
+    arguments: impl IntoIterator<Item = Typed>,
+    body: impl Fn(&Arguments) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Typed {
+    let kernel = Kernel::new(name.into(), ty.to_arrow(), Volatility::Immutable, Arc::new(body));
+    let arguments: Vec<_> = arguments.into_iter().map(|argument| argument.expr).collect();
+    let constants: Option<Vec<_>> =
+        arguments.iter().map(|a| a.as_literal().cloned().map(ColumnarValue::Scalar)).collect();
+    match constants.map(|values| kernel.evaluate(&values, 1)) {
+        Some(Ok(ColumnarValue::Scalar(value))) => Typed::new(lit(value), ty),
+        _ => Typed::new(ScalarUDF::from(kernel).call(arguments), ty),
+    }
+}
+
+/// Calls `body` for every row, even when its arguments are constant.
+pub(crate) fn call_volatile(
+    name: &str,
+    ty: SqlType,
+    arguments: impl IntoIterator<Item = Typed>,
+    body: impl Fn(&Arguments) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Typed {
+    let kernel = Kernel::new(name.into(), ty.to_arrow(), Volatility::Volatile, Arc::new(body));
+    Typed::new(ScalarUDF::from(kernel).call(arguments.into_iter().map(|argument| argument.expr).collect()), ty)
+}
+
+/// A function of one value at a time, for where speed does not matter. NULL in gives NULL out.
+pub(crate) fn call_by_row(
+    name: impl Into<String>,
+    ty: SqlType,
+    arguments: impl IntoIterator<Item = Typed>,
+    body: impl Fn(&[ScalarValue]) -> Result<ScalarValue> + Send + Sync + 'static,
+) -> Typed {
+    call(name, ty, arguments, move |arguments| {
+        let rows = (0..arguments.rows).map(|row| {
+            let values = arguments.row(row)?;
+            if values.iter().any(ScalarValue::is_null) { Ok(ScalarValue::Null) } else { body(&values) }
+        });
+        arguments.collect(rows)
+    })
+}
+
+/// The name and arguments of `expr`, if it calls a kernel.
+pub(crate) fn as_call(expr: &Expr) -> Option<(&str, &[Expr])> {
+    let Expr::ScalarFunction(function) = expr else { return None };
+    function.func.inner().downcast_ref::<Kernel>().map(|kernel| (kernel.name.as_str(), function.args.as_slice()))
+}
+
+impl Kernel {
+    fn new(name: String, result: DataType, volatility: Volatility, body: Body) -> Self {
+        Self { name, result, signature: Signature::user_defined(volatility), body }
+    }
+
+    fn evaluate(&self, values: &[ColumnarValue], rows: usize) -> Result<ColumnarValue> {
+        let is_constant = self.signature.volatility != Volatility::Volatile
+            && values.iter().all(|value| matches!(value, ColumnarValue::Scalar(_)));
+        if rows == 0 {
+            return Ok(ColumnarValue::Array(arrow::array::new_empty_array(&self.result)));
+        }
+        let result =
+            (self.body)(&Arguments { values, rows: if is_constant { 1 } else { rows }, result: &self.result })?;
+        Ok(match is_constant {
+            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
+            false => ColumnarValue::Array(result),
+        })
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> datafusion::error::Result<Vec<DataType>> {
+        Ok(types.to_vec())
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::error::Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
+        Ok(self.evaluate(&arguments.args, arguments.number_rows)?)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.result) == (&other.name, &other.result)
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+/// A kernel's arguments for one batch, and ways to build its result. The builders that take a
+/// closure call it only for rows in which no argument is NULL.
+pub(crate) struct Arguments<'a> {
+    values: &'a [ColumnarValue],
+    pub rows: usize,
+    pub result: &'a DataType,
+}
+
+impl Arguments<'_> {
+    pub(crate) fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub(crate) fn array(&self, position: usize) -> Result<ArrayRef> {
+        Ok(self.values[position].to_array(self.rows)?)
+    }
+
+    pub(crate) fn constant(&self, position: usize) -> Option<&ScalarValue> {
+        if let ColumnarValue::Scalar(value) = &self.values[position] { Some(value) } else { None }
+    }
+
+    pub(crate) fn datum(&self, position: usize) -> Result<Box<dyn Datum>> {
+        Ok(match self.constant(position) {
+            Some(value) => Box::new(Scalar::new(value.to_array()?)),
+            None => Box::new(self.array(position)?),
+        })
+    }
+
+    pub(crate) fn values<T: ArrowPrimitiveType>(
+        &self,
+        position: usize,
+    ) -> Result<arrow::buffer::ScalarBuffer<T::Native>> {
+        Ok(self.array(position)?.as_primitive::<T>().values().clone())
+    }
+
+    pub(crate) fn strings(&self, position: usize) -> Result<StringViewArray> {
+        Ok(self.array(position)?.as_string_view().clone())
+    }
+
+    pub(crate) fn row(&self, row: usize) -> Result<Vec<ScalarValue>> {
+        let value = |value: &ColumnarValue| match value {
+            ColumnarValue::Scalar(value) => Ok(value.clone()),
+            ColumnarValue::Array(array) => ScalarValue::try_from_array(array, row),
+        };
+        Ok(self.values.iter().map(value).collect::<Result<_, _>>()?)
+    }
+
+    /// The rows in which some argument is NULL.
+    pub(crate) fn nulls(&self) -> Option<NullBuffer> {
+        self.values.iter().fold(None, |nulls, value| match value {
+            ColumnarValue::Scalar(value) if value.is_null() => Some(NullBuffer::new_null(self.rows)),
+            ColumnarValue::Scalar(_) => nulls,
+            ColumnarValue::Array(array) => {
+                NullBuffer::union(nulls.as_ref(), array.nulls().filter(|n| n.null_count() > 0))
+            }
+        })
+    }
+
+    pub(crate) fn finish<T: ArrowPrimitiveType>(&self, values: Vec<T::Native>) -> ArrayRef {
+        Arc::new(PrimitiveArray::<T>::new(values.into(), self.nulls()).with_data_type(self.result.clone()))
+    }
+
+    pub(crate) fn build<T: ArrowPrimitiveType>(
+        &self,
+        mut value: impl FnMut(usize) -> Result<T::Native>,
+    ) -> Result<ArrayRef> {
+        let mut values = vec![T::Native::default(); self.rows];
+        let mut fill = |row: usize| value(row).map(|value| values[row] = value);
+        match self.nulls() {
+            Some(nulls) => nulls.valid_indices().try_for_each(&mut fill)?,
+            None => (0..self.rows).try_for_each(&mut fill)?,
+        }
+        Ok(self.finish::<T>(values))
+    }
+
+    /// Builds from the first argument alone.
+    pub(crate) fn map<In: ArrowPrimitiveType, Out: ArrowPrimitiveType>(
+        &self,
+        value: impl Fn(In::Native) -> Result<Out::Native>,
+    ) -> Result<ArrayRef> {
+        let input = self.values::<In>(0)?;
+        self.build::<Out>(|row| value(input[row]))
+    }
+
+    /// Builds from the first two arguments.
+    pub(crate) fn zip<Left: ArrowPrimitiveType, Right: ArrowPrimitiveType, Out: ArrowPrimitiveType>(
+        &self,
+        value: impl Fn(Left::Native, Right::Native) -> Result<Out::Native>,
+    ) -> Result<ArrayRef> {
+        let (left, right) = (self.values::<Left>(0)?, self.values::<Right>(1)?);
+        self.build::<Out>(|row| value(left[row], right[row]))
+    }
+
+    pub(crate) fn build_bool(&self, mut value: impl FnMut(usize) -> Result<bool>) -> Result<ArrayRef> {
+        let nulls = self.nulls();
+        let values = (0..self.rows)
+            .map(|row| if nulls.as_ref().is_some_and(|n| n.is_null(row)) { Ok(false) } else { value(row) });
+        Ok(Arc::new(BooleanArray::new(values.collect::<Result<_>>()?, nulls)))
+    }
+
+    /// `write` appends the row's text to an empty string.
+    pub(crate) fn build_text(&self, mut write: impl FnMut(usize, &mut String) -> Result<()>) -> Result<ArrayRef> {
+        let (nulls, mut text) = (self.nulls(), String::new());
+        let mut builder = StringViewBuilder::with_capacity(self.rows);
+        for row in 0..self.rows {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                builder.append_null();
+                continue;
+            }
+            text.clear();
+            write(row, &mut text)?;
+            builder.try_append_value(&text)?;
+        }
+        Ok(Arc::new(builder.finish()))
+    }
+
+    /// Builds from one scalar a row, where `ScalarValue::Null` stands for a NULL of the result type.
+    pub(crate) fn collect(&self, rows: impl Iterator<Item = Result<ScalarValue>>) -> Result<ArrayRef> {
+        array_of(self.result, rows)
+    }
+}
+
+pub(crate) fn array_of(ty: &DataType, values: impl Iterator<Item = Result<ScalarValue>>) -> Result<ArrayRef> {
+    let null = ScalarValue::try_new_null(ty)?;
+    let values = values.map(|value| value.map(|value| if value.is_null() { null.clone() } else { value }));
+    match values.collect::<Result<Vec<_>>>()? {
+        values if values.is_empty() => Ok(arrow::array::new_empty_array(ty)),
+        values => Ok(ScalarValue::iter_to_array(values)?),
+    }
+}

@@ -1,0 +1,28 @@
+//! PostgreSQL's semantics: its types, their text and binary forms, casts, operators, functions and
+//! `pg_catalog`. The binder builds every expression from these, before any optimiser rule runs.
+
+pub(crate) mod aggregates;
+pub(crate) mod arithmetic;
+pub(crate) mod binary;
+pub(crate) mod cast;
+pub(crate) mod catalog;
+pub(crate) mod coerce;
+pub(crate) mod compare;
+mod context;
+pub(crate) mod datetime;
+pub(crate) mod functions;
+pub(crate) mod input;
+pub(crate) mod kernel;
+pub(crate) mod nested;
+pub(crate) mod numeric;
+pub(crate) mod output;
+pub(crate) mod pattern;
+pub(crate) mod stored;
+mod sum;
+mod typed;
+mod types;
+
+pub(crate) use context::Context;
+pub(crate) use typed::{Typed, integer_of};
+pub(crate) use types::{BUILTINS, quote_name};
+pub use types::{Numeric, ObjectKind, SqlType};

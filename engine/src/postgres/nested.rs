@@ -1,0 +1,199 @@
+//! Building, taking apart and converting arrays, structs and maps.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, make_comparator};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{SortOptions, interleave, is_null, nullif, take};
+use arrow::datatypes::{DataType, Int64Type};
+
+use super::cast::cast;
+use super::coerce::{is_implicit, meeting_type};
+use super::kernel::call;
+use super::{Context, SqlType, Typed};
+use crate::Result;
+use crate::error::{fail, unsupported};
+
+type ConvertPart<'a> = &'a dyn Fn(&ArrayRef, &SqlType, &SqlType) -> Result<ArrayRef>;
+
+/// Offsets from zero, and the part of `values` that they cover.
+fn trimmed(offsets: &OffsetBuffer<i32>, values: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
+    let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    (OffsetBuffer::from_lengths(offsets.lengths()), values.slice(first, last - first))
+}
+
+pub(crate) fn new_map(
+    ty: &DataType,
+    offsets: OffsetBuffer<i32>,
+    entries: [ArrayRef; 2],
+    like: &dyn Array,
+) -> Result<ArrayRef> {
+    if let DataType::Map(field, _) = ty
+        && let DataType::Struct(fields) = field.data_type()
+    {
+        if entries[0].null_count() > 0 {
+            fail!(NULL_NOT_ALLOWED, "a map's key cannot be NULL");
+        }
+        let entries = StructArray::try_new(fields.clone(), entries.into(), None)?;
+        return Ok(Arc::new(MapArray::try_new(field.clone(), offsets, entries, like.nulls().cloned(), false)?));
+    }
+    fail!(INTERNAL, "{ty} is not a map")
+}
+
+/// Converts between nested types of the same shape, part by part.
+pub(crate) fn convert(array: &ArrayRef, from: &SqlType, to: &SqlType, part: ConvertPart) -> Result<ArrayRef> {
+    let nulls = array.nulls().cloned();
+    match (from, to, to.to_arrow()) {
+        (SqlType::Array(from), SqlType::Array(to), DataType::List(field)) => {
+            let lists = array.as_list::<i32>();
+            let (offsets, values) = trimmed(lists.offsets(), lists.values());
+            Ok(Arc::new(ListArray::try_new(field, offsets, part(&values, from, to)?, nulls)?))
+        }
+        (SqlType::Struct(from), SqlType::Struct(to), DataType::Struct(fields)) => {
+            let columns = (0..from.len()).map(|at| part(&struct_field(array, at)?, &from[at].1, &to[at].1));
+            Ok(Arc::new(StructArray::try_new(fields, columns.collect::<Result<_>>()?, nulls)?))
+        }
+        (SqlType::Map(from_key, from_value), SqlType::Map(to_key, to_value), ty) => {
+            let maps = array.as_map();
+            let ((offsets, keys), (_, values)) =
+                (trimmed(maps.offsets(), maps.keys()), trimmed(maps.offsets(), maps.values()));
+            new_map(&ty, offsets, [part(&keys, from_key, to_key)?, part(&values, from_value, to_value)?], array)
+        }
+        _ => fail!(CANNOT_CAST, "cannot cast type {from} to {to}"),
+    }
+}
+
+fn struct_field(array: &ArrayRef, position: usize) -> Result<ArrayRef> {
+    let column = array.as_struct().column(position);
+    Ok(if array.null_count() == 0 { column.clone() } else { nullif(column, &is_null(array)?)? })
+}
+
+/// `ARRAY[...]`. Untyped elements stay so until the array is used.
+pub(crate) fn array(context: &Context, elements: Vec<Typed>) -> Result<Typed> {
+    let element_type = meeting_type("ARRAY", &elements)?;
+    let elements =
+        elements.into_iter().map(|element| cast(context, element, &element_type)).collect::<Result<Vec<_>>>()?;
+    let field = element_type.to_field("item");
+    Ok(call("array", SqlType::array_of(element_type), elements, move |a| {
+        let columns = (0..a.len()).map(|position| a.array(position)).collect::<Result<Vec<_>>>()?;
+        let order: Vec<_> = (0..a.rows).flat_map(|row| (0..a.len()).map(move |column| (column, row))).collect();
+        let values = match columns.is_empty() {
+            true => arrow::array::new_empty_array(field.data_type()),
+            false => interleave(&columns.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &order)?,
+        };
+        Ok(Arc::new(ListArray::try_new(
+            field.clone(),
+            OffsetBuffer::from_repeated_length(a.len(), a.rows),
+            values,
+            None,
+        )?))
+    }))
+}
+
+pub(crate) fn record(fields: Vec<(String, Typed)>) -> Result<Typed> {
+    if fields.is_empty() {
+        return Err(unsupported("a row without fields"));
+    }
+    let types: Vec<_> = fields.iter().map(|(name, value)| (name.clone(), value.ty.clone())).collect();
+    let arrow_fields: arrow::datatypes::Fields = types.iter().map(|(name, ty)| ty.to_field(name)).collect();
+    Ok(call("row", SqlType::Struct(types), fields.into_iter().map(|(_, value)| value), move |a| {
+        let columns = (0..a.len()).map(|position| a.array(position)).collect::<Result<_>>()?;
+        Ok(Arc::new(StructArray::try_new(arrow_fields.clone(), columns, None)?))
+    }))
+}
+
+/// A map from an array of keys and one of values.
+pub(crate) fn map(keys: Typed, values: Typed) -> Result<Typed> {
+    let (SqlType::Array(key), SqlType::Array(value)) = (&keys.ty, &values.ty) else {
+        fail!(UNKNOWN_FUNCTION, "map() takes an array of keys and an array of values");
+    };
+    Ok(call("map", SqlType::Map(key.clone(), value.clone()), [keys, values], |a| {
+        let (key_lists, value_lists) = (a.array(0)?, a.array(1)?);
+        let (offsets, keys) = trimmed(key_lists.as_list::<i32>().offsets(), key_lists.as_list::<i32>().values());
+        let (value_offsets, values) =
+            trimmed(value_lists.as_list::<i32>().offsets(), value_lists.as_list::<i32>().values());
+        if offsets != value_offsets {
+            fail!(INVALID_PARAMETER, "a map needs as many values as keys");
+        }
+        let compare = make_comparator(&keys, &keys, SortOptions::default())?;
+        for bounds in offsets.windows(2) {
+            let mut order: Vec<_> = (bounds[0] as usize..bounds[1] as usize).collect();
+            order.sort_by(|a, b| compare(*a, *b));
+            if order.windows(2).any(|pair| compare(pair[0], pair[1]).is_eq()) {
+                fail!(INVALID_PARAMETER, "a map's keys must be distinct");
+            }
+        }
+        new_map(a.result, offsets, [keys, values], &key_lists)
+    }))
+}
+
+/// A map's keys (0) or values (1), as an array.
+pub(crate) fn map_part(map: Typed, part: usize, element: SqlType) -> Typed {
+    let field = element.to_field("item");
+    call(["map_keys", "map_values"][part], SqlType::array_of(element), [map], move |a| {
+        let maps = a.array(0)?.as_map().clone();
+        Ok(Arc::new(ListArray::try_new(
+            field.clone(),
+            maps.offsets().clone(),
+            maps.entries().column(part).clone(),
+            a.nulls(),
+        )?))
+    })
+}
+
+pub(crate) fn field(value: Typed, name: &str) -> Result<Typed> {
+    let SqlType::Struct(fields) = &value.ty else {
+        fail!(
+            WRONG_OBJECT_TYPE,
+            "column notation .{name} applied to type {}, which is not a composite type",
+            value.ty.name()
+        );
+    };
+    let Some(position) = fields.iter().position(|(field, _)| field == name) else {
+        fail!(UNKNOWN_COLUMN, "field \"{name}\" not found in {}", value.ty);
+    };
+    let ty = fields[position].1.clone();
+    Ok(field_at(value, position, ty))
+}
+
+pub(crate) fn field_at(record: Typed, position: usize, ty: SqlType) -> Typed {
+    call(format!("field[{position}]"), ty, [record], move |a| struct_field(&a.array(0)?, position))
+}
+
+/// `array[position]`, counting from 1, or `map[key]`. What is not there is NULL.
+pub(crate) fn subscript(context: &Context, value: Typed, index: Typed) -> Result<Typed> {
+    let (index_type, element) = match &value.ty {
+        SqlType::Array(element) => (SqlType::Int8, (**element).clone()),
+        SqlType::Map(key, element) => {
+            (super::coerce::common_type(key, &SqlType::Unknown).unwrap_or(SqlType::Text), (**element).clone())
+        }
+        other => {
+            fail!(TYPE_MISMATCH, "cannot subscript type {} because it does not support subscripting", other.name())
+        }
+    };
+    if !is_implicit(&index.ty, &index_type) {
+        fail!(TYPE_MISMATCH, "a subscript of {} must have type {}", value.ty, index_type.name());
+    }
+    let index = cast(context, index, &index_type)?;
+    Ok(call("subscript", element, [value, index], |a| {
+        let (collections, indexes, nulls) = (a.array(0)?, a.array(1)?, a.nulls());
+        let pick =
+            |values: &ArrayRef, offsets: &[i32], find: &dyn Fn(usize, std::ops::Range<usize>) -> Option<usize>| {
+                let found = (0..a.rows).map(|row| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                    true => None,
+                    false => find(row, offsets[row] as usize..offsets[row + 1] as usize).map(|item| item as u32),
+                });
+                Ok(take(values, &found.collect::<UInt32Array>(), None)?)
+            };
+        if let Some(maps) = collections.as_map_opt() {
+            let compare = make_comparator(maps.keys(), &indexes, SortOptions::default())?;
+            return pick(maps.values(), maps.value_offsets(), &|row, mut entries| {
+                entries.find(|entry| compare(*entry, row).is_eq())
+            });
+        }
+        let (lists, positions) = (collections.as_list::<i32>(), indexes.as_primitive::<Int64Type>());
+        pick(lists.values(), lists.value_offsets(), &|row, mut items| {
+            items.nth(usize::try_from(positions.value(row).checked_sub(1)?).ok()?)
+        })
+    }))
+}

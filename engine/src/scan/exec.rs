@@ -1,0 +1,155 @@
+//! The scan as an operator.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use tarn_storage::{Predicate, ScanPlan};
+
+use super::metrics::{self, Metrics};
+use super::queue::Queue;
+use super::row_filter::RowFilter;
+use super::{KeyFilter, Source};
+use crate::Result;
+
+/// What to read. It is fixed when the query is planned.
+pub(super) struct Scan {
+    pub source: Source,
+    pub plan: ScanPlan,
+    /// What statistics are asked; `filters` are what rows are asked.
+    pub predicate: Predicate,
+    pub filters: Vec<RowFilter>,
+    pub filter_text: String,
+    pub projection: Vec<usize>,
+    pub output_schema: SchemaRef,
+    pub limit: Option<usize>,
+    pub batch_rows: usize,
+}
+
+/// One run of a scan, shared by its threads.
+pub(super) struct Run {
+    pub scan: Arc<Scan>,
+    /// Each with the table column that it tests.
+    pub key_filters: Vec<(usize, Arc<KeyFilter>)>,
+    pub metrics: Metrics,
+}
+
+pub(crate) struct ScanExec {
+    run: Arc<Run>,
+    queue: OnceLock<Arc<Queue>>,
+    properties: Arc<PlanProperties>,
+}
+
+impl ScanExec {
+    /// With one partition, rows come in the table's order and the threads work ahead of the reader.
+    pub(super) fn new(scan: Scan, partitions: usize) -> Self {
+        let equivalences = EquivalenceProperties::new(scan.output_schema.clone());
+        let properties = PlanProperties::new(
+            equivalences,
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self::fresh(Arc::new(scan), Vec::new(), Arc::new(properties))
+    }
+
+    fn fresh(scan: Arc<Scan>, key_filters: Vec<(usize, Arc<KeyFilter>)>, properties: Arc<PlanProperties>) -> Self {
+        Self {
+            run: Arc::new(Run { scan, key_filters, metrics: Metrics::default() }),
+            queue: OnceLock::new(),
+            properties,
+        }
+    }
+
+    /// The scan, also dropping rows whose output `column` is not among a join's keys.
+    pub(crate) fn with_key_filter(&self, column: usize, filter: Arc<KeyFilter>) -> Option<Self> {
+        let scan = &self.run.scan;
+        let key_filters = self.run.key_filters.iter().cloned().chain([(scan.projection[column], filter)]).collect();
+        scan.limit.is_none().then(|| Self::fresh(scan.clone(), key_filters, self.properties.clone()))
+    }
+
+    /// The lines under the operator in `EXPLAIN`.
+    pub(crate) fn details(&self, has_run: bool) -> Vec<String> {
+        let mut lines = metrics::planned(&self.run.scan.plan);
+        lines.extend(has_run.then(|| self.run.metrics.lines()).into_iter().flatten());
+        lines
+    }
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let scan = &self.run.scan;
+        let names = |columns: Vec<usize>| {
+            columns.iter().map(|column| scan.source.schema.fields[*column].name.as_str()).collect::<Vec<_>>().join(", ")
+        };
+        write!(f, "Scan: {}, columns=[{}]", scan.source.name, names(scan.projection.clone()))?;
+        if !scan.filter_text.is_empty() {
+            write!(f, ", filter={}", scan.filter_text)?;
+        }
+        if !self.run.key_filters.is_empty() {
+            write!(f, ", join_filters=[{}]", names(self.run.key_filters.iter().map(|(column, _)| *column).collect()))?;
+        }
+        scan.limit.map_or(Ok(()), |limit| write!(f, ", limit={limit}"))
+    }
+}
+
+impl fmt::Debug for ScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "Scan"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn reset_state(self: Arc<Self>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::fresh(self.run.scan.clone(), Vec::new(), self.properties.clone())))
+    }
+
+    fn execute(&self, _partition: usize, _: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
+        let queue = self.queue.get_or_init(|| Arc::new(Queue::new(self.run.clone()))).clone();
+        let batches =
+            if self.properties.partitioning.partition_count() == 1 { queue.read_in_order() } else { queue.read_any() };
+        let limited = stream::try_unfold(
+            (batches, self.run.scan.limit.unwrap_or(usize::MAX)),
+            |(mut batches, wanted)| async move {
+                let batch: Option<RecordBatch> = if wanted == 0 { None } else { batches.try_next().await? };
+                Result::<_>::Ok(batch.map(|batch| {
+                    let taken = batch.num_rows().min(wanted);
+                    (if taken < batch.num_rows() { batch.slice(0, taken) } else { batch }, (batches, wanted - taken))
+                }))
+            },
+        );
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), limited.err_into().fuse())))
+    }
+}

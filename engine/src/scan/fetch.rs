@@ -1,0 +1,169 @@
+//! Reading and decoding chosen rows of chosen columns, touching only the pages that hold them.
+
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
+use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::compute::FilterBuilder;
+use bytes::{Buf, Bytes};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
+};
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::footer::damaged;
+use super::row_groups::{OpenFile, page_rows};
+use crate::Result;
+
+const WORD: usize = 64;
+
+/// Some byte ranges of a file, standing in for the whole.
+pub(super) struct Fetched(Vec<(u64, Bytes)>);
+
+impl Fetched {
+    pub(super) async fn read(file: &OpenFile, mut wanted: Vec<Range<u64>>) -> Result<Self> {
+        wanted.retain(|range| !range.is_empty());
+        wanted.sort_by_key(|range| range.start);
+        wanted.dedup_by(|next, merged| {
+            let touches = next.start <= merged.end;
+            merged.end = if touches { merged.end.max(next.end) } else { merged.end };
+            touches
+        });
+        if wanted.last().is_some_and(|last| last.end > file.footer.size) {
+            return Err(damaged(&file.footer.location, "its footer points past its end"));
+        }
+        let parts = file.run.scan.source.store.read_ranges(&file.footer.location, &wanted).await?;
+        file.run.metrics.bytes_read.add(parts.iter().map(Bytes::len).sum());
+        Ok(Self(wanted.iter().map(|range| range.start).zip(parts).collect()))
+    }
+
+    fn rest_of_range(&self, start: u64, needed: usize) -> Result<Bytes, ParquetError> {
+        let part = self.0.partition_point(|(offset, _)| *offset <= start).checked_sub(1).map(|part| &self.0[part]);
+        let part = part
+            .map(|(offset, bytes)| ((start - offset) as usize, bytes))
+            .filter(|(skipped, bytes)| skipped.saturating_add(needed) <= bytes.len());
+        part.map(|(skipped, bytes)| bytes.slice(skipped..))
+            .ok_or_else(|| ParquetError::EOF(format!("a page at byte {start} runs out of its column")))
+    }
+}
+
+impl Length for Fetched {
+    fn len(&self) -> u64 {
+        self.0.last().map_or(0, |(offset, bytes)| offset + bytes.len() as u64)
+    }
+}
+
+impl ChunkReader for Fetched {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(self.rest_of_range(start, 0)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        Ok(self.rest_of_range(start, length)?.slice(..length))
+    }
+}
+
+/// Chosen rows of a row group. Skipping a few rows costs more than decoding them, so whole runs of
+/// 64-row words are decoded, and the unwanted rows among them dropped afterwards.
+pub(super) struct Selection {
+    pub runs: Vec<Range<usize>>,
+    /// A bit for each row of the runs.
+    pub wanted: BooleanBuffer,
+}
+
+impl Selection {
+    pub(super) fn new(rows: &BooleanBuffer) -> Self {
+        let words: Vec<u64> = rows.bit_chunks().iter_padded().take(rows.len().div_ceil(WORD)).collect();
+        let (mut runs, mut kept): (Vec<Range<usize>>, Vec<u64>) = Default::default();
+        for (index, word) in words.iter().enumerate().filter(|(_, word)| **word != 0) {
+            let (start, end) = (index * WORD, rows.len().min((index + 1) * WORD));
+            match runs.last_mut() {
+                Some(run) if start - run.end <= WORD => {
+                    kept.extend((start > run.end).then_some(0));
+                    run.end = end;
+                }
+                _ => runs.push(start..end),
+            }
+            kept.push(*word);
+        }
+        let length = runs.iter().map(Range::len).sum();
+        Self { runs, wanted: BooleanBuffer::new(Buffer::from_vec(kept), 0, length) }
+    }
+
+    pub(super) fn touches(&self, rows: &Range<usize>) -> bool {
+        self.runs.get(self.runs.partition_point(|run| run.end <= rows.start)).is_some_and(|run| run.start < rows.end)
+    }
+
+    /// The bits of `rows`, which covers the row group, that fall in the runs.
+    pub(super) fn within(&self, rows: &BooleanBuffer) -> BooleanBuffer {
+        let mut bits = BooleanBufferBuilder::new(self.wanted.len());
+        self.runs.iter().for_each(|run| bits.append_buffer(&rows.slice(run.start, run.len())));
+        bits.finish()
+    }
+
+    /// The reverse of [`Self::within`], for a row group of `rows` rows.
+    pub(super) fn spread(&self, bits: &BooleanBuffer, rows: usize) -> BooleanBuffer {
+        let (mut spread, mut taken) = (BooleanBufferBuilder::new(rows), 0);
+        for run in &self.runs {
+            spread.append_n(run.start - spread.len(), false);
+            spread.append_buffer(&bits.slice(taken, run.len()));
+            taken += run.len();
+        }
+        spread.append_n(rows - spread.len(), false);
+        spread.finish()
+    }
+}
+
+/// Keeps the rows of `arrays` whose bit is set.
+pub(super) fn keep(arrays: Vec<ArrayRef>, wanted: &BooleanBuffer) -> Result<Vec<ArrayRef>> {
+    if arrays.is_empty() || wanted.count_set_bits() == wanted.len() {
+        return Ok(arrays);
+    }
+    let builder = FilterBuilder::new(&BooleanArray::new(wanted.clone(), None));
+    let filter = if arrays.len() > 1 { builder.optimize() } else { builder }.build();
+    Ok(arrays.iter().map(|array| filter.filter(array)).collect::<Result<_, _>>()?)
+}
+
+/// A reader of the selection's runs for the file's top-level `fields`, which come in file order.
+pub(super) async fn reader(
+    file: &OpenFile,
+    group: usize,
+    fields: &[usize],
+    selection: &Selection,
+    layout: &ArrowReaderMetadata,
+    batch_rows: usize,
+) -> Result<ParquetRecordBatchReader> {
+    let metadata = file.footer.metadata();
+    let (chunks, leaves) =
+        (metadata.row_group(group), fields.iter().flat_map(|field| &file.footer.leaves[*field]).copied());
+    let (rows, mut ranges) = (chunks.num_rows() as usize, Vec::new());
+    for leaf in leaves.clone() {
+        let (start, length) = chunks.column(leaf).byte_range();
+        let Some(pages) = file.pages(group, leaf) else {
+            ranges.push(start..start + length);
+            continue;
+        };
+        let dictionary = start..pages[0].offset as u64;
+        let touched = pages.iter().zip(page_rows(pages, rows)).filter(|(_, rows)| selection.touches(rows));
+        ranges.extend(
+            touched
+                .map(|(page, _)| page.offset as u64..(page.offset + i64::from(page.compressed_page_size)) as u64)
+                .chain([dictionary]),
+        );
+    }
+    let mut builder =
+        ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched::read(file, ranges).await?, layout.clone())
+            .with_row_groups(vec![group])
+            .with_projection(ProjectionMask::leaves(metadata.file_metadata().schema_descr(), leaves))
+            .with_batch_size(batch_rows);
+    if selection.wanted.len() < rows {
+        // The other policy decodes skipped rows too, from pages that were not fetched.
+        let runs = RowSelection::from_consecutive_ranges(selection.runs.iter().cloned(), rows);
+        builder = builder.with_row_selection(runs).with_row_selection_policy(RowSelectionPolicy::Selectors);
+    }
+    builder.build().map_err(|error| damaged(&file.footer.location, error))
+}

@@ -1,0 +1,124 @@
+//! Parquet footers with their page indexes, parsed once and cached.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema, TimeUnit};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::Type as Physical;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use quick_cache::{Weighter, sync::Cache};
+use tarn_storage::Store;
+
+use super::metrics::Counter;
+use crate::{Error, Result};
+
+const CACHE_BYTES: u64 = 128 << 20;
+/// Enough for most footers in one read.
+const FIRST_READ_BYTES: u64 = 16 << 10;
+
+pub(super) struct Footer {
+    pub location: String,
+    pub size: u64,
+    /// Decodes each column to its cheapest plain form: strings as views, decimals in 64 bits.
+    pub values: ArrowReaderMetadata,
+    /// The same, but strings as dictionary codes.
+    pub dictionaries: ArrowReaderMetadata,
+    /// The Parquet columns under each top-level field.
+    pub leaves: Vec<Vec<usize>>,
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+/// A file's location, size and version.
+type Key = (String, u64, u128);
+
+impl Weighter<Key, Arc<Footer>> for ByBytes {
+    fn weight(&self, _: &Key, footer: &Arc<Footer>) -> u64 {
+        footer.metadata().memory_size() as u64 + 512 * footer.leaves.len() as u64 + 1
+    }
+}
+
+pub(crate) struct FooterCache(Cache<Key, Arc<Footer>, ByBytes>);
+
+impl Default for FooterCache {
+    fn default() -> Self {
+        Self(Cache::with_weighter(256, CACHE_BYTES, ByBytes))
+    }
+}
+
+pub(super) fn damaged(location: &str, reason: impl std::fmt::Display) -> Error {
+    tarn_storage::Error::corrupt(location, reason).into()
+}
+
+impl FooterCache {
+    pub(super) async fn get(
+        &self,
+        store: &Store,
+        location: &str,
+        size: u64,
+        version: u128,
+        bytes_read: &Counter,
+    ) -> Result<Arc<Footer>> {
+        let key = (location.to_owned(), size, version);
+        if let Some(footer) = self.0.get(&key) {
+            return Ok(footer);
+        }
+        let not_parquet =
+            |reason: &dyn std::fmt::Display| damaged(location, format!("it is cut off or is not Parquet ({reason})"));
+        let mut length = size.min(FIRST_READ_BYTES);
+        let metadata = loop {
+            let tail = store.read_ranges(location, std::slice::from_ref(&(size - length..size))).await?.remove(0);
+            bytes_read.add(tail.len());
+            let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+            match reader.try_parse_sized(&tail, size) {
+                Err(ParquetError::NeedMoreData(needed)) if (length + 1..=size).contains(&(needed as u64)) => {
+                    length = needed as u64
+                }
+                parsed => break parsed.and_then(|()| reader.finish()).map_err(|error| not_parquet(&error))?,
+            }
+        };
+        let footer =
+            Arc::new(Footer::new(location, size, Arc::new(metadata)).map_err(|error| damaged(location, error))?);
+        self.0.insert(key, footer.clone());
+        Ok(footer)
+    }
+}
+
+impl Footer {
+    fn new(location: &str, size: u64, metadata: Arc<ParquetMetaData>) -> Result<Self, ParquetError> {
+        // Parquet's own types are the truth; a stored Arrow schema only records one writer's layout.
+        let natural =
+            ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+        let descriptor = metadata.file_metadata().schema_descr();
+        let mut leaves = vec![Vec::new(); descriptor.root_schema().get_fields().len()];
+        (0..descriptor.num_columns()).for_each(|leaf| leaves[descriptor.get_column_root_idx(leaf)].push(leaf));
+        leaves.retain(|under_field| !under_field.is_empty());
+        let reading_strings_as = |strings: DataType| {
+            let fields = natural.schema().fields().iter().zip(&leaves).map(|(field, leaves)| {
+                let ty = match (field.data_type(), descriptor.column(leaves[0]).physical_type()) {
+                    (DataType::Utf8, _) => strings.clone(),
+                    (DataType::Decimal128(precision @ ..=18, scale), Physical::INT32 | Physical::INT64) => {
+                        DataType::Decimal64(*precision, *scale)
+                    }
+                    (DataType::Timestamp(_, zone), Physical::INT96) => {
+                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                    }
+                    (other, _) => other.clone(),
+                };
+                field.as_ref().clone().with_data_type(ty)
+            });
+            let schema = Schema::new_with_metadata(fields.collect::<Vec<_>>(), natural.schema().metadata().clone());
+            ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
+        };
+        let values = reading_strings_as(DataType::Utf8View)?;
+        let dictionaries =
+            reading_strings_as(DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)))?;
+        Ok(Self { location: location.to_owned(), size, values, dictionaries, leaves })
+    }
+
+    pub(super) fn metadata(&self) -> &ParquetMetaData {
+        self.values.metadata()
+    }
+}

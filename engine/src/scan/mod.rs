@@ -1,0 +1,30 @@
+//! Reading tables: manifests, files, row groups, pages, rows. Each level drops only what it proves
+//! cannot match.
+//!
+//! `provider` plans the files, `queue` turns them into row-group morsels that every thread pulls
+//! from, and `morsel` decodes one: filter columns first, the rest only for the rows that pass.
+
+mod adapt;
+mod csv;
+mod exec;
+mod fetch;
+mod footer;
+mod json;
+mod key_filter;
+mod metrics;
+mod morsel;
+mod plain;
+mod predicate;
+mod provider;
+mod queue;
+mod row_filter;
+mod row_groups;
+mod text_files;
+
+pub(crate) use csv::CsvOptions;
+pub(crate) use exec::ScanExec;
+pub(crate) use footer::FooterCache;
+pub(crate) use key_filter::{KeyFilter, KeySet};
+pub(crate) use plain::{Format, open_files};
+pub(crate) use predicate::to_predicate;
+pub(crate) use provider::{ScanOptions, Source};

@@ -1,0 +1,89 @@
+//! The one queue of row-group morsels that all of a scan's threads pull from.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::{Mutex, mpsc};
+
+use super::exec::Run;
+use super::morsel::Morsel;
+use super::row_groups;
+use crate::{Error, Result};
+
+/// How many batches a thread may decode ahead of an ordered reader.
+const BATCHES_AHEAD: usize = 16;
+
+pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub(super) struct Queue {
+    morsels: Mutex<BoxStream<'static, Result<Morsel>>>,
+    threads: usize,
+}
+
+impl Queue {
+    /// A file is opened only when the queue nears it.
+    pub(super) fn new(run: Arc<Run>) -> Self {
+        let (scan, threads) = (run.scan.clone(), run.scan.source.options.threads);
+        // With no filter, a limit says exactly which rows are needed.
+        let mut wanted = scan.limit.filter(|_| scan.filters.is_empty()).map_or(u64::MAX, |limit| limit as u64);
+        let files = (0..scan.plan.files.len()).map_while(move |file| {
+            let rows = (wanted > 0).then_some(wanted)?;
+            wanted = wanted.saturating_sub(scan.plan.files[file].rows);
+            Some((file, rows))
+        });
+        let opened = stream::iter(files).map(move |(file, rows)| {
+            let run = run.clone();
+            async move { SpawnedTask::spawn(row_groups::morsels(run, file, rows)).await? }
+        });
+        let morsels = opened.buffered(threads).map_ok(|morsels| stream::iter(morsels).map(Ok)).try_flatten();
+        Self { morsels: Mutex::new(morsels.fuse().boxed()), threads }
+    }
+
+    async fn next(&self) -> Result<Option<Morsel>> {
+        self.morsels.lock().await.try_next().await
+    }
+
+    /// Decodes, on the caller's thread, whichever morsels it gets to first.
+    pub(super) fn read_any(self: Arc<Self>) -> Batches {
+        let morsels = stream::try_unfold(self, |queue| async move {
+            Ok::<_, Error>(queue.next().await?.map(|morsel| (morsel, queue)))
+        });
+        morsels.map_ok(Morsel::read).try_flatten().boxed()
+    }
+
+    /// Gives every row in the table's order, while a task for each thread decodes a morsel ahead.
+    pub(super) fn read_in_order(self: Arc<Self>) -> Batches {
+        let morsels = stream::try_unfold((self, VecDeque::new()), |(queue, mut running)| async move {
+            while running.len() < queue.threads
+                && let Some(morsel) = queue.next().await?
+            {
+                running.push_back(read_ahead(morsel));
+            }
+            Ok::<_, Error>(running.pop_front().map(|batches| (batches, (queue, running))))
+        });
+        morsels.try_flatten().boxed()
+    }
+}
+
+fn read_ahead(morsel: Morsel) -> Batches {
+    let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
+    let task = SpawnedTask::spawn(async move {
+        let mut batches = morsel.read();
+        while let Some(batch) = batches.try_next().await?
+            && sender.send(batch).await.is_ok()
+        {}
+        Ok::<_, Error>(())
+    });
+    let batches = stream::try_unfold((receiver, task), |(mut receiver, task)| async move {
+        match receiver.recv().await {
+            Some(batch) => Ok(Some((batch, (receiver, task)))),
+            // Only the task's own result tells its end from its failure.
+            None => task.await?.map(|()| None),
+        }
+    });
+    batches.boxed()
+}

@@ -1,0 +1,169 @@
+//! Opening one file, and choosing its row groups and pages by their statistics.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::BooleanBuffer;
+use parquet::bloom_filter::Sbbf;
+use parquet::file::page_index::offset_index::PageLocation;
+use tarn_storage::{Bounds, Comparison, DataFile, Test, Type, Value, parquet_zones};
+
+use super::adapt::{field_id, is_comparable};
+use super::exec::Run;
+use super::footer::{Footer, damaged};
+use super::morsel::Morsel;
+use super::provider::Files;
+use super::{Source, plain};
+use crate::Result;
+use crate::error::unsupported;
+
+/// A file whose footer has been read and matched to the table's columns.
+pub(super) struct OpenFile {
+    pub run: Arc<Run>,
+    pub footer: Arc<Footer>,
+    /// For each table column, the file's top-level field. A column that the file lacks is NULL.
+    pub fields: Vec<Option<usize>>,
+}
+
+/// The row groups of the scan's file that may match, up to its first `wanted_rows` rows.
+pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) -> Result<Vec<Morsel>> {
+    let (source, data) = (&run.scan.source, &run.scan.plan.files[file]);
+    let version = if let Files::Plain(files) = &source.files { files[file].1 } else { 0 };
+    let footer =
+        source.options.footers.get(&source.store, &data.location, data.size, version, &run.metrics.bytes_read).await?;
+    run.metrics.files_opened.add(1);
+    let file = Arc::new(OpenFile { fields: match_fields(source, data, &footer)?, footer, run });
+
+    let groups = file.footer.metadata().row_groups();
+    let kept = file.run.scan.predicate.may_match(groups.len(), |id| {
+        let (leaf, ty) = file.comparable_leaf(id)?;
+        let zones: Vec<_> = groups.iter().map(|group| parquet_zones::of_chunk(group.column(leaf), ty)).collect();
+        Some(Arc::new(Bounds::new(ty, &zones)))
+    });
+    file.run.metrics.row_groups_skipped_by_bounds.add(groups.len() - kept.count_set_bits());
+    let morsels = kept.set_indices().map_while(|group| {
+        let rows = (wanted_rows > 0).then_some(wanted_rows.min(groups[group].num_rows() as u64))?;
+        wanted_rows -= rows;
+        Some(Morsel { file: file.clone(), group, leading_rows: rows as usize })
+    });
+    Ok(morsels.collect())
+}
+
+fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<Vec<Option<usize>>> {
+    let (stored, groups) = (footer.values.schema().fields(), footer.metadata().row_groups());
+    let rows = groups.iter().try_fold(0_u64, |rows, group| rows.checked_add(group.num_rows().try_into().ok()?));
+    if rows != Some(data.rows) {
+        return Err(damaged(
+            &data.location,
+            format!("it should have {} rows, and its row groups say otherwise", data.rows),
+        ));
+    }
+    if let Files::Plain(_) = source.files {
+        return plain::match_by_name(source, footer);
+    }
+    let by_id: Option<HashMap<i32, usize>> =
+        stored.iter().enumerate().map(|(position, field)| Some((field_id(field)?, position))).collect();
+    let by_id = by_id
+        .ok_or_else(|| unsupported(format!("the data file \"{}\", whose columns have no field ids,", data.location)))?;
+    let fields = source.schema.fields.iter().map(|field| match by_id.get(&field.id) {
+        None if data.partition_columns.contains(&field.id) => Err(unsupported(format!(
+            "the data file \"{}\", which leaves out its partition column \"{}\",",
+            data.location, field.name
+        ))),
+        found => Ok(found.copied()),
+    });
+    fields.collect()
+}
+
+/// The rows of each page.
+pub(super) fn page_rows(pages: &[PageLocation], rows: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let start = move |page: usize| pages.get(page).map_or(rows, |page| (page.first_row_index as usize).min(rows));
+    (0..pages.len()).map(move |page| start(page)..start(page + 1).max(start(page)))
+}
+
+fn sought_values(test: &Test) -> Option<&[Value]> {
+    match test {
+        Test::Compare(Comparison::Eq, value) => Some(std::slice::from_ref(value)),
+        Test::In(values) => Some(values),
+        _ => None,
+    }
+}
+
+impl OpenFile {
+    /// The Parquet column of a table column, if it can be compared as it is stored.
+    pub(super) fn comparable_column(&self, column: usize) -> Option<usize> {
+        let (field, ty) = (self.fields[column]?, &self.run.scan.source.schema.fields[column].ty);
+        is_comparable(self.footer.values.schema().field(field).data_type(), ty).then(|| self.footer.leaves[field][0])
+    }
+
+    fn comparable_leaf(&self, id: i32) -> Option<(usize, &Type)> {
+        let fields = &self.run.scan.source.schema.fields;
+        let column = fields.iter().position(|field| field.id == id)?;
+        Some((self.comparable_column(column)?, &fields[column].ty))
+    }
+
+    /// `None` if the file has no offset index.
+    pub(super) fn pages(&self, group: usize, leaf: usize) -> Option<&[PageLocation]> {
+        Some(self.footer.metadata().offset_index()?.get(group)?.get(leaf)?.page_locations().as_slice())
+            .filter(|pages| !pages.is_empty())
+    }
+
+    /// False if Bloom filters prove that no row of the group matches.
+    pub(super) async fn passes_bloom_filters(&self, group: usize) -> Result<bool> {
+        /// For writers that do not record a filter's length, which its header then gives.
+        const LONGEST_GUESSED_BYTES: u64 = 2 << 20;
+        let (scan, chunks) = (&self.run.scan, self.footer.metadata().row_group(group));
+        let mut ranges = HashMap::new();
+        scan.predicate.evaluate(0, &mut |id, test| {
+            let (leaf, _) = self.comparable_leaf(id).filter(|_| sought_values(test).is_some())?;
+            let start = u64::try_from(chunks.column(leaf).bloom_filter_offset()?).ok()?;
+            let length = chunks.column(leaf).bloom_filter_length();
+            ranges.insert(
+                leaf,
+                (
+                    start
+                        ..self
+                            .footer
+                            .size
+                            .min(start + length.map_or(LONGEST_GUESSED_BYTES, |length| length.max(0) as u64)),
+                    length,
+                ),
+            );
+            None
+        });
+        let mut filters = HashMap::new();
+        for (leaf, (range, _)) in ranges.into_iter().filter(|(_, (range, _))| !range.is_empty()) {
+            let fetched = super::fetch::Fetched::read(self, vec![range]).await?;
+            // A filter that cannot be read proves nothing.
+            filters.extend(
+                Sbbf::read_from_column_chunk(chunks.column(leaf), &fetched).ok().flatten().map(|filter| (leaf, filter)),
+            );
+        }
+        let verdict = scan.predicate.evaluate(1, &mut |id, test| {
+            let (leaf, _) = self.comparable_leaf(id)?;
+            let (filter, column) = (filters.get(&leaf)?, chunks.column(leaf).column_descr());
+            let may_hold =
+                sought_values(test)?.iter().any(|value| parquet_zones::bloom_may_contain(filter, column, value));
+            Some(BooleanBuffer::from(vec![may_hold]))
+        });
+        Ok(verdict.value(0))
+    }
+
+    /// The rows of the group whose pages may match.
+    pub(super) fn rows_in_matching_pages(&self, group: usize) -> BooleanBuffer {
+        let metadata = self.footer.metadata();
+        let rows = metadata.row_group(group).num_rows() as usize;
+        self.run.scan.predicate.evaluate(rows, &mut |id, test| {
+            let (leaf, ty) = self.comparable_leaf(id)?;
+            let pages = self.pages(group, leaf)?;
+            let zones = parquet_zones::of_pages(metadata.column_index()?.get(group)?.get(leaf)?, ty)
+                .filter(|zones| zones.len() == pages.len())?;
+            let mut kept = BooleanBufferBuilder::new(rows);
+            page_rows(pages, rows)
+                .zip(&Bounds::new(ty, &zones).may_pass(test))
+                .for_each(|(page, may_pass)| kept.append_n(page.len(), may_pass));
+            Some(kept.finish()).filter(|kept| kept.len() == rows)
+        })
+    }
+}

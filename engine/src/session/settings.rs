@@ -1,0 +1,217 @@
+//! Settings: which exist, what each accepts, and one connection's values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{fail, unsupported};
+use crate::postgres::catalog::{ADMINISTRATOR, SERVER_VERSION};
+use crate::postgres::datetime::Zone;
+use crate::postgres::{input, quote_name};
+use crate::{Result, SqlState, words};
+
+enum Accepts {
+    Nothing,
+    /// Only spellings of the default, which is the one behaviour built.
+    Only(&'static [&'static str]),
+    OneOf(&'static [&'static str]),
+    Text,
+    Switch,
+    /// Gives the value as `SHOW` prints it.
+    Parsed(fn(&str) -> Option<String>),
+}
+
+struct Definition {
+    name: &'static str,
+    default: &'static str,
+    accepts: Accepts,
+    is_announced: bool,
+}
+
+const fn setting(name: &'static str, default: &'static str, accepts: Accepts, is_announced: bool) -> Definition {
+    Definition { name, default, accepts, is_announced }
+}
+
+const DEFINITIONS: [Definition; 25] = [
+    setting("application_name", "", Accepts::Text, true),
+    setting("bytea_output", "hex", Accepts::Only(&["hex"]), false),
+    // SQL_ASCII asks for no conversion.
+    setting("client_encoding", "UTF8", Accepts::Only(&["utf8", "utf-8", "unicode", "sql_ascii", "auto"]), true),
+    setting("client_min_messages", "notice", Accepts::OneOf(&["debug", "log", "notice", "warning", "error"]), false),
+    setting("DateStyle", "ISO, MDY", Accepts::Only(&["iso", "iso,mdy", "mdy"]), true),
+    setting("default_transaction_read_only", "off", Accepts::Only(&["off", "false"]), true),
+    // Every positive value means the shortest exact form.
+    setting("extra_float_digits", "1", Accepts::OneOf(&["1", "2", "3"]), false),
+    setting("in_hot_standby", "off", Accepts::Nothing, true),
+    setting("integer_datetimes", "on", Accepts::Nothing, true),
+    setting("IntervalStyle", "postgres", Accepts::Only(&["postgres"]), true),
+    setting("is_superuser", "on", Accepts::Nothing, true),
+    setting(
+        "search_path",
+        "\"$user\", public",
+        Accepts::Parsed(|text| words::split_names(text, ',').map(|_| text.to_owned())),
+        false,
+    ),
+    setting("server_encoding", "UTF8", Accepts::Nothing, true),
+    setting("server_version", SERVER_VERSION, Accepts::Nothing, true),
+    setting("server_version_num", "150000", Accepts::Nothing, false),
+    setting("session_authorization", ADMINISTRATOR, Accepts::Only(&[ADMINISTRATOR]), true),
+    setting("standard_conforming_strings", "on", Accepts::Only(&["on", "true"]), true),
+    setting("statement_timeout", "0", Accepts::Parsed(|text| milliseconds(text).map(duration_text)), false),
+    setting("tarn.column_cache", "on", Accepts::Switch, false),
+    setting("tarn.pruning", "on", Accepts::Switch, false),
+    setting("tarn.result_cache", "on", Accepts::Switch, false),
+    setting("tarn.rollups", "on", Accepts::Switch, false),
+    setting("tarn.tuned_operators", "on", Accepts::Switch, false),
+    setting(
+        "TimeZone",
+        "UTC",
+        Accepts::Parsed(|text| Zone::parse_setting(text).ok().map(|zone| zone.to_string())),
+        true,
+    ),
+    setting("transaction_isolation", "read committed", Accepts::Only(&["readcommitted"]), false),
+];
+
+const TIME_UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
+
+fn milliseconds(text: &str) -> Option<u64> {
+    let number = text.trim().trim_end_matches(char::is_alphabetic);
+    let unit = match &text.trim()[number.len()..] {
+        "" => 1,
+        name => TIME_UNITS.iter().find(|(unit, _)| *unit == name)?.1,
+    };
+    let count = (number.trim().parse::<f64>().ok()? * unit as f64).ceil();
+    (0.0..=i32::MAX.into()).contains(&count).then_some(count as u64)
+}
+
+fn duration_text(milliseconds: u64) -> String {
+    let unit = TIME_UNITS.iter().find(|(_, unit)| milliseconds > 0 && milliseconds.is_multiple_of(*unit));
+    unit.map_or("0".into(), |(name, unit)| format!("{}{name}", milliseconds / unit))
+}
+
+/// `None` for a name of the user's own, which has a dot and holds any text.
+fn definition(name: &str) -> Result<Option<&'static Definition>> {
+    match DEFINITIONS.iter().find(|definition| definition.name.eq_ignore_ascii_case(name)) {
+        None if words::is_postgres_setting(name) => Err(unsupported(format!("the setting \"{name}\""))),
+        None if !name.contains('.') || name.starts_with("tarn.") => Err(unrecognized(name)),
+        found => Ok(found),
+    }
+}
+
+fn unrecognized(name: &str) -> crate::Error {
+    SqlState::UNKNOWN_OBJECT.error(format!("unrecognized configuration parameter \"{name}\""))
+}
+
+fn checked(name: &str, text: &str) -> Result<String> {
+    let Some(definition) = definition(name)? else { return Ok(text.to_owned()) };
+    let folded = text.to_lowercase().replace([' ', '\''], "");
+    let value = match definition.accepts {
+        Accepts::Nothing => fail!(CANNOT_CHANGE_SETTING, "parameter \"{name}\" cannot be changed"),
+        Accepts::Only(spellings) if spellings.contains(&folded.as_str()) => Some(definition.default.to_owned()),
+        Accepts::OneOf(choices) if choices.contains(&folded.as_str()) => Some(folded),
+        Accepts::Only(_) | Accepts::OneOf(_) => return Err(unsupported(format!("{} = '{text}'", definition.name))),
+        Accepts::Text => Some(text.to_owned()),
+        Accepts::Switch => input::boolean(text).map(|on| if on { "on" } else { "off" }.to_owned()),
+        Accepts::Parsed(parse) => parse(text),
+    };
+    value.ok_or_else(|| {
+        SqlState::INVALID_PARAMETER.error(format!("invalid value for parameter \"{}\": \"{text}\"", definition.name))
+    })
+}
+
+/// By name in lower case.
+type Values = Arc<BTreeMap<String, String>>;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    values: Values,
+    defaults: Values,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let values: Values = Arc::new(
+            DEFINITIONS
+                .iter()
+                .map(|definition| (definition.name.to_lowercase(), definition.default.to_owned()))
+                .collect(),
+        );
+        Self { defaults: values.clone(), values }
+    }
+}
+
+impl Settings {
+    pub(super) fn set(&mut self, name: &str, values: &[String]) -> Result<()> {
+        let text = match (name, values) {
+            ("search_path", _) => values.iter().map(|schema| quote_name(schema)).collect::<Vec<_>>().join(", "),
+            ("datestyle", _) | (_, [_]) => values.join(", "),
+            _ => fail!(INVALID_PARAMETER, "SET {name} takes only one argument"),
+        };
+        Arc::make_mut(&mut self.values).insert(name.to_owned(), checked(name, &text)?);
+        Ok(())
+    }
+
+    pub(super) fn set_default(&mut self, name: &str, text: &str) -> Result<()> {
+        Arc::make_mut(&mut self.defaults).insert(name.to_owned(), checked(name, text)?);
+        self.reset(Some(name))
+    }
+
+    pub(super) fn reset(&mut self, name: Option<&str>) -> Result<()> {
+        match name {
+            Some(name) => {
+                definition(name)?;
+                Arc::make_mut(&mut self.values)
+                    .insert(name.to_owned(), self.defaults.get(name).cloned().unwrap_or_default());
+            }
+            None => self.values = self.defaults.clone(),
+        }
+        Ok(())
+    }
+
+    /// The column names and rows of `SHOW`.
+    pub(super) fn show(&self, name: Option<&str>) -> Result<(Vec<String>, Vec<Vec<String>>)> {
+        let spelled =
+            |name: &str| Result::<_>::Ok(definition(name)?.map_or(name, |definition| definition.name).to_owned());
+        let Some(name) = name else {
+            let rows = self.values.iter().map(|(name, value)| Ok(vec![spelled(name)?, value.clone()]));
+            return Ok((vec!["name".into(), "setting".into()], rows.collect::<Result<_>>()?));
+        };
+        Ok((vec![spelled(name)?], vec![vec![self.values.get(name).ok_or_else(|| unrecognized(name))?.clone()]]))
+    }
+
+    pub(super) fn announced(&self) -> Vec<(&'static str, String)> {
+        DEFINITIONS
+            .iter()
+            .filter(|definition| definition.is_announced)
+            .map(|definition| (definition.name, self.get(&definition.name.to_lowercase()).to_owned()))
+            .collect()
+    }
+
+    fn get(&self, name: &str) -> &str {
+        self.values.get(name).map_or("", String::as_str)
+    }
+
+    pub(super) fn values(&self) -> Values {
+        self.values.clone()
+    }
+
+    pub(super) fn is_on(&self, switch: &str) -> bool {
+        self.get(switch) == "on"
+    }
+
+    pub(super) fn zone(&self) -> Zone {
+        Zone::parse(self.get("timezone")).unwrap_or(Zone::UTC)
+    }
+
+    pub(super) fn search_path(&self) -> Vec<String> {
+        words::split_names(self.get("search_path"), ',').unwrap_or_default()
+    }
+
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        milliseconds(self.get("statement_timeout")).filter(|count| *count > 0).map(Duration::from_millis)
+    }
+
+    pub(super) fn wants_notices(&self) -> bool {
+        !matches!(self.get("client_min_messages"), "warning" | "error")
+    }
+}

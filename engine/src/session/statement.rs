@@ -1,0 +1,59 @@
+//! Parsed statements and their parameters.
+
+use std::sync::Arc;
+
+use super::Column;
+use crate::postgres::binary;
+use crate::sql::{self, Ast};
+use crate::{Result, SqlType};
+
+/// A parsed statement. It is bound afresh, against the catalog of the moment, each time it runs.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub(super) ast: Arc<Ast>,
+}
+
+impl Statement {
+    /// Parses the statements in `sql`, which semicolons separate.
+    pub fn parse(sql: &str) -> Result<Vec<Self>> {
+        Ok(sql::parse(sql)?.into_iter().map(|ast| Self { ast: Arc::new(ast) }).collect())
+    }
+
+    /// Which prepared statement this one removes, or `Some(None)` for all. Whoever keeps them by
+    /// name does the removing.
+    pub fn deallocates(&self) -> Option<Option<&str>> {
+        match self.ast.as_ref() {
+            Ast::Deallocate(name) => Some(name.as_deref()),
+            Ast::DiscardAll => Some(None),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Description {
+    pub parameters: Vec<SqlType>,
+    /// `None` if the statement returns no rows.
+    pub columns: Option<Vec<Column>>,
+}
+
+/// The value of one of `$1`, `$2`...
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub(super) declared: Option<SqlType>,
+    pub(super) text: Option<String>,
+}
+
+impl Parameter {
+    /// A value as text, or NULL. With no `declared` type it takes one from its use, as a quoted
+    /// literal does.
+    pub fn text(declared: Option<SqlType>, text: Option<&[u8]>) -> Result<Self> {
+        Ok(Self { declared, text: text.map(|bytes| binary::utf8(bytes).map(str::to_owned)).transpose()? })
+    }
+
+    /// A value in PostgreSQL's binary format for `described`, its type in the [`Description`].
+    pub fn binary(declared: Option<SqlType>, described: &SqlType, bytes: Option<&[u8]>) -> Result<Self> {
+        Ok(Self { declared, text: bytes.map(|bytes| binary::to_text(bytes, described)).transpose()? })
+    }
+}

@@ -1,0 +1,166 @@
+//! The grammar of `CREATE TABLE`.
+
+use sqlparser::ast;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+use tarn_storage::Transform;
+
+use super::statement::{refuse_clause, written_name};
+use super::tokens::{Words, parser, word};
+use super::{WrittenName, types};
+use crate::error::{fail, unsupported};
+use crate::{Result, SqlType};
+
+#[derive(Debug)]
+pub(crate) struct CreateTable {
+    pub name: WrittenName,
+    pub if_not_exists: bool,
+    pub columns: Vec<ColumnDefinition>,
+    pub partitioned_by: Vec<Term>,
+    pub options: Vec<(String, String)>,
+    pub query: Option<Box<ast::Query>>,
+    pub with_data: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct ColumnDefinition {
+    pub name: String,
+    /// Left out where a query gives the types.
+    pub ty: Option<SqlType>,
+    pub not_null: bool,
+}
+
+/// A column, perhaps under a transform.
+#[derive(Debug)]
+pub(crate) struct Term {
+    pub column: String,
+    pub transform: Transform,
+}
+
+const CONSTRAINTS: [&str; 8] =
+    ["constraint", "primary", "unique", "check", "foreign", "references", "default", "generated"];
+
+pub(super) fn parse(parser: &mut Parser) -> Result<CreateTable> {
+    let if_not_exists = parser.eat("if not exists");
+    let name = written_name(parser)?;
+    let mut table = CreateTable {
+        name,
+        if_not_exists,
+        columns: Vec::new(),
+        partitioned_by: Vec::new(),
+        options: Vec::new(),
+        query: None,
+        with_data: true,
+    };
+    if parser.peek_token_ref().token == Token::LParen {
+        if parser.peek_nth_token_ref(1).token == Token::RParen {
+            return Err(unsupported("a table without columns"));
+        }
+        table.columns = parser.list(column)?;
+    }
+    loop {
+        if table.partitioned_by.is_empty() && parser.eat("partitioned by") {
+            table.partitioned_by = parser.list(term)?;
+        } else if parser.eat("with") {
+            table.options.extend(parser.list(option)?);
+        } else if !parser.eat("using iceberg") {
+            break;
+        }
+    }
+    let others = [
+        "using",
+        "inherits",
+        "partition",
+        "tablespace",
+        "on",
+        "of",
+        "like",
+        "location",
+        "stored",
+        "comment",
+        "tblproperties",
+        "clustered",
+        "cluster",
+        "without",
+    ];
+    refuse_clause(parser, "CREATE TABLE", &others)?;
+    if parser.eat("as") {
+        table.query = Some(parser.parse_query()?);
+        table.with_data = parser.eat("with data") || !parser.eat("with no data");
+    } else if table.columns.is_empty() {
+        return parser.mistake("columns or AS");
+    }
+    Ok(table)
+}
+
+fn column(parser: &mut Parser) -> Result<ColumnDefinition> {
+    refuse_clause(parser, "CREATE TABLE", &CONSTRAINTS[..5])?;
+    refuse_clause(parser, "CREATE TABLE", &["like"])?;
+    let name = parser.name()?;
+    let has_type = !matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen);
+    let ty = has_type.then(|| types::parse(parser)).transpose()?;
+    let not_null = !parser.eat("null") && parser.eat("not null");
+    refuse_clause(parser, "a column", &CONSTRAINTS)?;
+    refuse_clause(parser, "a column", &["collate", "comment", "compression", "storage"])?;
+    Ok(ColumnDefinition { name, ty, not_null })
+}
+
+fn option(parser: &mut Parser) -> Result<(String, String)> {
+    let mut key = parser.option_value()?;
+    while parser.consume_token(&Token::Period) {
+        key = format!("{key}.{}", parser.option_value()?);
+    }
+    parser.expect_token(&Token::Eq)?;
+    if !parser.eat("array") {
+        return Ok((key, parser.option_value()?));
+    }
+    parser.expect_token(&Token::LBracket)?;
+    let items = parser.separated(Words::option_value)?;
+    parser.expect_token(&Token::RBracket)?;
+    Ok((key, items.join(", ")))
+}
+
+fn term(parser: &mut Parser) -> Result<Term> {
+    let function = word(&parser.peek_token_ref().token).filter(|_| parser.peek_nth_token_ref(1).token == Token::LParen);
+    let Some(function) = function else { return Ok(Term { column: parser.name()?, transform: Transform::Identity }) };
+    parser.advance_token();
+    let (mut columns, mut numbers) = (Vec::new(), Vec::new());
+    parser.list(|parser| match parser.peek_token_ref().token {
+        Token::Word(_) => parser.name().map(|name| columns.push(name)),
+        _ => parser.option_value().map(|number| numbers.push(number)),
+    })?;
+    let count = |text: &str| match text.parse::<i32>() {
+        Ok(count @ 1..) => Ok(count as u32),
+        _ => fail!(INVALID_PARAMETER, "{function}() needs a positive integer, not {text}"),
+    };
+    let count: &dyn Fn(&str) -> Result<u32> = &count;
+    let transform = match (function.strip_suffix('s').unwrap_or(&function), columns.len(), numbers.as_slice()) {
+        ("identity", 1, []) => Transform::Identity,
+        ("year", 1, []) => Transform::Year,
+        ("month", 1, []) => Transform::Month,
+        ("day", 1, []) => Transform::Day,
+        ("hour", 1, []) => Transform::Hour,
+        ("void", 1, []) => Transform::Void,
+        ("bucket", 1, [number]) => Transform::Bucket(count(number)?),
+        ("truncate", 1, [number]) => Transform::Truncate(count(number)?),
+        _ => {
+            let hint = "Use a column, or year(c), month(c), day(c), hour(c), bucket(n, c), truncate(n, c) or void(c).";
+            return Err(crate::SqlState::UNKNOWN_FUNCTION
+                .error(format!("{function}() with these arguments is not a transform"))
+                .with_hint(hint));
+        }
+    };
+    Ok(Term { column: columns.remove(0), transform })
+}
+
+/// The value of `sorted_by`: each term, whether it descends, and whether NULLs come first.
+pub(crate) fn parse_sort_terms(text: &str) -> Result<Vec<(Term, bool, bool)>> {
+    let mut parser = parser(text)?;
+    let terms = parser.separated(|parser| {
+        let term = term(parser)?;
+        let descending = !parser.eat("asc") && parser.eat("desc");
+        Ok((term, descending, parser.eat("nulls first") || !parser.eat("nulls last") && descending))
+    })?;
+    parser.expect_token(&Token::EOF)?;
+    Ok(terms)
+}

@@ -1,0 +1,82 @@
+//! PostgreSQL's dialect, with struct and map literals and two precedences corrected.
+
+use std::any::TypeId;
+
+use sqlparser::ast::{Expr, UnaryOperator};
+use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+#[derive(Debug)]
+pub(super) struct Tarn;
+
+const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
+
+macro_rules! enable {
+    ($($feature:ident)*) => {
+        $(fn $feature(&self) -> bool {
+            true
+        })*
+    };
+}
+
+impl Dialect for Tarn {
+    fn dialect(&self) -> TypeId {
+        POSTGRES.dialect()
+    }
+
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        POSTGRES.is_delimited_identifier_start(c)
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        POSTGRES.is_identifier_start(c)
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        POSTGRES.is_identifier_part(c)
+    }
+
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        POSTGRES.is_reserved_for_identifier(keyword)
+    }
+
+    fn is_custom_operator_part(&self, c: char) -> bool {
+        POSTGRES.is_custom_operator_part(c)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        POSTGRES.get_next_precedence(parser)
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        POSTGRES.prec_value(precedence)
+    }
+
+    /// A sign binds tighter than `^`.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let operand =
+            parser.consume_token(&Token::Minus).then(|| parser.parse_subexpr(self.prec_value(Precedence::AtTz)))?;
+        Some(operand.map(|operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) }))
+    }
+
+    /// sqlparser lets the right side of `IS DISTINCT FROM` swallow a following `AND` or `OR`.
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let build = match parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            true => Expr::IsDistinctFrom,
+            false => parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]).then_some(Expr::IsNotDistinctFrom)?,
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| build(Box::new(left.clone()), Box::new(right))))
+    }
+
+    enable! {
+        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
+        supports_array_typedef_with_brackets supports_bitwise_shift_operators supports_comma_separated_trim
+        supports_dictionary_syntax supports_empty_projections supports_filter_during_aggregation
+        supports_geometric_types supports_group_by_expr supports_insert_table_alias supports_interval_options
+        supports_named_fn_args_with_assignment_operator supports_nested_comments supports_notnull_operator
+        supports_numeric_literal_underscores supports_string_escape_constant supports_unicode_string_literal
+    }
+}

@@ -1,0 +1,193 @@
+//! The grammar of statements.
+
+use sqlparser::ast;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::tokens::{Words, offsets, parser};
+use super::{Ast, CreateView, Drop, DropKind, WrittenName, create_table};
+use crate::error::unsupported;
+use crate::{Result, words};
+
+pub(crate) fn parse(sql: &str) -> Result<Vec<Ast>> {
+    let (mut parser, mut statements) = (parser(sql)?, Vec::new());
+    loop {
+        while parser.consume_token(&Token::SemiColon) {}
+        if parser.peek_token_ref().token == Token::EOF {
+            return Ok(statements);
+        }
+        statements.push(statement(&mut parser, sql)?);
+        if !at_end(&parser) {
+            return parser.mistake("the end of the statement");
+        }
+    }
+}
+
+/// For the text of a view.
+pub(crate) fn parse_query(sql: &str) -> Result<Box<ast::Query>> {
+    Ok(parser(sql)?.parse_query()?)
+}
+
+fn at_end(parser: &Parser) -> bool {
+    matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF)
+}
+
+pub(super) fn written_name(parser: &mut Parser) -> Result<WrittenName> {
+    if words::is_reserved(&parser.peek_word()) {
+        return parser.mistake("a name");
+    }
+    WrittenName::new(&parser.parse_object_name(false)?)
+}
+
+/// Refuses the clause that comes next, if it starts with one of `starts`.
+pub(super) fn refuse_clause(parser: &Parser, statement: &str, starts: &[&str]) -> Result<()> {
+    match parser.peek_word() {
+        word if starts.contains(&word.as_str()) => {
+            Err(unsupported(format!("{statement} with {}", word.to_uppercase())))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
+    let first = parser.peek_word();
+    if ["select", "with", "values"].contains(&first.as_str()) || parser.peek_token_ref().token == Token::LParen {
+        return Ok(Ast::Query(parser.parse_query()?));
+    }
+    let all_or_setting = |parser: &mut Parser| (!parser.eat("all")).then(|| setting_name(parser)).transpose();
+    match first.as_str() {
+        "insert" => match parser.parse_statement()? {
+            ast::Statement::Insert(insert) => Ok(Ast::Insert(Box::new(insert))),
+            _ => Err(unsupported("this form of INSERT")),
+        },
+        _ if parser.eat("table") => {
+            Ok(Ast::Query(parse_query(&format!("SELECT * FROM {}", parser.parse_object_name(false)?))?))
+        }
+        _ if parser.eat("create") => create(parser, sql),
+        _ if parser.eat("drop") => drop(parser),
+        _ if parser.eat("set") => set(parser),
+        _ if parser.eat("reset") => Ok(Ast::Reset(all_or_setting(parser)?)),
+        _ if parser.eat("show") => Ok(Ast::Show(all_or_setting(parser)?)),
+        _ if parser.eat("explain") => explain(parser, sql),
+        _ if parser.eat("discard all") => Ok(Ast::DiscardAll),
+        _ if parser.eat("deallocate prepare") || parser.eat("deallocate") => {
+            Ok(Ast::Deallocate((!parser.eat("all")).then(|| parser.name()).transpose()?))
+        }
+        "begin" | "start" | "commit" | "end" | "rollback" | "abort" | "savepoint" | "release" => {
+            let hint = "Each statement commits by itself. Turn on autocommit in the client.";
+            Err(unsupported(format!("a transaction block ({})", first.to_uppercase())).with_hint(hint))
+        }
+        word if word == "discard" || words::starts_statement(word) => Err(unsupported(word.to_uppercase())),
+        _ => parser.mistake("a statement"),
+    }
+}
+
+fn other_kind<T>(parser: &Parser, verb: &str) -> Result<T> {
+    match parser.peek_word() {
+        kind if words::starts_object_kind(&kind) => Err(unsupported(format!("{verb} {}", kind.to_uppercase()))),
+        _ => parser.mistake("SCHEMA, TABLE or VIEW"),
+    }
+}
+
+fn create(parser: &mut Parser, sql: &str) -> Result<Ast> {
+    let or_replace = parser.eat("or replace");
+    if parser.eat("view") {
+        let name = written_name(parser)?;
+        let columns =
+            if parser.peek_token_ref().token == Token::LParen { parser.list(Words::name)? } else { Vec::new() };
+        refuse_clause(parser, "CREATE VIEW", &["with"])?;
+        parser.expect("as")?;
+        let start = parser.peek_token_ref().span.start;
+        let query = parser.parse_query()?;
+        refuse_clause(parser, "CREATE VIEW", &["with"])?;
+        let range = offsets(sql, [start, parser.peek_token_ref().span.start]);
+        let sql = sql[range[0]..range[1]].trim_end().to_owned();
+        return Ok(Ast::CreateView(Box::new(CreateView { name, or_replace, columns, query, sql })));
+    }
+    if or_replace {
+        refuse_clause(parser, "CREATE OR REPLACE", &["table", "schema"])?;
+    } else if parser.eat("table") {
+        return Ok(Ast::CreateTable(Box::new(create_table::parse(parser)?)));
+    } else if parser.eat("schema") {
+        let if_not_exists = parser.eat("if not exists");
+        refuse_clause(parser, "CREATE SCHEMA", &["authorization"])?;
+        let name = parser.name()?;
+        refuse_clause(parser, "CREATE SCHEMA", &["authorization", "create", "grant", "with", "location"])?;
+        return Ok(Ast::CreateSchema { name, if_not_exists });
+    }
+    other_kind(parser, "CREATE")
+}
+
+fn drop(parser: &mut Parser) -> Result<Ast> {
+    let kinds = [("schema", DropKind::Schema), ("table", DropKind::Table), ("view", DropKind::View)];
+    let Some((_, kind)) = kinds.into_iter().find(|(word, _)| parser.eat(word)) else {
+        return other_kind(parser, "DROP");
+    };
+    let if_exists = parser.eat("if exists");
+    let names = parser.separated(|parser| match kind {
+        DropKind::Schema => Ok(WrittenName { schema: None, name: parser.name()? }),
+        _ => written_name(parser),
+    })?;
+    let cascade = !parser.eat("restrict") && parser.eat("cascade");
+    refuse_clause(parser, "DROP", &["purge"])?;
+    Ok(Ast::Drop(Drop { kind, names, if_exists, cascade }))
+}
+
+fn setting_name(parser: &mut Parser) -> Result<String> {
+    let phrases = [
+        ("time zone", "timezone"),
+        ("transaction isolation level", "transaction_isolation"),
+        ("session authorization", "session_authorization"),
+    ];
+    match phrases.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
+        Some((_, name)) => Ok(name.to_owned()),
+        None => Ok(super::name_parts(&parser.parse_object_name(false)?)?.join(".").to_lowercase()),
+    }
+}
+
+fn set(parser: &mut Parser) -> Result<Ast> {
+    parser.eat("session");
+    refuse_clause(parser, "SET", &["local", "transaction", "characteristics", "authorization", "role", "constraints"])?;
+    let phrases = [("time zone", "timezone"), ("names", "client_encoding"), ("schema", "search_path")];
+    let name = match phrases.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
+        Some((_, name)) => name.to_owned(),
+        None => {
+            let name = setting_name(parser)?;
+            if !parser.consume_token(&Token::Eq) {
+                parser.expect("to")?;
+            }
+            name
+        }
+    };
+    if name == "timezone" {
+        refuse_clause(parser, "SET TIME ZONE", &["interval"])?;
+    }
+    let is_default = parser.eat("default") || name == "timezone" && parser.eat("local");
+    Ok(Ast::Set { name, values: (!is_default).then(|| parser.separated(Words::option_value)).transpose()? })
+}
+
+fn explain(parser: &mut Parser, sql: &str) -> Result<Ast> {
+    let mut analyze = parser.eat("analyze") || parser.eat("analyse");
+    // The plan is always shown in full.
+    parser.eat("verbose");
+    let follows = super::tokens::word(&parser.peek_nth_token_ref(1).token).unwrap_or_default();
+    if parser.peek_token_ref().token == Token::LParen && !["", "select", "with", "values"].contains(&follows.as_str()) {
+        let options = parser.list(|parser| {
+            let name = parser.option_value()?;
+            let has_value = !matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen);
+            Ok((name, if has_value { parser.option_value()? } else { "on".into() }))
+        })?;
+        for (name, value) in options {
+            match (name.as_str(), crate::postgres::input::boolean(&value)) {
+                ("analyze" | "analyse", Some(on)) => analyze = on,
+                ("verbose", Some(_)) | ("costs" | "buffers", Some(false)) => {}
+                ("format", _) if value == "text" => {}
+                _ => return Err(unsupported(format!("the EXPLAIN option {} {value}", name.to_uppercase()))),
+            }
+        }
+    }
+    if parser.peek_word() == "explain" {
+        return parser.mistake("a statement");
+    }
+    Ok(Ast::Explain { analyze, statement: Box::new(statement(parser, sql)?) })
+}

@@ -1,0 +1,169 @@
+//! Work on the token stream: limits, splitting, and small helpers for the parser.
+
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use super::dialect::Tarn;
+use super::{name_of, too_deep};
+use crate::error::{fail, unsupported};
+use crate::{Result, SqlState};
+
+const DEEPEST_NESTING: usize = 200;
+/// A chain of operators parses in a loop, but makes a tree as deep as it is long.
+const LONGEST_CHAIN_TOKENS: usize = 60_000;
+const MOST_SET_OPERATIONS: usize = 2_000;
+
+/// The token as a lower-case word, if it is an unquoted one.
+pub(super) fn word(token: &Token) -> Option<String> {
+    if let Token::Word(word) = token {
+        word.quote_style.is_none().then(|| word.value.to_ascii_lowercase())
+    } else {
+        None
+    }
+}
+
+pub(super) fn parser(sql: &str) -> Result<Parser<'static>> {
+    let tokens = Tokenizer::new(&Tarn, sql).tokenize_with_location();
+    let tokens = tokens.map_err(|error| SqlState::SYNTAX_ERROR.error(format!("syntax error: {error}")))?;
+    check(&tokens)?;
+    Ok(Parser::new(&Tarn).with_recursion_limit(DEEPEST_NESTING).with_tokens_with_locations(tokens))
+}
+
+/// Bounds the depth of the tree, and refuses the clauses that sqlparser would take for mistakes.
+fn check(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (mut enclosing_chains, mut chain, mut set_operations) = (Vec::new(), 0, 0);
+    let mut recent: [String; 3] = Default::default();
+    for token in tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_))) {
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => enclosing_chains.push(chain),
+            Token::RParen | Token::RBracket | Token::RBrace => chain = enclosing_chains.pop().unwrap_or(chain) + 1,
+            Token::Comma => chain = enclosing_chains.last().copied().unwrap_or(0),
+            Token::SemiColon => (chain, set_operations) = (0, 0),
+            Token::Word(word) if word.value.is_empty() => fail!(SYNTAX_ERROR, "zero-length delimited identifier"),
+            _ => chain += 1,
+        }
+        recent.rotate_left(1);
+        recent[2] = word(token).unwrap_or_default();
+        match recent.each_ref().map(String::as_str) {
+            [_, _, "union" | "intersect" | "except"] => set_operations += 1,
+            [kind @ ("version" | "timestamp" | "system_time"), "as", "of"] => {
+                return Err(unsupported(format!("{} AS OF", kind.to_uppercase())));
+            }
+            [_, "between", "symmetric"] => return Err(unsupported("BETWEEN SYMMETRIC")),
+            ["following" | "preceding" | "row", "exclude", _] => return Err(unsupported("EXCLUDE in a window frame")),
+            _ => {}
+        }
+        if chain > LONGEST_CHAIN_TOKENS
+            || set_operations > MOST_SET_OPERATIONS
+            || enclosing_chains.len() > DEEPEST_NESTING
+        {
+            return Err(too_deep());
+        }
+    }
+    Ok(())
+}
+
+/// The byte offsets of `locations`, which are in order. One past the end is the text's length.
+pub(super) fn offsets(sql: &str, locations: impl IntoIterator<Item = Location>) -> Vec<usize> {
+    let (mut chars, mut at) = (sql.char_indices().peekable(), Location::new(1, 1));
+    let offset = |location: Location| {
+        while let Some((_, c)) = chars.next_if(|_| at != location) {
+            at = if c == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };
+        }
+        chars.peek().map_or(sql.len(), |(offset, _)| *offset)
+    };
+    locations.into_iter().map(offset).collect()
+}
+
+/// Splits a script after each semicolon that ends a statement. Gives the statements, and the
+/// unfinished rest, which is empty if it holds only blanks and comments.
+pub fn split_statements(script: &str) -> (Vec<&str>, &str) {
+    let mut tokens = Vec::new();
+    let is_open = Tokenizer::new(&Tarn, script).tokenize_with_location_into_buf(&mut tokens).is_err();
+    let ends =
+        offsets(script, tokens.iter().filter(|token| token.token == Token::SemiColon).map(|token| token.span.end));
+    let mut start = 0;
+    let statements = ends.into_iter().map(|end| &script[std::mem::replace(&mut start, end)..end]).collect();
+    let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
+    (statements, if is_open || last.is_some_and(|last| last.token != Token::SemiColon) { &script[start..] } else { "" })
+}
+
+/// Reading words by their text, as not all of ours are among sqlparser's keywords.
+pub(super) trait Words {
+    fn peek_word(&self) -> String;
+
+    /// Consumes the words of `phrase` if they all come next.
+    fn eat(&mut self, phrase: &str) -> bool;
+
+    fn expect(&mut self, phrase: &str) -> Result<()>;
+
+    fn name(&mut self) -> Result<String>;
+
+    /// `(item, ...)`
+    fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
+
+    /// `item, ...`
+    fn separated<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
+
+    /// A word, string or signed number, as text.
+    fn option_value(&mut self) -> Result<String>;
+
+    fn mistake<T>(&self, expected: &str) -> Result<T>;
+}
+
+impl Words for Parser<'_> {
+    fn peek_word(&self) -> String {
+        word(&self.peek_token_ref().token).unwrap_or_default()
+    }
+
+    fn eat(&mut self, phrase: &str) -> bool {
+        let found = phrase
+            .split(' ')
+            .enumerate()
+            .all(|(ahead, expected)| word(&self.peek_nth_token_ref(ahead).token).is_some_and(|w| w == expected));
+        phrase.split(' ').filter(|_| found).for_each(|_| self.advance_token());
+        found
+    }
+
+    fn expect(&mut self, phrase: &str) -> Result<()> {
+        if self.eat(phrase) { Ok(()) } else { self.mistake(&phrase.to_uppercase()) }
+    }
+
+    fn name(&mut self) -> Result<String> {
+        if crate::words::is_reserved(&self.peek_word()) || !matches!(self.peek_token_ref().token, Token::Word(_)) {
+            return self.mistake("a name");
+        }
+        Ok(name_of(&self.parse_identifier()?))
+    }
+
+    fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect_token(&Token::LParen)?;
+        let items = self.separated(item)?;
+        self.expect_token(&Token::RParen)?;
+        Ok(items)
+    }
+
+    fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn option_value(&mut self) -> Result<String> {
+        let sign = if !self.consume_token(&Token::Plus) && self.consume_token(&Token::Minus) { "-" } else { "" };
+        let text = match &self.peek_token_ref().token {
+            Token::Number(digits, _) => format!("{sign}{digits}"),
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) if sign.is_empty() => text.clone(),
+            token @ Token::Word(quoted) if sign.is_empty() => word(token).unwrap_or_else(|| quoted.value.clone()),
+            _ => return self.mistake("a value"),
+        };
+        self.advance_token();
+        Ok(text)
+    }
+
+    fn mistake<T>(&self, expected: &str) -> Result<T> {
+        Ok(self.expected_ref(expected, self.peek_token_ref())?)
+    }
+}

@@ -1,0 +1,160 @@
+//! The grammar of type names.
+
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::tokens::{Words, parser};
+use super::{name_of, too_deep};
+use crate::error::{fail, unsupported};
+use crate::postgres::numeric::MAX_DIGITS;
+use crate::postgres::{BUILTINS, Numeric};
+use crate::{Result, SqlType, words};
+
+/// Deeper types would not fit what JSON readers accept of Iceberg's metadata.
+const DEEPEST_TYPE: usize = 20;
+const LONGEST_VARCHAR: u64 = 10_485_760;
+
+/// For a type that sqlparser has read as part of an expression.
+pub(crate) fn from_ast(ty: &sqlparser::ast::DataType) -> Result<SqlType> {
+    let mut parser = parser(&ty.to_string())?;
+    let parsed = parse(&mut parser)?;
+    if parser.peek_token_ref().token == Token::EOF { Ok(parsed) } else { Err(unsupported(format!("the type {ty}"))) }
+}
+
+pub(super) fn parse(parser: &mut Parser) -> Result<SqlType> {
+    TypeParser { parser, depth: 0, closed_early: false }.complete()
+}
+
+struct TypeParser<'p, 'a> {
+    parser: &'p mut Parser<'a>,
+    depth: usize,
+    /// The last `>` was the first half of `>>`.
+    closed_early: bool,
+}
+
+impl TypeParser<'_, '_> {
+    fn complete(&mut self) -> Result<SqlType> {
+        let outer_depth = self.depth;
+        self.descend()?;
+        let mut ty = self.named()?;
+        while !self.closed_early && (self.parser.peek_token_ref().token == Token::LBracket || self.parser.eat("array"))
+        {
+            self.descend()?;
+            // PostgreSQL accepts a size here, and does not hold arrays to it.
+            if self.parser.consume_token(&Token::LBracket) && !self.parser.consume_token(&Token::RBracket) {
+                self.parser.parse_literal_uint()?;
+                self.parser.expect_token(&Token::RBracket)?;
+            }
+            ty = SqlType::array_of(ty);
+        }
+        self.depth = outer_depth;
+        Ok(ty)
+    }
+
+    fn descend(&mut self) -> Result<()> {
+        self.depth += 1;
+        if self.depth > DEEPEST_TYPE { Err(too_deep()) } else { Ok(()) }
+    }
+
+    /// Items between `(` and `)`, or `<` and `>`.
+    fn parts<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let is_angled = self.parser.consume_token(&Token::Lt);
+        if !is_angled {
+            self.parser.expect_token(&Token::LParen)?;
+        }
+        let mut items = vec![item(self)?];
+        while !self.closed_early && self.parser.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        if !is_angled {
+            self.parser.expect_token(&Token::RParen)?;
+        } else if !std::mem::take(&mut self.closed_early) && !self.parser.consume_token(&Token::Gt) {
+            self.parser.expect_token(&Token::ShiftRight)?;
+            self.closed_early = true;
+        }
+        Ok(items)
+    }
+
+    fn nested(&mut self, name: &str) -> Result<SqlType> {
+        if matches!(name, "struct" | "row") {
+            let fields = self.parts(|this| {
+                let name = this.parser.name()?;
+                let _ = this.parser.consume_token(&Token::Colon);
+                Ok((name, this.complete()?))
+            })?;
+            return Ok(SqlType::Struct(fields));
+        }
+        match (name, self.parts(Self::complete)?.as_slice()) {
+            ("map", [key, value]) => Ok(SqlType::Map(Box::new(key.clone()), Box::new(value.clone()))),
+            ("array" | "list", [element]) => Ok(SqlType::array_of(element.clone())),
+            _ => fail!(SYNTAX_ERROR, "wrong number of types in {name}"),
+        }
+    }
+
+    fn named(&mut self) -> Result<SqlType> {
+        let parser = &mut *self.parser;
+        if parser.eat("pg_catalog") {
+            parser.expect_token(&Token::Period)?;
+        }
+        if !matches!(parser.peek_token_ref().token, Token::Word(_)) {
+            return parser.mistake("a type");
+        }
+        let ident = parser.parse_identifier()?;
+        let name = match name_of(&ident).as_str() {
+            nested @ ("struct" | "row" | "map" | "array" | "list") => return self.nested(nested),
+            "character" | "char" if parser.eat("varying") => "varchar",
+            "char" if ident.quote_style.is_none() => "character",
+            "double" => {
+                parser.eat("precision");
+                "float8"
+            }
+            "int" => "int4",
+            "long" => "int8",
+            "decimal" | "dec" => "numeric",
+            "string" => "text",
+            "binary" | "varbinary" => "bytea",
+            other => other,
+        }
+        .to_owned();
+        let has_arguments = parser.peek_token_ref().token == Token::LParen;
+        let arguments = if has_arguments { parser.list(Words::option_value)? } else { Vec::new() };
+        let numbers: Vec<u64> = arguments.iter().map(|text| text.parse().unwrap_or(u64::MAX)).collect();
+        let is_zoned = matches!(name.as_str(), "time" | "timestamp")
+            && !parser.eat("without time zone")
+            && parser.eat("with time zone");
+        resolve(&if is_zoned { format!("{name}tz") } else { name }, &numbers)
+    }
+}
+
+fn resolve(name: &str, arguments: &[u64]) -> Result<SqlType> {
+    let builtin = BUILTINS
+        .iter()
+        .find(|builtin| [builtin.internal_name, builtin.sql_name].contains(&name) && builtin.ty != SqlType::Unknown);
+    Ok(match (name, builtin.map(|builtin| builtin.ty.clone()), arguments) {
+        ("character", _, []) => SqlType::Char(Some(1)),
+        ("float", _, [1..=24]) => SqlType::Float4,
+        ("float", _, [] | [25..=53]) => SqlType::Float8,
+        ("fixed", _, [length @ 1..=LONGEST_VARCHAR]) => SqlType::FixedBytes(*length as i32),
+        (_, Some(ty), []) | (_, Some(ty @ (SqlType::Time | SqlType::Timestamp | SqlType::Timestamptz)), [6]) => ty,
+        (_, Some(SqlType::Varchar(_)), [length @ 1..=LONGEST_VARCHAR]) => SqlType::Varchar(Some(*length as u32)),
+        (_, Some(SqlType::Char(_)), [length @ 1..=LONGEST_VARCHAR]) => SqlType::Char(Some(*length as u32)),
+        (_, Some(SqlType::Numeric(_)), [precision @ 1..=1000, scale @ ..]) if scale.len() <= 1 => {
+            match scale.first().unwrap_or(&0) {
+                scale if scale <= precision && *precision <= MAX_DIGITS.into() => {
+                    SqlType::Numeric(Numeric::exact(*precision as u8, *scale as u8))
+                }
+                _ => return Err(unsupported("a numeric of more than 38 digits, or with a scale outside them,")),
+            }
+        }
+        (_, Some(SqlType::Time | SqlType::Timestamp | SqlType::Timestamptz | SqlType::Interval), [_]) => {
+            return Err(
+                unsupported(format!("a precision for {name}")).with_hint("Leave it out: times keep microseconds.")
+            );
+        }
+        (_, Some(_), _) | ("float" | "fixed", ..) => {
+            fail!(INVALID_PARAMETER, "invalid length or precision for type {name}")
+        }
+        _ if words::is_postgres_type(name) => return Err(unsupported(format!("the type {name}"))),
+        _ => fail!(UNKNOWN_OBJECT, "type \"{name}\" does not exist"),
+    })
+}

@@ -1,0 +1,94 @@
+//! Words that PostgreSQL gives a meaning to, for telling a mistake from something not built yet.
+
+fn listed(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|entry| entry == word)
+}
+
+/// Words that need quotes to be a name.
+pub(crate) fn is_reserved(word: &str) -> bool {
+    listed(
+        "all analyse analyze and any array as asc asymmetric both case cast check collate column constraint create
+         current_catalog current_date current_role current_time current_timestamp current_user default deferrable
+         desc distinct do else end except false fetch for foreign from grant group having in initially intersect into
+         lateral leading limit localtime localtimestamp not null offset on only or order placing primary references
+         returning select session_user some symmetric table then to trailing true union unique user using variadic
+         when where window with",
+        word,
+    )
+}
+
+/// The first words of PostgreSQL's statements, and of the ones that tarn's SQL sets aside.
+pub(crate) fn starts_statement(word: &str) -> bool {
+    listed(
+        "abort alter analyse analyze attach begin call checkpoint close cluster comment commit copy declare delete
+         detach do end execute fetch grant import listen load lock merge move notify optimize prepare reassign refresh
+         reindex release replay restore revoke rollback savepoint security start truncate undrop unlisten update
+         vacuum",
+        word,
+    )
+}
+
+/// The words that can follow `CREATE` or `DROP`.
+pub(crate) fn starts_object_kind(word: &str) -> bool {
+    listed(
+        "access aggregate cast collation constraint conversion database default domain event extension external
+         foreign function global group index language local masking materialized operator owned policy procedure
+         publication recursive role routine rule sequence server statistics subscription tablespace temp temporary
+         text transform trigger type unique unlogged user",
+        word,
+    )
+}
+
+pub(crate) fn is_postgres_type(word: &str) -> bool {
+    listed(
+        "bigserial bit box cidr circle daterange inet int4range int8range json jsonb jsonpath line lseg macaddr money
+         numrange path point polygon record regconfig regoper regproc regprocedure regrole serial serial2 serial4
+         serial8 smallserial timetz tsquery tsrange tstzrange tsvector varbit xid xml",
+        word,
+    )
+}
+
+pub(crate) fn is_postgres_function(word: &str) -> bool {
+    ["json", "pg_", "regexp_", "array_", "to_", "has_", "make_", "justify_", "xml", "ts_", "regr_", "txid_"]
+        .iter()
+        .any(|prefix| word.starts_with(prefix))
+        || listed(
+            "acosh age asinh atanh bit_count clock_timestamp convert convert_from convert_to cot crc32 currval
+             current_time date_bin date_add date_subtract erf factorial format gcd generate_subscripts get_bit get_byte
+             isfinite last_query_id lastval lcm min_scale mode nextval normalize num_nonnulls num_nulls
+             percentile_cont percentile_disc random_normal row_to_json scale set_bit set_byte set_config setseed
+             setval sha224 sha384 sha512 string_to_table table_changes timeofday trim_array trim_scale unistr uuidv7
+             width_bucket",
+            word,
+        )
+}
+
+pub(crate) fn is_postgres_setting(name: &str) -> bool {
+    ["enable_", "log_", "tcp_", "max_parallel", "jit", "default_", "lc_", "idle_", "transaction_"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+        || listed(
+            "array_nulls backslash_quote check_function_bodies effective_cache_size escape_string_warning
+             lock_timeout maintenance_work_mem plan_cache_mode random_page_cost role row_security seq_page_cost
+             session_replication_role synchronous_commit temp_buffers work_mem xmloption
+             tarn.as_of tarn.branch tarn.distribute tarn.max_result_rows tarn.max_scan_bytes tarn.read_only
+             tarn.workload",
+            name,
+        )
+}
+
+/// Splits a list of names as SQL reads them: folded to lower case unless quoted.
+pub(crate) fn split_names(text: &str, separator: char) -> Option<Vec<String>> {
+    let (mut names, mut quoted, mut chars) = (vec![String::new()], false, text.chars().peekable());
+    while let Some(c) = chars.next() {
+        match c {
+            '"' if quoted && chars.next_if_eq(&'"').is_some() => names.last_mut()?.push('"'),
+            '"' => quoted = !quoted,
+            c if quoted => names.last_mut()?.push(c),
+            c if c == separator => names.push(String::new()),
+            c if c.is_whitespace() => {}
+            c => names.last_mut()?.push(c.to_ascii_lowercase()),
+        }
+    }
+    (!quoted).then_some(names)
+}

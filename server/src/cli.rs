@@ -1,0 +1,118 @@
+//! The command line.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tarn_engine::{Engine, Result, STACK_BYTES, SqlState};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{Config, DEFAULT_LISTEN, not_supported};
+use crate::signals::Signals;
+use crate::{Server, demo, shell};
+
+/// A lakehouse engine: Apache Iceberg tables, reached as if they were PostgreSQL.
+#[derive(Parser)]
+#[command(name = "tarn", version, after_help = "Start with `tarn demo`. Set TARN_LOG=debug for more logging.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    config: Config,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Load TPC-H, show a few timed queries, then serve it
+    Demo {
+        /// The TPC-H scale factor: 1 is six million line items, in about 300 MB
+        #[arg(long, env = "TARN_SCALE", default_value_t = 1.0)]
+        scale: f64,
+        /// Stop after the queries, without serving
+        #[arg(long, env = "TARN_NO_SERVE")]
+        no_serve: bool,
+        #[command(flatten)]
+        serve: Serve,
+    },
+    /// Serve the warehouse to psql and other PostgreSQL clients
+    Serve(Serve),
+    /// Run SQL without a server; a shell when given neither -c nor -f
+    Sql(shell::Arguments),
+}
+
+#[derive(Args)]
+struct Serve {
+    /// The loopback address to listen on; port 0 picks a free one [default: 127.0.0.1:5439]
+    #[arg(long, env = "TARN_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    #[arg(long, env = "TARN_HTTP", hide = true)]
+    http: Option<String>,
+    #[arg(long, env = "TARN_WORKERS", hide = true)]
+    workers: Option<String>,
+}
+
+impl Serve {
+    async fn bind(&self, config: &Config) -> Result<Server> {
+        if std::env::var_os("TARN_PASSWORD").is_some_and(|password| !password.is_empty()) {
+            return Err(not_supported("a password (TARN_PASSWORD)")
+                .with_hint("Unset it. The server listens only on loopback, and asks for none."));
+        }
+        if let Some(flag) = self.http.as_ref().map(|_| "--http").or(self.workers.as_ref().map(|_| "--workers")) {
+            return Err(not_supported(flag));
+        }
+        Server::bind(self.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN)).await
+    }
+}
+
+async fn serve(server: Server, engine: Engine, signals: &mut Signals) {
+    let address = server.address();
+    eprintln!("Listening on {address}. Stop with Ctrl-C, or connect with:");
+    // Serving goes on even if nobody reads the output.
+    let _ = shell::print(format!("psql -h {} -p {} -U tarn -d tarn\n", address.ip(), address.port()).as_bytes());
+    server.run(engine, async { _ = signals.next().await }).await;
+    eprintln!("Stopped.");
+}
+
+async fn run(cli: Cli) -> Result<()> {
+    let (config, mut signals) = (cli.config.with_file()?, Signals::listen()?);
+    match cli.command {
+        Command::Sql(arguments) => shell::run(config.open_engine()?, arguments, &mut signals).await?,
+        Command::Serve(arguments) => serve(arguments.bind(&config).await?, config.open_engine()?, &mut signals).await,
+        Command::Demo { scale, no_serve, serve: arguments } => {
+            // A port in use is better found before the load than after it.
+            let server = if no_serve { None } else { Some(arguments.bind(&config).await?) };
+            let engine = config.open_engine()?;
+            let mut session = engine.session();
+            match (signals.cancelling(session.canceller(), demo::run(&mut session, scale)).await, server) {
+                ((_, Some(_)), _) => eprintln!("Stopped. The tables that finished loading are kept."),
+                ((result, None), Some(server)) => serve(result.map(|()| server)?, engine, &mut signals).await,
+                ((result, None), None) => result?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("TARN_LOG").unwrap_or_else(|_| EnvFilter::new("error,tarn=warn"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("tarn-io")
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
+    let result =
+        runtime.map_err(|error| SqlState::IO_ERROR.error(format!("could not start: {error}"))).and_then(|runtime| {
+            // A task, because the main thread's stack is not ours to size.
+            let result = runtime.block_on(runtime.spawn(run(cli)));
+            runtime.shutdown_background();
+            result?
+        });
+    result.inspect_err(shell::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

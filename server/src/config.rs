@@ -1,0 +1,118 @@
+//! Options that all commands share: from flags, then `TARN_*` variables, then `tarn.toml`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde::Deserialize;
+use tarn_engine::{Engine, Error, Options, Result, SqlState};
+
+const DEFAULT_FILE: &str = "tarn.toml";
+pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:5439";
+const MOST_THREADS: usize = 1024;
+
+#[derive(Args, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[command(next_help_heading = "Shared options")]
+pub(crate) struct Config {
+    /// The folder that holds the catalog and the tables [default: ./warehouse]
+    #[arg(long, env = "TARN_WAREHOUSE", global = true, value_name = "DIR")]
+    warehouse: Option<String>,
+
+    /// Memory for joins, aggregates and sorts, such as 4GB [default: no limit]
+    #[arg(long, env = "TARN_MEMORY_LIMIT", global = true, value_name = "SIZE")]
+    #[serde(alias = "memory_limit")]
+    memory_limit: Option<String>,
+
+    /// Threads for queries and writes [default: one for each core]
+    #[arg(long, env = "TARN_THREADS", global = true, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+
+    #[arg(long, env = "TARN_CATALOG", global = true, hide = true)]
+    catalog: Option<String>,
+
+    /// A TOML file that sets warehouse, memory-limit, threads or listen [default: ./tarn.toml, if present]
+    #[arg(long, env = "TARN_CONFIG", global = true, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+
+    #[arg(skip)]
+    pub listen: Option<String>,
+}
+
+pub(crate) fn not_supported(what: &str) -> Error {
+    SqlState::UNSUPPORTED.error(format!("{what} is not supported"))
+}
+
+/// Units are powers of 1024, as in PostgreSQL.
+fn parse_size(text: &str) -> Option<usize> {
+    let number = text.trim().trim_end_matches(char::is_alphabetic);
+    let unit = text.trim()[number.len()..].to_ascii_lowercase();
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|prefix| unit.strip_prefix(prefix).is_some_and(|rest| ["", "b", "ib"].contains(&rest)))?;
+    let bytes = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32);
+    (bytes >= 1.0).then_some(bytes as usize)
+}
+
+impl Config {
+    /// Fills what flags and variables left unset from the file.
+    pub(crate) fn with_file(self) -> Result<Self> {
+        let path = self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+        if self.config.is_none() && !path.exists() {
+            return Ok(self);
+        }
+        let parsed = std::fs::read_to_string(path)
+            .map_err(|error| error.to_string())
+            .and_then(|text| toml::from_str::<Self>(&text).map_err(|error| error.to_string()));
+        let file = parsed.map_err(|reason| {
+            SqlState::INVALID_PARAMETER.error(format!("could not read \"{}\": {}", path.display(), reason.trim()))
+        })?;
+        Ok(Self {
+            warehouse: self.warehouse.or(file.warehouse),
+            memory_limit: self.memory_limit.or(file.memory_limit),
+            threads: self.threads.or(file.threads),
+            catalog: self.catalog.or(file.catalog),
+            listen: file.listen,
+            config: None,
+        })
+    }
+
+    pub(crate) fn open_engine(&self) -> Result<Engine> {
+        if self.catalog.is_some() {
+            return Err(not_supported("--catalog").with_hint("The catalog is catalog.db in the warehouse."));
+        }
+        let warehouse = self.warehouse.as_deref().unwrap_or("warehouse");
+        let folder = warehouse.strip_prefix("file://").unwrap_or(warehouse);
+        if folder.contains("://") {
+            return Err(not_supported("a warehouse that is not a local folder"));
+        }
+        let mut options = Options::new(folder);
+        let invalid = |text| {
+            SqlState::INVALID_PARAMETER
+                .error(format!("--memory-limit must be a size such as 512MB or 4GB, not \"{text}\""))
+        };
+        options.memory_limit =
+            self.memory_limit.as_ref().map(|text| parse_size(text).ok_or_else(|| invalid(text))).transpose()?;
+        options.threads = self.threads;
+        if let Some(threads) = self.threads.map(usize::from) {
+            if threads > MOST_THREADS {
+                return Err(SqlState::INVALID_PARAMETER.error(format!("--threads can be at most {MOST_THREADS}")));
+            }
+            let started = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+            started.map_err(|error| SqlState::IO_ERROR.error(format!("could not start {threads} threads: {error}")))?;
+        }
+        Engine::open(options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_size;
+
+    #[test]
+    fn sizes_take_binary_units() {
+        assert_eq!(["4GB", "1.5 MiB", "64k", "100"].map(parse_size), [4 << 30, 3 << 19, 64 << 10, 100].map(Some));
+        assert_eq!(["", "GB", "-1GB", "4 parsecs", "0"].map(parse_size), [None; 5]);
+    }
+}

@@ -1,0 +1,15 @@
+//! The `tarn` command: the command line and PostgreSQL's wire protocol, over `tarn-engine`.
+//! There is no query logic here.
+//!
+//! This library exists so that tests can run a [`Server`] in their own process.
+
+mod cli;
+mod config;
+mod demo;
+mod shell;
+mod signals;
+mod wire;
+
+pub use cli::main;
+pub use demo::load_tpch;
+pub use wire::Server;

@@ -1,0 +1,89 @@
+//! `tarn sql`: statements from flags, a file, a pipe or a terminal.
+
+mod interactive;
+mod render;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use tarn_engine::{Engine, Error, Response, Result, Session, SqlState, Statement, split_statements};
+
+pub(crate) use render::OutputFormat;
+
+use crate::signals::Signals;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// SQL to run; may be given several times
+    #[arg(short, long = "command", value_name = "SQL", allow_hyphen_values = true)]
+    commands: Vec<String>,
+    /// A file of SQL to run, after any -c; - is standard input
+    #[arg(short, long, env = "TARN_FILE")]
+    file: Option<PathBuf>,
+    /// How to print rows
+    #[arg(long, env = "TARN_FORMAT", value_enum, default_value_t = OutputFormat::Table)]
+    format: OutputFormat,
+}
+
+pub(crate) fn print(bytes: &[u8]) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    stdout
+        .write_all(bytes)
+        .and_then(|()| stdout.flush())
+        .map_err(|error| SqlState::IO_ERROR.error(format!("could not write the output: {error}")))
+}
+
+pub(crate) fn report(error: &Error) {
+    eprintln!("ERROR {}: {error}", error.state.code());
+    error.hint.iter().for_each(|hint| eprintln!("HINT: {hint}"));
+}
+
+/// Runs each statement of `script` in turn, up to the first that fails.
+pub(crate) async fn run_script(session: &mut Session, script: &str, format: OutputFormat) -> Result<()> {
+    let (complete, rest) = split_statements(script);
+    for text in complete.into_iter().chain([rest]) {
+        for statement in Statement::parse(text)? {
+            let response = session.execute(&statement, &[]).await;
+            session.take_notices().iter().for_each(|notice| eprintln!("NOTICE: {notice}"));
+            match response? {
+                Response::Rows(rows) => render::print_rows(rows, format).await?,
+                Response::Done(tag) if format == OutputFormat::Table => print(format!("{tag}\n").as_bytes())?,
+                // The output stays valid CSV or JSON.
+                Response::Done(tag) => eprintln!("{tag}"),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn read_script(path: PathBuf) -> Result<String> {
+    let text = if path.as_os_str() == "-" {
+        std::io::read_to_string(std::io::stdin())
+    } else {
+        std::fs::read_to_string(&path)
+    };
+    let text =
+        text.map_err(|error| SqlState::IO_ERROR.error(format!("could not read \"{}\": {error}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(crate) async fn run(engine: Engine, arguments: Arguments, signals: &mut Signals) -> Result<()> {
+    let Arguments { commands: mut scripts, file, format } = arguments;
+    let mut session = engine.session();
+    let stopped = || SqlState::CANCELLED.error("stopped by a signal");
+    if scripts.is_empty() && file.is_none() && std::io::stdin().is_terminal() {
+        return interactive::run(session, format, signals).await;
+    }
+    if let Some(path) = file.or_else(|| scripts.is_empty().then(|| "-".into())) {
+        tokio::select! {
+            script = tokio::task::spawn_blocking(|| read_script(path)) => scripts.push(script??),
+            _ = signals.next() => return Err(stopped()),
+        }
+    }
+    for script in scripts {
+        let (result, signal) = signals.cancelling(session.canceller(), run_script(&mut session, &script, format)).await;
+        result.and(signal.map_or(Ok(()), |_| Err(stopped())))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! One connection's loop, and the simple query protocol.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pgwire::messages::PgWireFrontendMessage as Incoming;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::{Authentication, BackendKeyData, ParameterStatus, SecretKey};
+use tarn_engine::{Canceller, Format, Parameter, Response, Session, SqlState, Statement};
+use tokio::net::TcpStream;
+
+use super::extended::{Portal, Prepared, unknown_statement};
+use super::results::{Cursor, describe_rows};
+use super::socket::{Failure, Result, Socket, violation};
+use super::{Shared, startup};
+
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
+/// Replies wait for a Sync or Flush, but not beyond this size.
+const UNFLUSHED_BYTES: usize = 64 << 10;
+
+pub(super) struct Connection {
+    pub socket: Socket,
+    pub session: Session,
+    pub canceller: Canceller,
+    /// By name; the unnamed one has the empty name.
+    pub statements: HashMap<String, Arc<Prepared>>,
+    pub portals: HashMap<String, Portal>,
+    announced: Vec<(&'static str, String)>,
+    /// After an error in the extended protocol, messages are dropped until the next Sync.
+    is_skipping: bool,
+    key: (i32, i32),
+    shared: Arc<Shared>,
+}
+
+pub(super) async fn serve(stream: TcpStream, shared: Arc<Shared>) {
+    let mut socket = Socket::new(stream, shared.stopping.clone());
+    match tokio::time::timeout(STARTUP_TIMEOUT, startup::greet(&mut socket, &shared)).await {
+        Ok(Ok(Some(session))) => {
+            let mut connection = Connection::new(socket, session, shared);
+            if let Err(failure) = connection.converse().await {
+                say_goodbye(&mut connection.socket, failure).await;
+            }
+        }
+        Ok(Err(failure)) => say_goodbye(&mut socket, failure).await,
+        Ok(Ok(None)) | Err(_) => {}
+    }
+}
+
+async fn say_goodbye(socket: &mut Socket, failure: Failure) {
+    if let Failure::Statement(error) | Failure::Fatal(Some(error)) = failure
+        && socket.send_error("FATAL", &error).is_ok()
+    {
+        tracing::debug!("closing a connection: {error}");
+        let _ = socket.flush().await;
+    }
+}
+
+impl Connection {
+    fn new(socket: Socket, session: Session, shared: Arc<Shared>) -> Self {
+        let (key, canceller) = ((session.id(), rand::random()), session.canceller());
+        shared.cancellers.lock().insert(key, canceller.clone());
+        let (statements, portals, announced) = Default::default();
+        Self { socket, session, canceller, statements, portals, announced, is_skipping: false, key, shared }
+    }
+
+    async fn converse(&mut self) -> Result<()> {
+        self.socket.send(Authentication::Ok)?;
+        self.socket.send(BackendKeyData::new(self.key.0, SecretKey::I32(self.key.1)))?;
+        self.ready().await?;
+        loop {
+            let (message, garbled) = self.socket.receive().await?;
+            let ends_exchange =
+                matches!(message, Incoming::Sync(_)) || matches!(message, Incoming::Query(_)) && !self.is_skipping;
+            let result = match (message, garbled) {
+                (Incoming::Terminate(_), _) => return Ok(()),
+                (Incoming::Flush(_), _) => self.socket.flush().await,
+                _ if self.is_skipping => Ok(()),
+                (_, Some(error)) => Err(error.into()),
+                (message, None) => self.handle(message).await,
+            };
+            if let Err(failure) = result {
+                let Failure::Statement(error) = failure else { return Err(failure) };
+                if error.state == SqlState::INTERNAL {
+                    tracing::error!("{error}");
+                }
+                self.socket.send_error("ERROR", &error)?;
+                self.is_skipping = true;
+            }
+            if ends_exchange {
+                self.ready().await?;
+            } else if self.is_skipping || self.socket.output.len() > UNFLUSHED_BYTES {
+                self.socket.flush().await?;
+            }
+        }
+    }
+
+    async fn handle(&mut self, message: Incoming) -> Result<()> {
+        match message {
+            Incoming::Query(query) => self.simple_query(&query.query).await,
+            Incoming::Parse(parse) => self.parse(parse).await,
+            Incoming::Bind(bind) => self.bind(bind),
+            Incoming::Describe(describe) => self.describe(describe),
+            Incoming::Execute(execute) => self.execute_portal(execute).await,
+            Incoming::Close(close) => self.close(close),
+            // The protocol lets a client go on sending these after its COPY has been refused.
+            Incoming::Sync(_) | Incoming::CopyData(_) | Incoming::CopyDone(_) | Incoming::CopyFail(_) => Ok(()),
+            _ => Err(violation("unexpected at this point")),
+        }
+    }
+
+    /// Ends an exchange. With no transaction open, that also ends its portals.
+    async fn ready(&mut self) -> Result<()> {
+        self.is_skipping = false;
+        self.portals.clear();
+        let settings = self.session.announced_settings();
+        for (name, value) in settings.iter().filter(|setting| !self.announced.contains(setting)) {
+            self.socket.send(ParameterStatus::new(name.to_string(), value.clone()))?;
+        }
+        self.announced = settings;
+        self.socket.send(ReadyForQuery::new(TransactionStatus::Idle))?;
+        self.socket.flush().await
+    }
+
+    async fn simple_query(&mut self, sql: &str) -> Result<()> {
+        self.statements.remove("");
+        let statements = Statement::parse(sql)?;
+        if statements.is_empty() {
+            return self.socket.send(EmptyQueryResponse::new());
+        }
+        for statement in &statements {
+            match self.execute(statement, &[]).await? {
+                Response::Done(tag) => self.socket.send(CommandComplete::new(tag))?,
+                Response::Rows(rows) => {
+                    let formats = vec![Format::Text; rows.columns().len()];
+                    self.socket.send(describe_rows(rows.columns(), &formats))?;
+                    Cursor::new(rows, formats).send(&mut self.socket, &self.canceller, usize::MAX).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Response> {
+        match statement.deallocates() {
+            Some(Some(name)) => _ = self.statements.remove(name).ok_or_else(|| unknown_statement(name))?,
+            Some(None) => self.statements.clear(),
+            None => {}
+        }
+        let response = self.socket.attend(&self.canceller, self.session.execute(statement, parameters)).await;
+        self.session.take_notices().iter().try_for_each(|notice| self.socket.send_notice(notice))?;
+        response
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.shared.cancellers.lock().remove(&self.key);
+    }
+}

@@ -1,0 +1,86 @@
+//! PostgreSQL's wire protocol. pgwire encodes and decodes the messages. The conversation is ours,
+//! so that a cancel also stops a result that is being sent.
+
+mod connection;
+mod extended;
+mod results;
+mod socket;
+mod startup;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tarn_engine::{Canceller, Engine, Result, SqlState};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// How long a stop waits for statements to clean up and commits to finish.
+const STOP_GRACE: Duration = Duration::from_secs(10);
+
+/// What all connections share.
+struct Shared {
+    engine: Engine,
+    /// By the connection's id and secret, which a cancel request must both know.
+    cancellers: Mutex<HashMap<(i32, i32), Canceller>>,
+    stopping: CancellationToken,
+}
+
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl Server {
+    pub async fn bind(address: &str) -> Result<Self> {
+        let failed = |error: std::io::Error| {
+            SqlState::IO_ERROR
+                .error(format!("could not listen on {address}: {error}"))
+                .with_hint("Choose another HOST:PORT with --listen.")
+        };
+        let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(failed)?.collect();
+        if !candidates.iter().all(|candidate| candidate.ip().is_loopback()) {
+            let hint = "Without passwords, only a loopback address such as 127.0.0.1:5439 is safe.";
+            return Err(SqlState::UNSUPPORTED
+                .error(format!("listening on {address} is not supported"))
+                .with_hint(hint));
+        }
+        let listener = TcpListener::bind(candidates.as_slice()).await.map_err(failed)?;
+        Ok(Self { address: listener.local_addr().map_err(failed)?, listener })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` completes, then cancels what is running and closes the connections.
+    pub async fn run(self, engine: Engine, stop: impl Future<Output = ()>) {
+        let shared = Arc::new(Shared { engine, cancellers: Mutex::default(), stopping: CancellationToken::new() });
+        let connections = TaskTracker::new();
+        let accept = async {
+            loop {
+                match self.listener.accept().await {
+                    Ok((stream, _)) => _ = connections.spawn(connection::serve(stream, shared.clone())),
+                    Err(error) => {
+                        // Usually too many open files, which passes when a connection closes.
+                        tracing::warn!("could not accept a connection: {error}");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            () = accept => {}
+        }
+        drop(self.listener);
+        shared.stopping.cancel();
+        connections.close();
+        if tokio::time::timeout(STOP_GRACE, connections.wait()).await.is_err() {
+            tracing::warn!("stopping with {} connections still busy", connections.len());
+        }
+    }
+}

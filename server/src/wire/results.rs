@@ -1,0 +1,77 @@
+//! Sending rows: each batch is encoded a column at a time, then dealt into `DataRow` messages.
+
+use std::ops::Range;
+
+use bytes::{BufMut, BytesMut};
+use pgwire::messages::data::{FieldDescription, MESSAGE_TYPE_BYTE_DATA_ROW, RowDescription};
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::CommandComplete;
+use tarn_engine::{Canceller, Column, EncodedColumn, Format, Rows, SqlState};
+
+use super::socket::{Result, Socket};
+
+const FLUSH_BYTES: usize = 128 << 10;
+
+/// A column beyond `formats` is described as text.
+pub(super) fn describe_rows(columns: &[Column], formats: &[Format]) -> RowDescription {
+    let fields = columns.iter().enumerate().map(|(position, Column { name, ty, .. })| {
+        FieldDescription::new(
+            name.replace('\0', " "),
+            0,
+            0,
+            ty.oid(),
+            ty.size(),
+            ty.modifier(),
+            (formats.get(position) == Some(&Format::Binary)).into(),
+        )
+    });
+    RowDescription::new(fields.collect())
+}
+
+/// A result that can be sent in pieces.
+pub(super) struct Cursor {
+    rows: Rows,
+    formats: Vec<Format>,
+    /// The batch in hand, and which of its rows are still to go.
+    columns: Vec<EncodedColumn>,
+    unsent: Range<usize>,
+}
+
+impl Cursor {
+    pub(super) fn new(rows: Rows, formats: Vec<Format>) -> Self {
+        Self { rows, formats, columns: Vec::new(), unsent: 0..0 }
+    }
+
+    /// Sends up to `most_rows` rows, then says whether the result is complete or suspended.
+    pub(super) async fn send(&mut self, socket: &mut Socket, canceller: &Canceller, most_rows: usize) -> Result<()> {
+        let mut sent = 0;
+        while sent < most_rows {
+            if let Some(row) = self.unsent.next() {
+                self.write_row(row, &mut socket.output)?;
+                sent += 1;
+                if socket.output.len() >= FLUSH_BYTES {
+                    socket.flush().await?;
+                }
+                continue;
+            }
+            let Some(batch) = socket.attend(canceller, self.rows.next()).await? else {
+                return socket.send(CommandComplete::new(self.rows.tag(sent)));
+            };
+            let columns =
+                self.formats.iter().enumerate().map(|(column, format)| self.rows.encode(&batch, column, *format));
+            (self.columns, self.unsent) = (columns.collect::<tarn_engine::Result<_>>()?, 0..batch.num_rows());
+        }
+        socket.send(PortalSuspended::new())
+    }
+
+    fn write_row(&self, row: usize, output: &mut BytesMut) -> Result<()> {
+        let length = 6 + self.columns.iter().map(|column| column.framed(row).len()).sum::<usize>();
+        let length = i32::try_from(length)
+            .map_err(|_| SqlState::LIMIT_EXCEEDED.error("a row is larger than the protocol's 2 GB"))?;
+        output.put_u8(MESSAGE_TYPE_BYTE_DATA_ROW);
+        output.put_i32(length);
+        output.put_u16(self.columns.len() as u16);
+        self.columns.iter().for_each(|column| output.extend_from_slice(column.framed(row)));
+        Ok(())
+    }
+}

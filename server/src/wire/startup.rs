@@ -1,0 +1,85 @@
+//! From the first bytes of a connection to a session.
+
+use std::collections::BTreeMap;
+
+use pgwire::messages::response::{GssEncResponse, SslResponse};
+use pgwire::messages::startup::{NegotiateProtocolVersion, SecretKey};
+use pgwire::messages::{PgWireFrontendMessage as Incoming, SslNegotiationMetaMessage as Negotiation};
+use tarn_engine::{Error, Session, SqlState};
+
+use super::Shared;
+use super::socket::{Failure, Result, Socket, violation};
+
+/// The one role, and the one database.
+const NAME: &str = "tarn";
+const PROTOCOL_3_0: i32 = 3 << 16;
+
+/// `None` if the connection only carried a cancel request.
+pub(super) async fn greet(socket: &mut Socket, shared: &Shared) -> Result<Option<Session>> {
+    let startup = loop {
+        match socket.receive().await?.0 {
+            Incoming::SslNegotiation(Negotiation::PostgresSsl(_)) => socket.output.extend([SslResponse::BYTE_REFUSE]),
+            Incoming::SslNegotiation(Negotiation::PostgresGss(_)) => {
+                socket.output.extend([GssEncResponse::BYTE_REFUSE])
+            }
+            Incoming::SslNegotiation(Negotiation::None) => socket.context.awaiting_frontend_ssl = false,
+            Incoming::CancelRequest(request) => {
+                if let SecretKey::I32(secret) = request.secret_key {
+                    shared.cancellers.lock().get(&(request.pid, secret)).inspect(|canceller| canceller.cancel());
+                }
+                return Ok(None);
+            }
+            Incoming::Startup(startup) => break startup,
+            _ => return Err(violation("expected a startup message")),
+        }
+        socket.flush().await?;
+    };
+    socket.context.awaiting_frontend_startup = false;
+    let (extensions, parameters): (BTreeMap<_, _>, _) =
+        startup.parameters.into_iter().partition(|(name, _)| name.starts_with("_pq_."));
+    if startup.protocol_number_minor > 0 || !extensions.is_empty() {
+        socket.send(NegotiateProtocolVersion::new(PROTOCOL_3_0, extensions.into_keys().collect()))?;
+    }
+    open_session(shared, parameters).map(Some).map_err(|error| Failure::Fatal(Some(error)))
+}
+
+fn open_session(shared: &Shared, mut parameters: BTreeMap<String, String>) -> tarn_engine::Result<Session> {
+    let user = parameters.remove("user").unwrap_or_default();
+    if user != NAME {
+        return Err(SqlState::INVALID_AUTHORIZATION
+            .error(format!("role \"{user}\" does not exist"))
+            .with_hint("Connect as tarn."));
+    }
+    if let Some(database) = parameters.remove("database").filter(|database| database != NAME) {
+        return Err(SqlState::UNKNOWN_DATABASE
+            .error(format!("database \"{database}\" does not exist"))
+            .with_hint("Connect to the database tarn."));
+    }
+    let (mut session, options) =
+        (shared.engine.session(), parse_options(&parameters.remove("options").unwrap_or_default())?);
+    options.into_iter().chain(parameters).try_for_each(|(name, value)| session.set_default(&name, &value))?;
+    Ok(session)
+}
+
+/// Settings given as `-c name=value` or `--name=value`, where a backslash escapes a blank.
+fn parse_options(options: &str) -> std::result::Result<Vec<(String, String)>, Error> {
+    let (mut words, mut chars) = (Vec::new(), options.chars());
+    let mut word = String::new();
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => word.extend(chars.next()),
+            c if c.is_whitespace() => words.push(std::mem::take(&mut word)),
+            c => word.push(c),
+        }
+    }
+    let assignments = words.into_iter().chain([word]).filter(|word| !word.is_empty() && word != "-c").map(|word| {
+        let assignment = word.strip_prefix("--").or(word.strip_prefix("-c")).unwrap_or(&word).split_once('=');
+        let invalid = || {
+            SqlState::SYNTAX_ERROR
+                .error(format!("invalid connection option \"{word}\""))
+                .with_hint("Write -c name=value.")
+        };
+        assignment.map(|(name, value)| (name.replace('-', "_"), value.to_owned())).ok_or_else(invalid)
+    });
+    assignments.collect()
+}

@@ -1,0 +1,49 @@
+//! Storage errors, divided by what the caller can do about them.
+
+use std::fmt::Display;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request is wrong as it stands.
+    #[error("{0}")]
+    Invalid(String),
+    /// The request or the table uses a feature that is not built.
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    /// A file is there, but its bytes are not what they should be.
+    #[error("file \"{location}\" is damaged: {reason}")]
+    Corrupt { location: String, reason: String },
+    #[error("could not {action} \"{location}\": {source}")]
+    Io { action: &'static str, location: String, source: std::io::Error },
+    /// Someone else changed the same thing first. Nothing was committed.
+    #[error("{0}")]
+    Conflict(String),
+    /// The commit may or may not have happened. Look before retrying, and delete nothing.
+    #[error("the outcome of the commit is unknown: {0}")]
+    CommitUnknown(String),
+    #[error("the write was cancelled")]
+    Cancelled,
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+}
+
+impl Error {
+    pub fn corrupt(location: &str, reason: impl Display) -> Self {
+        Self::Corrupt { location: location.to_owned(), reason: reason.to_string() }
+    }
+
+    pub fn io(action: &'static str, location: impl Display, source: std::io::Error) -> Self {
+        Self::Io { action, location: location.to_string(), source }
+    }
+}
+
+/// Runs blocking work off the async threads. A panic in it continues in the caller.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => Err(Error::Cancelled),
+    }
+}

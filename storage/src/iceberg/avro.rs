@@ -1,0 +1,226 @@
+//! Avro container files whose fields are matched by Iceberg's ids, never by name.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::ops::Range;
+
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::types::Value as Avro;
+use apache_avro::writer::datum::GenericDatumWriter;
+use apache_avro::{Codec, DeflateSettings, Schema, Writer};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray};
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::DataType;
+use serde_json::{Value as Json, json};
+
+use crate::{Error, Result};
+
+const MAGIC: &[u8] = b"Obj\x01";
+
+/// Decoded records, a column for each field.
+#[derive(Debug)]
+pub(super) struct Records {
+    columns: StructArray,
+    /// The record's Avro schema, which holds the field ids.
+    schema: Json,
+}
+
+/// The branch of an optional type that is not null.
+fn present(ty: &Json) -> &Json {
+    ty.as_array().and_then(|branches| branches.iter().find(|branch| *branch != "null")).unwrap_or(ty)
+}
+
+/// The schema and the codec's name.
+fn header_entries(file: &[u8]) -> Option<(Json, String)> {
+    let schema = header_schema().ok()?;
+    let Avro::Map(entries) =
+        GenericDatumReader::builder(&schema).build().ok()?.read_value(&mut file.get(MAGIC.len()..)?).ok()?
+    else {
+        return None;
+    };
+    let text = |key: &str| if let Avro::Bytes(bytes) = entries.get(key)? { str::from_utf8(bytes).ok() } else { None };
+    Some((serde_json::from_str(text("avro.schema")?).ok()?, text("avro.codec").unwrap_or("null").to_owned()))
+}
+
+fn without_empty_records(mut ty: Json) -> Json {
+    if let Some(Json::Array(fields)) = ty.get_mut("fields") {
+        fields.retain(|field| field["type"]["fields"] != json!([]));
+        fields
+            .iter_mut()
+            .filter_map(|field| field.get_mut("type"))
+            .for_each(|ty| *ty = without_empty_records(ty.take()));
+    }
+    ty
+}
+
+impl Records {
+    pub(super) fn decode(location: &str, bytes: &[u8]) -> Result<Self> {
+        let damaged = |error| Error::corrupt(location, error);
+        let header = arrow_avro::reader::read_header_info(bytes).map_err(|error| Error::corrupt(location, error))?;
+        // The reader takes a cut-off block for the end of the file.
+        if !bytes.ends_with(&header.sync()) {
+            return Err(Error::corrupt(location, "it is cut off"));
+        }
+        let (stored_schema, codec) =
+            header_entries(bytes).ok_or_else(|| Error::corrupt(location, "its header has no schema"))?;
+        // arrow-avro cannot build a record without fields, which is an unpartitioned file's partition.
+        // Such a record takes no bytes, so the blocks read the same under a header that leaves it out.
+        let schema = without_empty_records(stored_schema);
+        let new_header =
+            encode_header(&schema, &codec, &[], header.sync()).map_err(|error| Error::corrupt(location, error))?;
+        let file = new_header.as_slice().chain(&bytes[header.header_len() as usize..]);
+        let reader = arrow_avro::reader::ReaderBuilder::new().build(file).map_err(damaged)?;
+        let arrow_schema = reader.schema();
+        let batches = reader.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
+        let mut columns = StructArray::from(concat_batches(&arrow_schema, &batches)?);
+        drop(batches);
+        columns.shrink_to_fit();
+        Ok(Self { columns, schema })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.columns.len()
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.columns.get_array_memory_size()
+    }
+
+    fn field(&self, id: i32) -> Option<(&ArrayRef, &Json)> {
+        let fields = self.schema["fields"].as_array()?;
+        let position = fields.iter().position(|field| field["field-id"] == id)?;
+        Some((self.columns.columns().get(position)?, present(&fields[position]["type"])))
+    }
+
+    pub(super) fn column(&self, id: i32) -> Option<&ArrayRef> {
+        Some(self.field(id)?.0)
+    }
+
+    /// An int, long or boolean field.
+    pub(super) fn integers(&self, id: i32) -> Option<Int64Array> {
+        cast(self.column(id)?, &DataType::Int64).ok()?.as_primitive_opt().cloned()
+    }
+
+    pub(super) fn strings(&self, id: i32) -> Option<StringArray> {
+        self.column(id)?.as_string_opt().cloned()
+    }
+
+    pub(super) fn binaries(&self, id: i32) -> Option<BinaryArray> {
+        self.column(id)?.as_binary_opt().cloned()
+    }
+
+    pub(super) fn record(&self, id: i32) -> Option<Records> {
+        let (column, schema) = self.field(id)?;
+        Some(Self { columns: column.as_struct_opt()?.clone(), schema: schema.clone() })
+    }
+
+    pub(super) fn list(&self, id: i32) -> Option<RecordLists> {
+        let (column, schema) = self.field(id)?;
+        let lists = column.as_list_opt::<i32>()?.clone();
+        let items =
+            Self { columns: lists.values().as_struct_opt()?.clone(), schema: present(&schema["items"]).clone() };
+        Some(RecordLists { lists, items })
+    }
+}
+
+/// A field that holds a list of records in each row.
+pub(super) struct RecordLists {
+    lists: ListArray,
+    pub items: Records,
+}
+
+impl RecordLists {
+    pub(super) fn items_of(&self, row: usize) -> Range<usize> {
+        let offsets = self.lists.value_offsets();
+        if self.lists.is_null(row) { 0..0 } else { offsets[row] as usize..offsets[row + 1] as usize }
+    }
+}
+
+pub(super) fn get(column: Option<&Int64Array>, row: usize) -> Option<i64> {
+    column.filter(|column| column.is_valid(row)).map(|column| column.value(row))
+}
+
+pub(super) fn get_bytes(column: Option<&BinaryArray>, row: usize) -> Option<&[u8]> {
+    column.filter(|column| column.is_valid(row)).map(|column| column.value(row))
+}
+
+pub(super) fn required_field(id: i32, name: &str, ty: impl Into<Json>) -> Json {
+    json!({"name": name, "type": ty.into(), "field-id": id})
+}
+
+pub(super) fn optional_field(id: i32, name: &str, ty: impl Into<Json>) -> Json {
+    json!({"name": name, "type": ["null", ty.into()], "default": null, "field-id": id})
+}
+
+pub(super) fn record_type(name: &str, fields: Vec<Json>) -> Json {
+    json!({"type": "record", "name": name, "fields": fields})
+}
+
+pub(super) fn optional(value: Option<Avro>) -> Avro {
+    Avro::Union(value.is_some().into(), Box::new(value.unwrap_or(Avro::Null)))
+}
+
+/// A record of type `ty`, from its values in field order.
+pub(super) fn record(ty: &Json, values: Vec<Avro>) -> Avro {
+    let fields = ty["fields"].as_array().into_iter().flatten();
+    Avro::Record(fields.map(|field| field["name"].as_str().unwrap_or_default().to_owned()).zip(values).collect())
+}
+
+/// Encodes a container file. Values are given in their physical types.
+pub(super) fn encode(
+    schema: &Json,
+    metadata: &[(&str, String)],
+    records: impl Iterator<Item = Avro>,
+) -> Result<Vec<u8>> {
+    try_encode(schema, metadata, records)
+        .map_err(|error| Error::Invalid(format!("could not encode a manifest: {error}")))
+}
+
+fn header_schema() -> apache_avro::AvroResult<Schema> {
+    Schema::parse(json!({"type": "map", "values": "bytes"}))
+}
+
+/// The library's own header would drop attributes of the schema that Iceberg needs.
+fn encode_header(
+    schema: &Json,
+    codec: &str,
+    metadata: &[(&str, String)],
+    marker: [u8; 16],
+) -> apache_avro::AvroResult<Vec<u8>> {
+    let own = [("avro.schema", schema.to_string()), ("avro.codec", codec.to_owned())];
+    let entries = own.iter().chain(metadata).map(|(key, text)| (key.to_string(), Avro::Bytes(text.clone().into())));
+    let mut header = MAGIC.to_vec();
+    GenericDatumWriter::builder(&header_schema()?)
+        .build()?
+        .write_value(&mut header, Avro::Map(HashMap::from_iter(entries)))?;
+    header.extend(marker);
+    Ok(header)
+}
+
+fn try_encode(
+    schema: &Json,
+    metadata: &[(&str, String)],
+    records: impl Iterator<Item = Avro>,
+) -> apache_avro::AvroResult<Vec<u8>> {
+    let marker = uuid::Uuid::new_v4().into_bytes();
+    let file = encode_header(schema, "deflate", metadata, marker)?;
+    let physical = Schema::parse(without_logical_types(schema.clone()))?;
+    let codec = Codec::Deflate(DeflateSettings::default());
+    let mut writer =
+        Writer::builder().schema(&physical).writer(file).codec(codec).marker(marker).has_header(true).build()?;
+    for record in records {
+        writer.unvalidated_append_value(record)?;
+    }
+    writer.into_inner()
+}
+
+fn without_logical_types(json: Json) -> Json {
+    match json {
+        Json::Array(items) => items.into_iter().map(without_logical_types).collect(),
+        Json::Object(entries) => {
+            let kept = entries.into_iter().filter(|(key, _)| key != "logicalType");
+            Json::Object(kept.map(|(key, value)| (key, without_logical_types(value))).collect())
+        }
+        leaf => leaf,
+    }
+}

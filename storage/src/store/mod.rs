@@ -1,0 +1,141 @@
+//! The one place that turns locations into files: reads through `object_store`, and durable writes.
+
+mod durable;
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use object_store::local::LocalFileSystem;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+pub(crate) use durable::{NewFile, create_directory, sync_directory};
+
+use crate::error::blocking;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    root: PathBuf,
+    /// Every folder that this warehouse has lived in, deepest first.
+    known_roots: Arc<[PathBuf]>,
+}
+
+impl Store {
+    /// Iceberg's paths are absolute, so a location under a former root is looked up under `root`:
+    /// a copied warehouse must never read or write the original's files.
+    pub(crate) fn new(root: PathBuf, mut known_roots: Vec<PathBuf>) -> Self {
+        known_roots.push(root.clone());
+        known_roots.sort_by_key(|known| std::cmp::Reverse(known.components().count()));
+        Self { objects: Arc::new(LocalFileSystem::new()), root, known_roots: known_roots.into() }
+    }
+
+    /// A store for files outside any warehouse, which takes each path as it is.
+    pub fn plain_files() -> Self {
+        Self::new(PathBuf::from("/"), Vec::new())
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(crate) fn location_of(path: &Path) -> String {
+        format!("file://{}", path.display())
+    }
+
+    /// Where `location` is on this machine.
+    pub fn path(&self, location: &str) -> Result<PathBuf> {
+        let path = location.strip_prefix("file://").or(location.strip_prefix("file:")).unwrap_or(location);
+        if !path.starts_with('/') {
+            return Err(Error::Unsupported(format!("the location \"{location}\", which is not a local path,")));
+        }
+        let path = Path::new(path);
+        let inside = self.known_roots.iter().find_map(|root| path.strip_prefix(root).ok());
+        Ok(inside.map_or_else(|| path.to_owned(), |rest| self.root.join(rest)))
+    }
+
+    fn object_path(&self, location: &str) -> Result<object_store::path::Path> {
+        object_store::path::Path::from_absolute_path(self.path(location)?)
+            .map_err(|error| Error::io("read", location, io::Error::other(error)))
+    }
+
+    fn read_error(&self, location: &str, error: object_store::Error) -> Error {
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(deeper) = cause.source() {
+            cause = deeper;
+        }
+        let kind = cause.downcast_ref::<io::Error>().map_or(io::ErrorKind::Other, io::Error::kind);
+        let path = self.path(location).unwrap_or_else(|_| location.into());
+        Error::io("read", path.display(), io::Error::new(kind, cause.to_string()))
+    }
+
+    pub async fn read(&self, location: &str) -> Result<Bytes> {
+        let path = self.object_path(location)?;
+        let read = async { self.objects.get(&path).await?.bytes().await };
+        read.await.map_err(|error| self.read_error(location, error))
+    }
+
+    pub async fn size(&self, location: &str) -> Result<u64> {
+        let head = self.objects.head(&self.object_path(location)?).await;
+        head.map(|meta| meta.size).map_err(|error| self.read_error(location, error))
+    }
+
+    /// Reads every range in full, or says that the file is cut off.
+    pub async fn read_ranges(&self, location: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let result = self.objects.get_ranges(&self.object_path(location)?, ranges).await;
+        let whole = |(bytes, range): (&Bytes, &Range<u64>)| bytes.len() as u64 == range.end - range.start;
+        if matches!(&result, Ok(parts) if parts.iter().zip(ranges).all(whole)) {
+            return result.map_err(|error| self.read_error(location, error));
+        }
+        let (size, needed) = (self.size(location).await?, ranges.iter().map(|r| r.end).max().unwrap_or(0));
+        Err(match result {
+            Err(error) if needed <= size => self.read_error(location, error),
+            _ => Error::corrupt(location, format!("it is cut off at {size} bytes, and should have at least {needed}")),
+        })
+    }
+
+    /// Writes new files into one folder. They and their names are on disk when this returns.
+    pub(crate) async fn write_all(&self, files: Vec<(String, Vec<u8>)>) -> Result<()> {
+        let store = self.clone();
+        blocking(move || {
+            let mut folder = None;
+            for (location, bytes) in files {
+                let path = store.path(&location)?;
+                let mut file = NewFile::create(&path)?;
+                file.write_all(&bytes).map_err(|error| Error::io("write", path.display(), error))?;
+                file.sync()?;
+                folder = path.parent().map(Path::to_owned);
+            }
+            folder.map_or(Ok(()), |folder| sync_directory(&folder))
+        })
+        .await
+    }
+
+    /// Removes a file that no commit refers to. A failure leaves only an orphan.
+    pub(crate) fn discard(&self, location: &str) {
+        if let Ok(path) = self.path(location)
+            && let Err(error) = std::fs::remove_file(&path)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!("could not remove the unused file {}: {error}", path.display());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn former_roots_resolve_under_the_present_one() {
+        let store = Store::new("/lake/copy".into(), vec!["/lake".into()]);
+        let resolve = |location| store.path(location).unwrap();
+        assert_eq!(resolve("file:///lake/t/a"), Path::new("/lake/copy/t/a"));
+        assert_eq!(resolve("file:/lake/copy/t/b"), Path::new("/lake/copy/t/b"));
+        assert_eq!(resolve("/lakeside/c"), Path::new("/lakeside/c"));
+        assert!(matches!(store.path("s3://bucket/d"), Err(Error::Unsupported(_))));
+    }
+}

@@ -1,0 +1,148 @@
+//! One partition's rows, in order, cut into row groups and into files of the target size.
+
+use std::io;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use parquet::errors::ParquetError;
+use parquet::file::writer::SerializedFileWriter;
+use rayon::prelude::*;
+
+use super::encoder::EncodedRowGroup;
+use super::metrics::file_metrics;
+use super::{Destination, batch_bytes};
+use crate::iceberg::{NewDataFile, PartitionKey};
+use crate::store::NewFile;
+use crate::{Error, Result};
+
+/// Bounds the full row groups that wait to be encoded together.
+const WAITING_BYTES: usize = 64 << 20;
+
+pub(super) struct RollingWriter {
+    destination: Arc<Destination>,
+    partition: PartitionKey,
+    groups_at_once: usize,
+    full_groups: Vec<RowGroup>,
+    filling: RowGroup,
+    open: Option<OpenFile>,
+    closed: Vec<NewDataFile>,
+}
+
+#[derive(Default)]
+struct RowGroup {
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+struct OpenFile {
+    location: String,
+    writer: SerializedFileWriter<NewFile>,
+    nans: Vec<Vec<i64>>,
+}
+
+impl RollingWriter {
+    pub(super) fn new(destination: Arc<Destination>, partition: PartitionKey, groups_at_once: usize) -> Self {
+        Self {
+            destination,
+            partition,
+            groups_at_once,
+            full_groups: Vec::new(),
+            filling: RowGroup::default(),
+            open: None,
+            closed: Vec::new(),
+        }
+    }
+
+    pub(super) fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
+        let options = &self.destination.options;
+        // Files end only between row groups, so a small target needs small groups.
+        let (most_rows, most_bytes) = (options.row_group_rows, options.row_group_bytes.min(options.target_file_bytes));
+        let row_bytes = batch_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
+        while batch.num_rows() > 0 {
+            let room = (most_rows - self.filling.rows).min((most_bytes - self.filling.bytes).div_ceil(row_bytes));
+            let taken = room.min(batch.num_rows());
+            self.filling.batches.push(batch.slice(0, taken));
+            self.filling.rows += taken;
+            self.filling.bytes += taken * row_bytes;
+            batch = batch.slice(taken, batch.num_rows() - taken);
+            if taken == room {
+                self.full_groups.push(std::mem::take(&mut self.filling));
+                let waiting: usize = self.full_groups.iter().map(|group| group.bytes).sum();
+                if self.full_groups.len() >= self.groups_at_once || waiting >= WAITING_BYTES {
+                    self.flush()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Result<Vec<NewDataFile>> {
+        if self.filling.rows > 0 {
+            self.full_groups.push(std::mem::take(&mut self.filling));
+        }
+        self.flush()?;
+        if let Some(file) = self.open.take() {
+            self.close(file)?;
+        }
+        Ok(self.closed)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.destination.check_cancelled()?;
+        let encoder = &self.destination.encoder;
+        let encoded = std::mem::take(&mut self.full_groups).into_par_iter().map(|group| encoder.encode(&group.batches));
+        for group in encoded.collect::<Result<Vec<_>>>()? {
+            let mut file = self.open.take().map_or_else(|| self.create(), Ok)?;
+            file.append(group).map_err(|error| write_error(&file.location, error))?;
+            match file.writer.bytes_written() >= self.destination.options.target_file_bytes {
+                true => self.close(file)?,
+                false => self.open = Some(file),
+            }
+        }
+        Ok(())
+    }
+
+    fn create(&self) -> Result<OpenFile> {
+        let table = &self.destination.table;
+        // Partition values stay out of the path: manifests hold them, and they are users' text.
+        let location = table.new_location("data", &format!("{}.parquet", uuid::Uuid::new_v4()))?;
+        self.destination.written.lock().uncommitted.push(location.clone());
+        let file = NewFile::create(&table.store().path(&location)?)?;
+        let writer = self.destination.encoder.start_file(file).map_err(|error| write_error(&location, error))?;
+        Ok(OpenFile { location, writer, nans: Vec::new() })
+    }
+
+    fn close(&mut self, mut file: OpenFile) -> Result<()> {
+        let footer = file.writer.finish().map_err(|error| write_error(&file.location, error))?;
+        let size = file.writer.inner().sync()?;
+        self.closed.push(NewDataFile {
+            location: file.location,
+            partition: self.partition.clone(),
+            rows: footer.file_metadata().num_rows(),
+            size: size as i64,
+            columns: file_metrics(&self.destination.encoder.leaves, &footer, &file.nans),
+            split_offsets: footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
+            sort_order_id: self.destination.table.metadata.default_sort_order_id,
+        });
+        Ok(())
+    }
+}
+
+impl OpenFile {
+    fn append(&mut self, group: EncodedRowGroup) -> Result<(), ParquetError> {
+        let mut writer = self.writer.next_row_group()?;
+        group.chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
+        writer.close()?;
+        self.nans.push(group.nans);
+        Ok(())
+    }
+}
+
+fn write_error(location: &str, error: ParquetError) -> Error {
+    let source = match error {
+        ParquetError::External(cause) => cause.downcast::<io::Error>().map_or_else(io::Error::other, |cause| *cause),
+        other => io::Error::other(other),
+    };
+    Error::io("write", location, source)
+}
