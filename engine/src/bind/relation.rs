@@ -148,6 +148,9 @@ impl Binder<'_> {
         hint: &str,
         exprs: Vec<Expr>,
     ) -> Result<(LogicalPlan, Vec<Column>)> {
+        if exprs.is_empty() {
+            return Ok((input, Vec::new()));
+        }
         let columns: Vec<_> = exprs.iter().map(|_| self.new_column(hint)).collect();
         let added = exprs.into_iter().zip(&columns).map(|(expr, column)| expr.alias(&column.name));
         let all = input.schema().columns().into_iter().map(Expr::Column).chain(added).collect();

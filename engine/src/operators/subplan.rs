@@ -109,6 +109,15 @@ impl Subplan {
         Some((call.func.inner().downcast_ref()?, &call.args))
     }
 
+    /// The value of a scalar subquery that refers to no outer one. This runs it, once.
+    pub(crate) fn constant_value(&self) -> Option<ScalarValue> {
+        let is_constant = self.kind == SubplanKind::Scalar && self.parameters.is_empty();
+        match is_constant.then(|| self.answer(Vec::new()))?.ok()?.as_ref() {
+            Answer::Value(value) => Some(value.clone()),
+            Answer::Set { .. } => None,
+        }
+    }
+
     fn answer(&self, outer: Vec<ScalarValue>) -> Result<Arc<Answer>> {
         let pending = self.answers.get_or_insert_with(&outer, || {
             let values = self.parameters.iter().map(String::as_str).zip(outer.iter().cloned().map(lit)).collect();

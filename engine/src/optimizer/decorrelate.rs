@@ -15,7 +15,7 @@ use crate::Result;
 use crate::operators::{Subplan, SubplanKind, outer_references, substitute};
 
 pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(plan.transform_down_with_subqueries(|node| Ok(rewrite_node(node)?))?.data)
+    Ok(plan.transform_down(|node| Ok(rewrite_node(node)?))?.data)
 }
 
 fn calls_subplan(expr: &Expr) -> bool {

@@ -47,7 +47,7 @@ fn guard(expr: Expr) -> DataFusionResult<Transformed<Expr>> {
 }
 
 pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let guarded = plan.transform_up_with_subqueries(|node| {
+    let guarded = plan.transform_up(|node| {
         let names = NamePreserver::new(&node);
         node.map_expressions(|expr| {
             let name = names.save(&expr);

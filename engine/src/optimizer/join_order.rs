@@ -14,9 +14,7 @@ use super::estimate::{self, Estimate};
 use crate::Result;
 
 pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let in_subqueries =
-        plan.transform_up(|node| node.map_subqueries(|subquery| Ok(Transformed::yes(rewrite(subquery)?))))?.data;
-    Ok(order(in_subqueries.transform_down(push_semi_join)?.data)?.0)
+    Ok(order(plan.transform_down(push_semi_join)?.data)?.0)
 }
 
 fn covers(schema: &DFSchema, expr: &Expr) -> bool {

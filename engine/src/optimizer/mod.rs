@@ -1,5 +1,6 @@
 //! From a bound plan to an executable one: DataFusion's rules, with ours between them.
 
+mod constant_subqueries;
 mod decorrelate;
 mod estimate;
 mod explain;
@@ -81,9 +82,10 @@ impl Optimizer {
         })
     }
 
-    fn optimize(&self, plan: LogicalPlan, tuned: bool) -> Result<LogicalPlan> {
+    fn optimize(&self, plan: LogicalPlan, tuned: bool, will_run: bool) -> Result<LogicalPlan> {
         let state = &self.parallel;
         let plan = if tuned { decorrelate::rewrite(plan)? } else { plan };
+        let plan = if will_run { constant_subqueries::rewrite(plan)? } else { plan };
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         let plan = join_order::rewrite(self.early_rules.optimize(plan, state, |_, _| {})?)?;
         guard::rewrite(self.late_rules.optimize(plan, state, |_, _| {})?)
@@ -123,8 +125,9 @@ impl StatementPlanner {
         Self { optimizer, tuned, parts: Mutex::new(None) }
     }
 
-    pub(crate) async fn plan(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.optimizer.optimize(plan, self.tuned)?;
+    /// If the plan `will_run`, some of its subqueries run now.
+    pub(crate) async fn plan(&self, plan: LogicalPlan, will_run: bool) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.optimizer.optimize(plan, self.tuned, will_run)?;
         let is_ordered = only_streams(&plan)?;
         let state = if is_ordered { &self.optimizer.ordered } else { &self.optimizer.parallel };
         let plan = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
@@ -159,7 +162,7 @@ impl StatementPlanner {
 #[async_trait]
 impl Planner for StatementPlanner {
     async fn plan_part(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.plan(plan).await?;
+        let plan = self.plan(plan, true).await?;
         self.parts
             .lock()
             .iter_mut()

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -106,12 +105,8 @@ impl TableProvider for Source {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DataFusionResult<Vec<TableProviderFilterPushDown>> {
-        let verdict = |filter: &&Expr| {
-            let stays_above =
-                filter.is_volatile() || filter.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_))))?;
-            Ok(if stays_above { TableProviderFilterPushDown::Unsupported } else { TableProviderFilterPushDown::Exact })
-        };
-        filters.iter().map(verdict).collect()
+        use TableProviderFilterPushDown::{Exact, Unsupported};
+        Ok(filters.iter().map(|filter| if filter.is_volatile() { Unsupported } else { Exact }).collect())
     }
 
     async fn scan(

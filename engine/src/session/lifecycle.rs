@@ -211,7 +211,7 @@ impl Job {
                 let has_query = plan.is_some();
                 let batches = match plan {
                     Some(plan) => {
-                        operators::run(self.interrupt.guard(planner.plan(plan)).await?, planner.task_context())
+                        operators::run(self.interrupt.guard(planner.plan(plan, true)).await?, planner.task_context())
                     }
                     None => stream::empty().boxed(),
                 };
@@ -247,10 +247,10 @@ impl Job {
             }
             lines.push(format!("Write: {}", table.name()));
         }
-        let plan = self.interrupt.guard(planner.plan(plan)).await?;
+        planner.record_parts();
+        let plan = self.interrupt.guard(planner.plan(plan, analyze)).await?;
         let planned = started.elapsed();
         if analyze {
-            planner.record_parts();
             self.interrupt
                 .guard(operators::run(plan.clone(), planner.task_context()).try_for_each(|_| async { Ok(()) }))
                 .await?;

@@ -1,0 +1,104 @@
+"""The engines that the benchmark compares. Each runs in a process of its own, so that its memory is its own."""
+
+import multiprocessing
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+
+import psycopg
+
+Rows = list[tuple[Any, ...]]
+Files = dict[str, list[str]]
+
+
+class Engine(Protocol):
+    def run(self, sql: str) -> tuple[float, Rows]:
+        """The seconds until every row is in Python, and the rows."""
+
+    def close(self) -> int:
+        """Stops the engine, and gives its peak resident memory in bytes."""
+
+
+def timed(query: Callable[[str], Rows], sql: str) -> tuple[float, Rows]:
+    started = time.perf_counter()
+    rows = query(sql)
+    return time.perf_counter() - started, rows
+
+
+def peak_memory(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return next(int(line.split()[1]) * 1024 for line in status.splitlines() if line.startswith("VmHWM"))
+
+
+class Tarn:
+    """A fresh server, over the wire."""
+
+    def __init__(self, binary: Path, warehouse: Path, threads: int) -> None:
+        command = [binary, "serve", "--warehouse", warehouse, "--threads", str(threads), "--listen", "127.0.0.1:0"]
+        self.server = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        assert self.server.stdout
+        psql = self.server.stdout.readline().decode().split()
+        port = psql[psql.index("-p") + 1]
+        options = "-c tarn.rollups=off -c tarn.result_cache=off"
+        self.connection = psycopg.connect(host="127.0.0.1", port=port, user="tarn", options=options, autocommit=True)
+
+    def run(self, sql: str) -> tuple[float, Rows]:
+        return timed(lambda text: self.connection.execute(text.encode(), prepare=False).fetchall(), sql)
+
+    def close(self) -> int:
+        peak = peak_memory(self.server.pid)
+        self.connection.close()
+        self.server.terminate()
+        self.server.wait()
+        return peak
+
+
+def open_duckdb(files: Files, threads: int) -> Callable[[str], Rows]:
+    import duckdb
+
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    connection = duckdb.connect(config={"threads": threads, **offline})
+    for table, paths in files.items():
+        connection.read_parquet(paths).create_view(table)
+    return lambda sql: connection.execute(sql).fetchall()
+
+
+def open_polars(files: Files, threads: int) -> Callable[[str], Rows]:
+    os.environ["POLARS_MAX_THREADS"] = str(threads)
+    import polars
+
+    context = polars.SQLContext({table: polars.scan_parquet(paths, glob=False) for table, paths in files.items()})
+    return lambda sql: context.execute(sql).collect(engine="streaming").rows()
+
+
+# In a peer's process, the engine that it has opened.
+opened: list[Callable[[str], Rows]] = []
+
+
+def open_peer(opener: Callable[[Files, int], Callable[[str], Rows]], files: Files, threads: int) -> int:
+    opened.append(opener(files, threads))
+    return os.getpid()
+
+
+def run_on_peer(sql: str) -> tuple[float, Rows]:
+    return timed(opened[0], sql)
+
+
+class Peer:
+    """A library in a Python process, whose memory includes the interpreter's."""
+
+    def __init__(self, opener: Callable[[Files, int], Callable[[str], Rows]], files: Files, threads: int) -> None:
+        self.process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pid = self.process.submit(open_peer, opener, files, threads).result()
+
+    def run(self, sql: str) -> tuple[float, Rows]:
+        return self.process.submit(run_on_peer, sql).result()
+
+    def close(self) -> int:
+        peak = peak_memory(self.pid)
+        self.process.shutdown()
+        return peak
