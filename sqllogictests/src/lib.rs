@@ -1,1 +1,90 @@
+//! Runs `.slt` files against a tarn server, over a real socket.
+//!
+//! Values are compared as PostgreSQL's text with white space folded, NULL as `NULL` and the empty
+//! string as `(empty)`. `statement error (22003)` names a SQLSTATE. Each file gets a new warehouse.
 
+use std::error::Error;
+use std::path::Path;
+
+use async_trait::async_trait;
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+use tarn::Server;
+use tarn_engine::{Engine, Options};
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+/// A file with this line starts with the TPC-H tables at [`TPCH_SCALE`].
+const NEEDS_TPCH: &str = "# load: tpch";
+const TPCH_SCALE: f64 = 0.01;
+
+struct Connection(Client);
+
+#[derive(Debug)]
+struct Failure(tokio_postgres::Error);
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0.as_db_error() {
+            Some(error) => write!(f, "{} ({})", error.message(), error.code().code()),
+            None => self.0.fmt(f),
+        }
+    }
+}
+
+impl Error for Failure {}
+
+#[async_trait]
+impl AsyncDB for Connection {
+    type Error = Failure;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Failure> {
+        let (mut types, mut rows, mut count) = (None, Vec::new(), 0);
+        for message in self.0.simple_query(sql).await.map_err(Failure)? {
+            match message {
+                SimpleQueryMessage::RowDescription(columns) => {
+                    types = Some(vec![DefaultColumnType::Any; columns.len()])
+                }
+                SimpleQueryMessage::CommandComplete(affected) => count = affected,
+                SimpleQueryMessage::Row(row) => {
+                    let text = |value: Option<&str>| {
+                        value.map_or("NULL", |text| if text.is_empty() { "(empty)" } else { text }).to_owned()
+                    };
+                    rows.push((0..row.len()).map(|column| text(row.get(column))).collect());
+                }
+                _ => {}
+            }
+        }
+        Ok(types.map_or(DBOutput::StatementComplete(count), |types| DBOutput::Rows { types, rows }))
+    }
+
+    async fn shutdown(&mut self) {}
+
+    fn engine_name(&self) -> &str {
+        "tarn"
+    }
+
+    fn error_sql_state(error: &Failure) -> Option<String> {
+        error.0.code().map(|state| state.code().to_owned())
+    }
+}
+
+/// Runs one file. Every connection starts with `switched_off`, if given, set to `off`.
+pub async fn run_file(path: &Path, switched_off: Option<&str>) -> Result<(), Box<dyn Error>> {
+    let warehouse = tempfile::tempdir()?;
+    let engine = Engine::open(Options::new(warehouse.path()))?;
+    if std::fs::read_to_string(path)?.lines().any(|line| line == NEEDS_TPCH) {
+        tarn::load_tpch(&mut engine.session(), TPCH_SCALE).await?;
+    }
+    let server = Server::bind("127.0.0.1:0").await?;
+    let mut config = tokio_postgres::Config::new();
+    config.host("127.0.0.1").port(server.address().port()).user("tarn");
+    switched_off.iter().for_each(|setting| _ = config.options(format!("-c {setting}=off")));
+    let mut runner = Runner::new(|| async {
+        let (client, connection) = config.connect(NoTls).await.map_err(Failure)?;
+        tokio::spawn(connection);
+        Ok(Connection(client))
+    });
+    let mut result = Ok(());
+    server.run(engine, async { result = runner.run_file_async(path).await }).await;
+    Ok(result.map_err(|error| error.display(false).to_string())?)
+}

@@ -61,9 +61,17 @@ impl Dialect for Tarn {
         Some(operand.map(|operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) }))
     }
 
-    /// sqlparser lets the right side of `IS DISTINCT FROM` swallow a following `AND` or `OR`.
+    /// sqlparser lets the right side of `IS DISTINCT FROM` swallow a following `AND` or `OR`, and
+    /// knows `COLLATE` only straight after a simple operand.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, FROM, IS, NOT};
+        if parser.parse_keyword(Keyword::COLLATE) {
+            return Some(
+                parser
+                    .parse_object_name(false)
+                    .map(|collation| Expr::Collate { expr: Box::new(left.clone()), collation }),
+            );
+        }
         let build = match parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             true => Expr::IsDistinctFrom,
             false => parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]).then_some(Expr::IsNotDistinctFrom)?,

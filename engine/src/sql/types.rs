@@ -22,14 +22,16 @@ pub(crate) fn from_ast(ty: &sqlparser::ast::DataType) -> Result<SqlType> {
 }
 
 pub(super) fn parse(parser: &mut Parser) -> Result<SqlType> {
-    TypeParser { parser, depth: 0, closed_early: false }.complete()
+    let mut types = TypeParser { parser, depth: 0, extra_closers: 0 };
+    let ty = types.complete()?;
+    if types.extra_closers == 0 { Ok(ty) } else { fail!(SYNTAX_ERROR, "syntax error at or near \">\"") }
 }
 
 struct TypeParser<'p, 'a> {
     parser: &'p mut Parser<'a>,
     depth: usize,
-    /// The last `>` was the first half of `>>`.
-    closed_early: bool,
+    /// How many more `>` the last token held, as `>>` is one token.
+    extra_closers: usize,
 }
 
 impl TypeParser<'_, '_> {
@@ -37,7 +39,8 @@ impl TypeParser<'_, '_> {
         let outer_depth = self.depth;
         self.descend()?;
         let mut ty = self.named()?;
-        while !self.closed_early && (self.parser.peek_token_ref().token == Token::LBracket || self.parser.eat("array"))
+        while self.extra_closers == 0
+            && (self.parser.peek_token_ref().token == Token::LBracket || self.parser.eat("array"))
         {
             self.descend()?;
             // PostgreSQL accepts a size here, and does not hold arrays to it.
@@ -63,14 +66,20 @@ impl TypeParser<'_, '_> {
             self.parser.expect_token(&Token::LParen)?;
         }
         let mut items = vec![item(self)?];
-        while !self.closed_early && self.parser.consume_token(&Token::Comma) {
+        while self.extra_closers == 0 && self.parser.consume_token(&Token::Comma) {
             items.push(item(self)?);
         }
         if !is_angled {
             self.parser.expect_token(&Token::RParen)?;
-        } else if !std::mem::take(&mut self.closed_early) && !self.parser.consume_token(&Token::Gt) {
-            self.parser.expect_token(&Token::ShiftRight)?;
-            self.closed_early = true;
+        } else if self.extra_closers > 0 {
+            self.extra_closers -= 1;
+        } else {
+            let closers = self.parser.peek_token_ref().token.to_string();
+            if closers.contains(|c| c != '>') {
+                return self.parser.mistake(">");
+            }
+            self.parser.advance_token();
+            self.extra_closers = closers.len() - 1;
         }
         Ok(items)
     }

@@ -1,0 +1,50 @@
+//! Planning a scan of a table of many files, with its manifests cached and not.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Date32Array, Int64Array, RecordBatch};
+use criterion::{Criterion, criterion_group, criterion_main};
+use tarn_storage::*;
+
+/// One for each day.
+const FILES: i32 = 10_000;
+const DAY: i32 = 1;
+const ID: i32 = 2;
+
+async fn create(warehouse: &Warehouse, name: &Name) -> Result<()> {
+    let schema = Schema::new(vec![Field::new("day", Type::Date, true), Field::new("id", Type::Long, true)]);
+    let partitioned_by = vec![PartitionTerm { source_id: DAY, transform: Transform::Day }];
+    let table =
+        warehouse.stage_table(name.clone(), TableDefinition { partitioned_by, ..TableDefinition::new(schema) })?;
+    let (days, ids) = (Date32Array::from_iter_values(0..FILES), Int64Array::from_iter_values(0..FILES.into()));
+    let mut writer = TableWriter::new(table, usize::MAX, Arc::default())?;
+    writer.write(&RecordBatch::try_from_iter([("day", Arc::new(days) as ArrayRef), ("id", Arc::new(ids))])?)?;
+    warehouse.append(writer.finish()?).await
+}
+
+async fn matching_files(warehouse: &Warehouse, name: &Name, predicate: &Predicate) -> Result<usize> {
+    let Relation::Table { metadata_location } = &warehouse.catalog().await?.relations[name] else {
+        unreachable!("it was created as a table")
+    };
+    Ok(warehouse.load_table(name, metadata_location).await?.plan(predicate).await?.files.len())
+}
+
+fn pruning(criterion: &mut Criterion) {
+    let (runtime, folder) =
+        (tokio::runtime::Runtime::new().expect("a runtime"), tempfile::tempdir().expect("a folder"));
+    let (open, name) = (|| Warehouse::open(folder.path()).expect("a warehouse"), Name::new("public", "days"));
+    runtime.block_on(create(&open(), &name)).expect("a table");
+    let mut group = criterion.benchmark_group("one_of_10000_files");
+    for (label, field) in [("by_partition", DAY), ("by_column_bounds", ID)] {
+        let predicate = Predicate::Field(field, Test::Compare(Comparison::Eq, Value::Int(5000)));
+        let plan = |warehouse: &Warehouse| {
+            assert_eq!(runtime.block_on(matching_files(warehouse, &name, &predicate)).expect("a plan"), 1)
+        };
+        let warm = open();
+        group.bench_function(format!("{label}/cached"), |bencher| bencher.iter(|| plan(&warm)));
+        group.bench_function(format!("{label}/cold"), |bencher| bencher.iter(|| plan(&open())));
+    }
+}
+
+criterion_group!(benches, pruning);
+criterion_main!(benches);

@@ -1,0 +1,75 @@
+//! Stopping statements, and refusing those that are too large.
+
+use std::num::NonZeroUsize;
+
+use crate::support::Lake;
+
+const ENDLESS: &str = "generate_series(1, 1000000000000)";
+
+#[test]
+fn a_timeout_stops_the_work() {
+    // With one thread, the next statement can run only if the last has really stopped.
+    let mut lake = Lake::with(|options| options.threads = NonZeroUsize::new(1));
+    lake.run("CREATE TABLE t (n bigint)");
+    let statements = [
+        format!("SELECT sum(n) FROM {ENDLESS} n"),
+        "SELECT count(*) FROM generate_series(1, 100000) a, generate_series(1, 100000) b, generate_series(1, 100000) c"
+            .to_owned(),
+        format!("SELECT (SELECT max(n) FROM {ENDLESS} n WHERE n > a) FROM generate_series(1, 2) a"),
+        "SELECT pg_sleep(1000)".to_owned(),
+        format!("INSERT INTO t SELECT * FROM {ENDLESS}"),
+        format!("CREATE TABLE u PARTITIONED BY (bucket(8, n)) AS SELECT n FROM {ENDLESS} n"),
+    ];
+    for statement in statements {
+        lake.fails(&format!("SET statement_timeout = 200; {statement}"), "57014", "statement timeout");
+        assert_eq!(lake.run("RESET statement_timeout; SELECT count(*) FROM t"), ["0"]);
+    }
+    assert_eq!(lake.data_files(), [""; 0].map(std::path::PathBuf::from));
+}
+
+#[test]
+fn a_query_over_the_memory_limit_fails_alone() {
+    let mut lake = Lake::with(|options| options.memory_limit = Some(1 << 20));
+    lake.fails(
+        "SELECT count(*) FROM generate_series(1, 1000000) a JOIN generate_series(1, 1000000) b ON a = b",
+        "53200",
+        "out of memory",
+    );
+    assert_eq!(
+        lake.run("SELECT count(*) FROM generate_series(1, 10) a JOIN generate_series(1, 10) b ON a = b"),
+        ["10"]
+    );
+}
+
+#[test]
+fn long_statements_are_answered_and_deep_ones_refused() {
+    let check = || {
+        let mut lake = Lake::new();
+        lake.run("CREATE TABLE t AS SELECT n FROM generate_series(1, 10) n");
+        let terms = |count: usize, term: fn(usize) -> String, separator| {
+            (0..count).map(term).collect::<Vec<_>>().join(separator)
+        };
+        assert_eq!(
+            lake.run(&format!("SELECT count(*) FROM t WHERE {}", terms(2000, |n| format!("n + 1 = {n}"), " OR "))),
+            ["10"]
+        );
+        assert_eq!(
+            lake.run(&format!("SELECT count(*) FROM t WHERE n IN ({})", terms(10_000, |n| n.to_string(), ","))),
+            ["10"]
+        );
+        assert_eq!(
+            lake.run(&format!("SELECT count(*) FROM (VALUES {}) v", terms(10_000, |n| format!("({n})"), ","))),
+            ["10000"]
+        );
+        assert_eq!(lake.run(&format!("SELECT max({}) FROM t", terms(450, |_| "n".into(), "+"))), ["4500"]);
+        for deep in [
+            terms(20_000, |_| "n".into(), "+"),
+            terms(500_000, |_| "n".into(), "+"),
+            "(".repeat(5000),
+            "NOT ".repeat(5000) + "true",
+        ] {
+            lake.fails(&format!("SELECT {deep} FROM t"), "54001", "too deeply nested");
+        }
+    };
+    std::thread::Builder::new().stack_size(tarn_engine::STACK_BYTES).spawn(check).unwrap().join().unwrap();
+}

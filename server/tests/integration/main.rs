@@ -1,0 +1,7 @@
+//! The `tarn` binary, run as a user would run it.
+#![cfg(test)]
+
+mod command_line;
+mod protocol;
+mod support;
+mod wire;

@@ -1,0 +1,112 @@
+//! The wire, through a driver.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use tokio_postgres::NoTls;
+use tokio_postgres::types::Type;
+
+use crate::support::{Server, code};
+
+#[tokio::test]
+async fn parameters_are_inferred_and_values_travel_in_binary() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), &["serve"]);
+    let client = server.connect().await;
+    client
+        .batch_execute("CREATE TABLE t (a smallint, b bigint, c text, d float8, e boolean, f bytea, g int[])")
+        .await
+        .unwrap();
+    let insert = client.prepare("INSERT INTO t VALUES ($1, $2, $3, $4, $5, $6, $7)").await.unwrap();
+    assert_eq!(
+        insert.params(),
+        [Type::INT2, Type::INT8, Type::TEXT, Type::FLOAT8, Type::BOOL, Type::BYTEA, Type::INT4_ARRAY]
+    );
+    let values =
+        (-1_i16, i64::MAX, "'); DROP TABLE t; --", 0.1 + 0.2, None::<bool>, vec![0_u8, 255], vec![Some(1), None]);
+    assert_eq!(
+        client
+            .execute(&insert, &[&values.0, &values.1, &values.2, &values.3, &values.4, &values.5, &values.6])
+            .await
+            .unwrap(),
+        1
+    );
+    let row = client
+        .query_one("SELECT * FROM t WHERE b > $1 AND a = ANY($2) LIMIT $3", &[&0_i64, &vec![-1_i16], &5_i64])
+        .await
+        .unwrap();
+    assert_eq!((row.get(0), row.get(1), row.get(2), row.get(3), row.get(4), row.get(5), row.get(6)), values);
+}
+
+#[tokio::test]
+async fn a_connection_survives_errors_and_keeps_its_own_settings() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), &["serve"]);
+    let (first, second) = (server.connect().await, server.connect().await);
+    first.batch_execute("SET TIME ZONE 'Asia/Tokyo'").await.unwrap();
+    assert_eq!(code(first.query("SELECT 1 / (n - 50000) FROM generate_series(1, 60000) n", &[]).await), "22012");
+    assert_eq!(code(first.prepare("SELECT * FROM missing").await), "42P01");
+    for (client, zone) in [(first, "Asia/Tokyo"), (second, "UTC")] {
+        assert_eq!(client.query_one("SHOW timezone", &[]).await.unwrap().get::<_, &str>(0), zone);
+    }
+    assert_eq!(code(server.config().user("nobody").connect(NoTls).await), "28000");
+    assert_eq!(code(server.config().dbname("other").connect(NoTls).await), "3D000");
+}
+
+#[tokio::test]
+async fn a_prepared_statement_sees_new_commits_but_not_new_types() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), &["serve"]);
+    let client = server.connect().await;
+    client.batch_execute("CREATE TABLE t (a int)").await.unwrap();
+    let select = client.prepare("SELECT a FROM t").await.unwrap();
+    client.batch_execute("INSERT INTO t VALUES (7)").await.unwrap();
+    assert_eq!(client.query_one(&select, &[]).await.unwrap().get::<_, i32>(0), 7);
+    client.batch_execute("DROP TABLE t; CREATE TABLE t AS SELECT 'text' AS a").await.unwrap();
+    assert_eq!(code(client.query(&select, &[]).await), "0A000");
+}
+
+#[tokio::test]
+async fn a_cancel_stops_a_query_and_a_result_that_is_streaming() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), &["serve"]);
+    let client = server.connect().await;
+    let mut rows = Box::pin(
+        client.query_raw("SELECT generate_series FROM generate_series(1, 1000000000000)", [0; 0]).await.unwrap(),
+    );
+    assert_eq!(rows.next().await.unwrap().unwrap().get::<_, i64>(0), 1);
+    client.cancel_token().cancel_query(NoTls).await.unwrap();
+    assert_eq!(code(rows.try_for_each(|_| async { Ok(()) }).await), "57014");
+
+    // A cancel that comes before the query starts is ignored, so it is sent until one lands.
+    let keep_cancelling = async {
+        loop {
+            client.cancel_token().cancel_query(NoTls).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::select! {
+        result = client.simple_query("SELECT count(*) FROM generate_series(1, 1000000000000) n WHERE n % 2 = 3") => assert_eq!(code(result), "57014"),
+        () = keep_cancelling => {}
+    }
+}
+
+#[tokio::test]
+async fn two_servers_share_a_warehouse_and_a_kill_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut servers = [(); 2].map(|()| Server::start(folder.path(), &["serve"]));
+    let clients = [servers[0].connect().await, servers[1].connect().await];
+    clients[0].batch_execute("CREATE TABLE t (n int)").await.unwrap();
+    let inserts = clients.iter().map(|client| async move {
+        for n in 1..=15 {
+            client.execute("INSERT INTO t VALUES ($1)", &[&n]).await.unwrap();
+        }
+    });
+    futures::future::join_all(inserts).await;
+    let endless = clients[0].batch_execute("INSERT INTO t SELECT 0 FROM generate_series(1, 1000000000000)");
+    assert!(tokio::time::timeout(Duration::from_millis(500), endless).await.is_err());
+    servers[0].stop("KILL");
+    clients[1].batch_execute("INSERT INTO t VALUES (1000)").await.unwrap();
+    let row = clients[1].query_one("SELECT count(*), sum(n) FROM t", &[]).await.unwrap();
+    assert_eq!((row.get(0), row.get(1)), (31_i64, 1240_i64));
+}

@@ -1,0 +1,121 @@
+use tarn_storage::*;
+
+use crate::support::*;
+
+const BUFFER: usize = 1 << 20;
+
+async fn keys(warehouse: &Warehouse) -> Vec<i64> {
+    contents(&current(warehouse).await).await.concat().into_iter().map(|(key, _)| key).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_appends_all_land_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = Warehouse::open(folder.path()).unwrap();
+    create(&first, definition(), BUFFER, []).await;
+    let writers = (0..4).map(|writer| {
+        // A handle of its own shares no lock with the others, like another process.
+        let warehouse = Warehouse::open(folder.path()).unwrap();
+        tokio::spawn(async move {
+            let stale = current(&warehouse).await;
+            for key in writer * 5..writer * 5 + 5 {
+                warehouse.append(write(stale.clone(), BUFFER, [key])).await.unwrap();
+            }
+        })
+    });
+    futures::future::try_join_all(writers.collect::<Vec<_>>()).await.unwrap();
+    let mut found = keys(&first).await;
+    found.sort();
+    assert_eq!(found, (0..20).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn rows_for_a_dropped_table_do_not_reach_its_successor() {
+    let folder = tempfile::tempdir().unwrap();
+    let warehouse = Warehouse::open(folder.path()).unwrap();
+    let late = write(create(&warehouse, definition(), BUFFER, [1]).await, BUFFER, [2]);
+    assert_eq!(warehouse.commit(vec![Change::Drop(name())]).await.unwrap(), Outcome::Committed);
+    create(&warehouse, definition(), BUFFER, [3]).await;
+    assert!(matches!(warehouse.append(late).await, Err(Error::Conflict(_))));
+    assert_eq!(keys(&warehouse).await, [3]);
+}
+
+#[tokio::test]
+async fn a_commit_is_all_or_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let warehouse = Warehouse::open(folder.path()).unwrap();
+    create(&warehouse, definition(), BUFFER, [1]).await;
+    let before = warehouse.catalog().await.unwrap();
+    let changes = vec![Change::CreateSchema("fresh".into()), Change::DropSchema("public".into())];
+    assert_eq!(warehouse.commit(changes).await.unwrap(), Outcome::Conflicted);
+    assert_eq!(warehouse.catalog().await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn unknown_metadata_survives_a_commit() {
+    let folder = tempfile::tempdir().unwrap();
+    let warehouse = Warehouse::open(folder.path()).unwrap();
+    let store = create(&warehouse, definition(), BUFFER, [1]).await.store().clone();
+    let read = |location: &str| {
+        serde_json::from_slice::<serde_json::Value>(&std::fs::read(store.path(location).unwrap()).unwrap()).unwrap()
+    };
+    let location = metadata_location(&warehouse).await;
+    let mut metadata = read(&location);
+    metadata["from-the-future"] = 1.into();
+    metadata["snapshots"][0]["from-the-future"] = 2.into();
+    std::fs::write(store.path(&location).unwrap(), metadata.to_string()).unwrap();
+
+    let reopened = Warehouse::open(folder.path()).unwrap();
+    reopened.append(write(current(&reopened).await, BUFFER, [2])).await.unwrap();
+    let metadata = read(&metadata_location(&reopened).await);
+    assert_eq!((&metadata["from-the-future"], &metadata["snapshots"][0]["from-the-future"]), (&1.into(), &2.into()));
+    assert_eq!(metadata["snapshots"][1]["parent-snapshot-id"], metadata["snapshots"][0]["snapshot-id"]);
+}
+
+#[tokio::test]
+async fn a_copied_warehouse_never_touches_the_original() {
+    let (original, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    create(&Warehouse::open(original.path()).unwrap(), definition(), BUFFER, [1]).await;
+    let before = files_under(original.path());
+    for file in &before {
+        let target = copy.path().join(file.strip_prefix(original.path()).unwrap());
+        std::fs::create_dir_all(target.parent().unwrap()).unwrap();
+        std::fs::copy(file, target).unwrap();
+    }
+    let warehouse = Warehouse::open(copy.path()).unwrap();
+    warehouse.append(write(current(&warehouse).await, BUFFER, [2])).await.unwrap();
+    assert_eq!(files_under(original.path()), before);
+    drop(original);
+    assert_eq!(keys(&Warehouse::open(copy.path()).unwrap()).await, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_manifest_or_list_cut_anywhere_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    create(&Warehouse::open(folder.path()).unwrap(), definition(), BUFFER, [1]).await;
+    for path in
+        files_under(folder.path()).iter().filter(|path| path.extension().is_some_and(|extension| extension == "avro"))
+    {
+        let whole = std::fs::read(path).unwrap();
+        // The end of the header is the one place where a cut leaves a valid Avro file.
+        let marker = &whole[whole.len() - 16..];
+        let header_end = whole.windows(16).position(|window| window == marker).unwrap() + 16;
+        for length in [0, 10, header_end, header_end + 3, whole.len() - 1] {
+            std::fs::write(path, &whole[..length]).unwrap();
+            let result = current(&Warehouse::open(folder.path()).unwrap()).await.plan(&Predicate::TRUE).await;
+            assert!(matches!(result, Err(Error::Corrupt { .. })), "{path:?} at {length}: {result:?}");
+        }
+        std::fs::write(path, whole).unwrap();
+    }
+}
+
+#[test]
+fn a_newer_catalog_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    drop(Warehouse::open(folder.path()).unwrap());
+    rusqlite::Connection::open(folder.path().join("catalog.db"))
+        .unwrap()
+        .execute("UPDATE tarn_version SET version = 99", [])
+        .unwrap();
+    assert!(Warehouse::open(folder.path()).is_err_and(|error| error.to_string().contains("format version 99")));
+}

@@ -1,0 +1,76 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::datatypes::Int64Type;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use tarn_storage::*;
+
+pub const KEY: i32 = 1;
+
+pub fn name() -> Name {
+    Name::new("public", "t")
+}
+
+/// A `key` column, and a `position` column that records the order of the input.
+pub fn definition() -> TableDefinition {
+    TableDefinition::new(Schema::new(vec![
+        Field::new("key", Type::Long, true),
+        Field::new("position", Type::Long, true),
+    ]))
+}
+
+pub fn write(table: Table, buffer_bytes: usize, keys: impl IntoIterator<Item = i64>) -> WrittenFiles {
+    let mut writer = TableWriter::new(table, buffer_bytes, Arc::default()).unwrap();
+    for rows in keys.into_iter().zip(0..).collect::<Vec<(i64, i64)>>().chunks(500) {
+        let column =
+            |pick: fn(&(i64, i64)) -> i64| Arc::new(Int64Array::from_iter_values(rows.iter().map(pick))) as ArrayRef;
+        writer
+            .write(
+                &RecordBatch::try_from_iter([("key", column(|row| row.0)), ("position", column(|row| row.1))]).unwrap(),
+            )
+            .unwrap();
+    }
+    writer.finish().unwrap()
+}
+
+pub async fn create(
+    warehouse: &Warehouse,
+    definition: TableDefinition,
+    buffer_bytes: usize,
+    keys: impl IntoIterator<Item = i64>,
+) -> Table {
+    warehouse.append(write(warehouse.stage_table(name(), definition).unwrap(), buffer_bytes, keys)).await.unwrap();
+    current(warehouse).await
+}
+
+pub async fn metadata_location(warehouse: &Warehouse) -> String {
+    match &warehouse.catalog().await.unwrap().relations[&name()] {
+        Relation::Table { metadata_location } => metadata_location.clone(),
+        Relation::View(_) => panic!("not a table"),
+    }
+}
+
+pub async fn current(warehouse: &Warehouse) -> Table {
+    warehouse.load_table(&name(), &metadata_location(warehouse).await).await.unwrap()
+}
+
+/// The (key, position) rows of each of the table's files.
+pub async fn contents(table: &Table) -> Vec<Vec<(i64, i64)>> {
+    let read = |file: &DataFile| {
+        let file = std::fs::File::open(table.store().path(&file.location).unwrap()).unwrap();
+        let batches = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap().map(Result::unwrap);
+        let column =
+            |batch: &RecordBatch, position| batch.column(position).as_primitive::<Int64Type>().values().to_vec();
+        batches.flat_map(|batch| column(&batch, 0).into_iter().zip(column(&batch, 1))).collect()
+    };
+    table.plan(&Predicate::TRUE).await.unwrap().files.iter().map(read).collect()
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
