@@ -19,7 +19,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 def read_queries(scale: float) -> dict[int, str]:
     text = Path(__file__).with_name("queries.sql").read_text()
-    queries = {int(number): sql for number, sql in re.findall(r"^-- Q(\d+)\n(.*?);", text, re.M | re.S)}
+    queries = {int(number): sql for number, sql in re.findall(r"^-- Q(\d+)\n(.*?);", text, re.MULTILINE | re.DOTALL)}
     # The specification shrinks this fraction with the scale.
     queries[11] = queries[11].replace("0.0001", f"{Decimal('0.0001') / Decimal(str(scale)):.12f}".rstrip("0"))
     return queries

@@ -154,7 +154,10 @@ impl Error {
             DataFusionError::Shared(cause) => Self::from_datafusion(cause),
             DataFusionError::Collection(causes) if !causes.is_empty() => Self::from_datafusion(&causes[0]),
             DataFusionError::ResourcesExhausted(message) => SqlState::OUT_OF_MEMORY
-                .error(format!("out of memory: {message}"))
+                .error(format!(
+                    "out of memory: {}",
+                    message.lines().last().unwrap_or_default().trim_start_matches("Error: ")
+                ))
                 .with_hint("Raise --memory-limit, or narrow the query."),
             // The binder accepted the statement, so what the planner rejects is a gap and not a mistake.
             DataFusionError::NotImplemented(message) | DataFusionError::Plan(message) => {

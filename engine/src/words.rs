@@ -56,7 +56,7 @@ pub(crate) fn is_postgres_function(word: &str) -> bool {
             "acosh age asinh atanh bit_count clock_timestamp convert convert_from convert_to cot crc32 currval
              current_time date_bin date_add date_subtract erf factorial format gcd generate_subscripts get_bit get_byte
              isfinite last_query_id lastval lcm min_scale mode nextval normalize num_nonnulls num_nulls
-             percentile_cont percentile_disc random_normal row_to_json scale set_bit set_byte set_config setseed
+             percentile_cont percentile_disc quote_literal quote_nullable random_normal row_to_json scale set_bit set_byte set_config setseed
              setval sha224 sha384 sha512 string_to_table table_changes timeofday trim_array trim_scale unistr uuidv7
              width_bucket",
             word,

@@ -216,6 +216,16 @@ impl Field {
         Self { id: 0, name: name.into(), required, ty, other: Map::new() }
     }
 
+    /// Whether another engine gave the field a value for rows that were written before it was added.
+    pub fn has_initial_default(&self) -> bool {
+        self.other.get("initial-default").is_some_and(|value| !value.is_null())
+    }
+
+    /// Whether another engine gave the field a value for writes that leave it out.
+    pub fn has_write_default(&self) -> bool {
+        self.other.get("write-default").is_some_and(|value| !value.is_null())
+    }
+
     pub fn to_arrow(&self) -> ArrowField {
         let id = (PARQUET_FIELD_ID_META_KEY.to_owned(), self.id.to_string());
         ArrowField::new(&self.name, self.ty.to_arrow(), !self.required).with_metadata(HashMap::from([id]))

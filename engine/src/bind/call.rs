@@ -104,6 +104,18 @@ fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<Inside<'q>> {
     Ok(Inside { arguments, distinct, order_by })
 }
 
+/// DataFusion computes an aggregate's argument also for the rows that its `FILTER` rejects.
+fn only_where(argument: Typed, filter: Option<&Expr>) -> Result<Typed> {
+    match filter.filter(|filter| {
+        !filter.is_volatile() && contains(&argument.expr, |part| matches!(part, Expr::ScalarFunction(_)))
+    }) {
+        Some(filter) => {
+            Ok(Typed::new(datafusion::logical_expr::when(filter.clone(), argument.expr).end()?, argument.ty))
+        }
+        None => Ok(argument),
+    }
+}
+
 impl<'q> Binder<'q> {
     pub(super) fn special_call(
         &mut self,
@@ -201,6 +213,8 @@ impl<'q> Binder<'q> {
             && !arguments.iter().any(|value| value.expr.any_column_refs());
         refuse_any(&[(belongs_outside, "an aggregate of only an enclosing query's columns")])?;
         let filter = function.filter.as_ref().map(|filter| self.boolean(filter, "FILTER", &inner)).transpose()?;
+        let arguments =
+            arguments.into_iter().map(|argument| only_where(argument, filter.as_ref())).collect::<Result<_>>()?;
         let order_by =
             inside.order_by.iter().map(|item| sort_key(self.expr(&item.expr, &inner)?, item)).collect::<Result<_>>()?;
         aggregates::aggregate(

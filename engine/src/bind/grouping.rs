@@ -32,6 +32,10 @@ pub(super) struct Grouping {
 }
 
 impl Grouping {
+    pub(super) fn has_key(&self, value: &Typed) -> bool {
+        self.keys.contains(value)
+    }
+
     pub(super) fn by(values: impl IntoIterator<Item = Typed>) -> Self {
         let keys: Vec<_> = values.into_iter().collect();
         Self { sets: vec![(0..keys.len()).collect()], keys }
@@ -144,6 +148,9 @@ impl<'q> Binder<'q> {
             has_sets && (keys.is_empty() || keys.len() > MOST_GROUPING_SET_KEYS),
             "grouping sets with no keys or more than 48",
         )])?;
+        let found = find_aggregate_exprs(exprs.iter().map(|expr| &**expr).chain(&having));
+        let mut ordered = found.clone();
+        let input = self.inherit_order(input, &mut ordered)?;
         let (input, key_columns) = self.extend(input, "key", keys.iter().map(|key| key.expr.clone()).collect())?;
 
         // What each expression below the grouping is called above it.
@@ -163,11 +170,15 @@ impl<'q> Binder<'q> {
                 false => add_call(value.expr.clone(), first(value, &Modifiers::default()).expr, &mut renames),
             }
         }
-        let found = find_aggregate_exprs(exprs.iter().map(|expr| &**expr).chain(&having));
+
         // DataFusion needs something to compute, even for a bare HAVING.
         let filler =
             (found.is_empty() && keys.is_empty()).then(|| datafusion::functions_aggregate::count::count(lit(1_i64)));
-        found.into_iter().chain(filler).for_each(|call| add_call(call.clone(), call, &mut renames));
+        found
+            .into_iter()
+            .zip(ordered)
+            .chain(filler.clone().zip(filler))
+            .for_each(|(meaning, call)| add_call(meaning, call, &mut renames));
 
         let columns_of =
             |set: &Vec<usize>| set.iter().map(|key| Expr::Column(key_columns[*key].clone())).collect::<Vec<_>>();

@@ -4,6 +4,7 @@ use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast;
 use tarn_storage::Table;
 
+use super::values::is_default;
 use super::{Binder, Environment, Relation};
 use crate::error::{fail, refuse_any, unsupported};
 use crate::postgres::Typed;
@@ -79,6 +80,17 @@ pub(crate) fn bind_insert(environment: &Environment, insert: &ast::Insert) -> Re
     }
     if source.columns.len() < insert.columns.len() {
         fail!(SYNTAX_ERROR, "INSERT has more target columns than expressions");
+    }
+    let spells_default = insert
+        .source
+        .as_deref()
+        .and_then(bare_values)
+        .is_some_and(|values| values.rows.iter().flat_map(|row| &row.content).any(is_default));
+    for field in table.schema().fields.iter().filter(|field| field.has_write_default()) {
+        if spells_default || !targets[..source.columns.len()].iter().any(|(name, _)| *name == field.name) {
+            return Err(unsupported(format!("filling column \"{}\" with its default", field.name))
+                .with_hint("Give every column a value."));
+        }
     }
     let values = all.iter().map(|(name, ty)| {
         let given =

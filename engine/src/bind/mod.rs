@@ -10,6 +10,7 @@ mod environment;
 mod expr;
 mod from;
 mod grouping;
+mod inherited_order;
 mod insert;
 mod join;
 mod operator;

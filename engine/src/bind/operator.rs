@@ -259,7 +259,16 @@ fn binary(context: &Context, left: Typed, operator: &Binary, right: Typed) -> Re
         "||" => concatenate(context, left, right),
         "&" => bitwise(Operator::BitwiseAnd, left, right),
         "|" => bitwise(Operator::BitwiseOr, left, right),
-        "#" => bitwise(Operator::BitwiseXor, left, right),
+        // Not DataFusion's operator, whose simplifier makes `x # x` zero even for NULL.
+        "#" => {
+            let (either, both) = (
+                bitwise(Operator::BitwiseOr, left.clone(), right.clone())?,
+                bitwise(Operator::BitwiseAnd, left, right)?,
+            );
+            Ok(call("xor", either.ty.clone(), [either, both], |a| {
+                Ok(arrow::compute::kernels::numeric::sub_wrapping(&a.array(0)?, &a.array(1)?)?)
+            }))
+        }
         "<<" | ">>" if matches!(left.ty, SqlType::Int4 | SqlType::Int8) && right.ty.is_integer() => {
             let by = cast(context, right, &left.ty)?;
             bitwise(if symbol == "<<" { Operator::BitwiseShiftLeft } else { Operator::BitwiseShiftRight }, left, by)

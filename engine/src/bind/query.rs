@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr};
 use sqlparser::ast;
 
 use super::expr::Place;
+use super::grouping::contains;
 use super::{Binder, Relation};
 use crate::error::{fail, refuse_any, unsupported};
 use crate::operators::{SharedResult, outer_references};
@@ -19,6 +20,7 @@ use crate::postgres::Typed;
 use crate::postgres::cast::cast;
 use crate::postgres::coerce::is_assignable;
 use crate::postgres::compare::key;
+use crate::postgres::kernel::as_call;
 use crate::sql::{name_of, name_parts};
 use crate::{Result, SqlState, SqlType};
 
@@ -49,10 +51,12 @@ fn count_uses(query: &ast::Query) -> HashMap<String, usize> {
 }
 
 /// Whether a second run could give other rows, or would repeat real work for few of them.
-fn should_run_once(plan: &LogicalPlan) -> Result<bool> {
+fn should_run_once(plan: &LogicalPlan, is_reused: bool) -> Result<bool> {
     let is_unstable =
         |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Limit(_) | LogicalPlan::Window(_));
-    Ok(plan.exists(|node| Ok(is_unstable(node) || node.expressions().iter().any(Expr::is_volatile)))?)
+    // Even a single use repeats, if it is in a correlated subquery.
+    let is_random = |expr: &Expr| contains(expr, |part| as_call(part).is_some() && part.is_volatile_node());
+    Ok(plan.exists(|node| Ok(is_reused && is_unstable(node) || node.expressions().iter().any(is_random)))?)
 }
 
 pub(super) fn sort_key(value: Typed, item: &ast::OrderByExpr) -> Result<SortExpr> {
@@ -203,7 +207,7 @@ impl<'q> Binder<'q> {
             let relation = self.query(&definition.query)?.aliased(Some(&definition.alias))?;
             let is_wanted_once = match definition.materialized {
                 Some(materialized) => materialized == ast::CteAsMaterialized::Materialized,
-                None => uses.get(&name).is_some_and(|uses| *uses > 1) && should_run_once(&relation.plan)?,
+                None => should_run_once(&relation.plan, uses.get(&name).is_some_and(|uses| *uses > 1))?,
             };
             let body = match is_wanted_once && outer_references(&relation.plan)?.is_empty() {
                 true => self.share(relation)?,

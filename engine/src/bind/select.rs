@@ -36,6 +36,11 @@ pub(super) fn output_named(expr: &ast::Expr, outputs: &[(String, Typed)], clause
             }
             _ => Ok(None),
         },
+        ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr: number }
+            if matches!(**number, ast::Expr::Value(_)) =>
+        {
+            fail!(INVALID_COLUMN_REFERENCE, "{clause} position {expr} is not in select list")
+        }
         ast::Expr::Identifier(ident) => {
             let name = name_of(ident);
             let matches: Vec<_> = (0..outputs.len()).filter(|position| outputs[*position].0 == name).collect();
@@ -83,6 +88,10 @@ impl<'q> Binder<'q> {
         select.projection.iter().try_for_each(|item| self.select_item(item, &place, &mut items))?;
         items.visible = items.values.len();
         let grouping = self.grouping(&select.group_by, &columns, &items.values)?;
+        refuse_any(&[(
+            items.sets.iter().any(|item| grouping.has_key(&items.values[*item].1)),
+            "GROUP BY of a set-returning function",
+        )])?;
         let sort_items = order_by
             .iter()
             .map(|item| self.item_for(&item.expr, "ORDER BY", &place, &mut items))

@@ -16,7 +16,7 @@ use crate::postgres::coerce::{assign, unify};
 use crate::postgres::kernel::array_of;
 use crate::{Result, SqlType};
 
-fn is_default(expr: &ast::Expr) -> bool {
+pub(super) fn is_default(expr: &ast::Expr) -> bool {
     matches!(expr, ast::Expr::Identifier(ident) if ident.quote_style.is_none() && ident.value.eq_ignore_ascii_case("default"))
 }
 

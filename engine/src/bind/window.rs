@@ -107,7 +107,10 @@ impl<'q> Binder<'q> {
                 None => ScalarValue::UInt64(None),
                 Some(offset) if units == WindowFrameUnits::Range => self.range_offset(offset, ordered)?,
                 Some(offset) => ScalarValue::UInt64(Some(
-                    self.row_count(offset, "a frame's offset", SqlState::INVALID_FRAME_OFFSET)?.unwrap_or(0) as u64,
+                    self.row_count(offset, "a frame's offset", SqlState::INVALID_FRAME_OFFSET)?
+                        .or(self.environment.parameters.values.is_none().then_some(0))
+                        .ok_or_else(|| SqlState::NULL_NOT_ALLOWED.error("a frame's offset must not be null"))?
+                        as u64,
                 )),
             };
             Result::<_>::Ok(if matches!(bound, Preceding(_)) {
@@ -165,8 +168,10 @@ impl<'q> Binder<'q> {
                 None
             }
         };
+        let mut ordered: Vec<_> = calls.iter().map(|(call, _)| call.clone()).collect();
+        plan = self.inherit_order(plan, &mut ordered)?;
+        let mut remaining: Vec<_> = ordered.iter().zip(calls.iter().map(|(_, column)| column)).collect();
         // The calls of one node share one sort.
-        let mut remaining: Vec<_> = calls.iter().collect();
         while let Some(shared) = remaining.first().map(|(call, _)| keys(call)) {
             let together = remaining
                 .extract_if(.., |(call, _)| keys(call) == shared)

@@ -3,6 +3,7 @@
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
+use crate::operators::OpaqueExec;
 use crate::scan::ScanExec;
 
 pub(super) fn lines(plan: &dyn ExecutionPlan, has_run: bool) -> Vec<String> {
@@ -13,8 +14,8 @@ pub(super) fn lines(plan: &dyn ExecutionPlan, has_run: bool) -> Vec<String> {
 
 #[recursive::recursive]
 fn add(plan: &dyn ExecutionPlan, has_run: bool, depth: usize, lines: &mut Vec<String>) {
-    if let Some(wrapper) = plan.downcast_ref::<CooperativeExec>() {
-        return add(wrapper.input().as_ref(), has_run, depth, lines);
+    if plan.is::<CooperativeExec>() || plan.is::<OpaqueExec>() {
+        return add(plan.children()[0].as_ref(), has_run, depth, lines);
     }
     let indent = "  ".repeat(depth);
     let mut line = format!("{indent}{}", displayable(plan).one_line().to_string().trim_end());

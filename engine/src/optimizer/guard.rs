@@ -3,9 +3,9 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DataFusionResult;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, binary_expr, lit, when};
 
+use super::corrections::rewrite_expressions;
 use crate::Result;
 use crate::operators::Subplan;
 use crate::postgres::kernel::as_call;
@@ -47,12 +47,5 @@ fn guard(expr: Expr) -> DataFusionResult<Transformed<Expr>> {
 }
 
 pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let guarded = plan.transform_up(|node| {
-        let names = NamePreserver::new(&node);
-        node.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(expr.transform_up(guard)?.update_data(|expr| name.restore(expr)))
-        })
-    });
-    Ok(guarded?.data)
+    Ok(plan.transform_up(|node| rewrite_expressions(node, guard))?.data)
 }

@@ -24,7 +24,7 @@ use datafusion::physical_plan::{
 };
 
 use crate::Result;
-use crate::operators::CollectKeysExec;
+use crate::operators::{CollectKeysExec, OpaqueExec};
 use crate::scan::{KeyFilter, ScanExec};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -96,7 +96,8 @@ fn origin(plan: &Plan, column: usize) -> Option<(usize, usize)> {
     let passes_rows_on = plan.is::<CooperativeExec>()
         || plan.is::<RepartitionExec>()
         || plan.is::<CoalescePartitionsExec>()
-        || plan.is::<CollectKeysExec>();
+        || plan.is::<CollectKeysExec>()
+        || plan.is::<OpaqueExec>();
     passes_rows_on.then_some((0, column))
 }
 

@@ -1,6 +1,8 @@
 //! From a bound plan to an executable one: DataFusion's rules, with ours between them.
 
+mod cancellation;
 mod constant_subqueries;
+mod corrections;
 mod decorrelate;
 mod estimate;
 mod explain;
@@ -11,20 +13,21 @@ mod key_filters;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::SessionState;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Optimizer as Rules;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 
 use crate::Result;
+use crate::interrupt::Interrupt;
 use crate::operators::Planner;
 
 /// These put projections between joins, so they wait until the joins are ordered.
@@ -68,10 +71,16 @@ impl Optimizer {
             options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
             // Our kernels do not track nullability, which that check compares.
             options.execution.skip_physical_aggregate_schema_check = true;
-            SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.clone()).build()
+            let mut rules = PhysicalOptimizer::new().rules;
+            rules.insert(0, Arc::new(corrections::ForgetConstantsBeforeNulls));
+            SessionStateBuilder::new()
+                .with_config(config)
+                .with_physical_optimizer_rules(rules)
+                .with_runtime_env(runtime.clone())
+                .build()
         };
         let used = Rules::new().rules.into_iter().filter(|rule| !UNUSED_RULES.contains(&rule.name()));
-        let (late, early) = used.partition(|rule| LATE_RULES.contains(&rule.name()));
+        let (late, early) = used.map(corrections::corrected).partition(|rule| LATE_RULES.contains(&rule.name()));
         let parallel = state(threads);
         Ok(Self {
             task_context: parallel.task_ctx(),
@@ -82,9 +91,9 @@ impl Optimizer {
         })
     }
 
-    fn optimize(&self, plan: LogicalPlan, tuned: bool, will_run: bool) -> Result<LogicalPlan> {
+    fn optimize(&self, plan: LogicalPlan, will_run: bool) -> Result<LogicalPlan> {
         let state = &self.parallel;
-        let plan = if tuned { decorrelate::rewrite(plan)? } else { plan };
+        let plan = decorrelate::rewrite(plan)?;
         let plan = if will_run { constant_subqueries::rewrite(plan)? } else { plan };
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         let plan = join_order::rewrite(self.early_rules.optimize(plan, state, |_, _| {})?)?;
@@ -97,6 +106,7 @@ pub(crate) struct StatementPlanner {
     optimizer: Arc<Optimizer>,
     /// `tarn.tuned_operators`
     tuned: bool,
+    interrupt: Interrupt,
     /// Kept only for `EXPLAIN ANALYZE`.
     parts: Mutex<Option<Vec<Arc<dyn ExecutionPlan>>>>,
 }
@@ -121,17 +131,17 @@ fn only_streams(plan: &LogicalPlan) -> Result<bool> {
 }
 
 impl StatementPlanner {
-    pub(crate) fn new(optimizer: Arc<Optimizer>, tuned: bool) -> Self {
-        Self { optimizer, tuned, parts: Mutex::new(None) }
+    pub(crate) fn new(optimizer: Arc<Optimizer>, tuned: bool, interrupt: Interrupt) -> Self {
+        Self { optimizer, tuned, interrupt, parts: Mutex::new(None) }
     }
 
     /// If the plan `will_run`, some of its subqueries run now.
     pub(crate) async fn plan(&self, plan: LogicalPlan, will_run: bool) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.optimizer.optimize(plan, self.tuned, will_run)?;
+        let plan = cancellation::check_in_join_conditions(self.optimizer.optimize(plan, will_run)?, &self.interrupt)?;
         let is_ordered = only_streams(&plan)?;
         let state = if is_ordered { &self.optimizer.ordered } else { &self.optimizer.parallel };
         let plan = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
-        let plan = yield_after_joins(if self.tuned { key_filters::rewrite(plan)? } else { plan })?;
+        let plan = cancellation::yield_after_joins(if self.tuned { key_filters::rewrite(plan)? } else { plan })?;
         Ok(if is_ordered || plan.output_partitioning().partition_count() == 1 {
             plan
         } else {
@@ -174,14 +184,4 @@ impl Planner for StatementPlanner {
     fn task_context(&self) -> Arc<TaskContext> {
         self.optimizer.task_context.clone()
     }
-}
-
-/// DataFusion yields to the runtime only at its leaves. A join can make endless rows from one
-/// batch, and would not notice a cancel.
-fn yield_after_joins(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    let wrapped = plan.transform_up(|node| match node.name().contains("Join") {
-        true => Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)),
-        false => Ok(Transformed::no(node)),
-    });
-    Ok(wrapped?.data)
 }

@@ -155,7 +155,12 @@ pub(crate) fn aggregate(context: &Context, name: &str, arguments: Vec<Typed>, mo
                 return Err(missing);
             };
             let is_statistic = ty == SqlType::Float8;
-            refuse_any(&[(is_statistic && modifiers.distinct, &format!("{name}(DISTINCT)"))])?;
+            // DataFusion takes rows back out of its running totals, which loses all their precision.
+            let slides = modifiers.over.as_ref().is_some_and(|over| !over.frame.start_bound.is_unbounded());
+            refuse_any(&[
+                (is_statistic && modifiers.distinct, &format!("{name}(DISTINCT)")),
+                (is_statistic && slides, &format!("{name} over a moving frame")),
+            ])?;
             let stays_exact = is_statistic && arguments.len() == 1 && !arguments[0].ty.is_float();
             let arguments =
                 arguments.into_iter().map(|argument| Ok(cast(context, argument, &ty)?.expr)).collect::<Result<_>>()?;

@@ -45,7 +45,7 @@ fn contains(ty: &SqlType, is_it: fn(&SqlType) -> bool) -> bool {
     }
 }
 
-fn key_array(array: &ArrayRef, ty: &SqlType) -> Result<ArrayRef> {
+pub(crate) fn key_array(array: &ArrayRef, ty: &SqlType) -> Result<ArrayRef> {
     Ok(match ty {
         SqlType::Float4 => Arc::new(
             array
@@ -148,6 +148,9 @@ pub(crate) fn compare(context: &Context, left: Typed, operator: Operator, right:
             return Ok(Typed::boolean(binary_expr(value.expr.clone(), operator, floor)));
         }
     }
+    if left.ty.is_nested() && matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+        return Err(unsupported(format!("the operator {operator} for {}", left.ty.name())));
+    }
     let symbol = if operator == Operator::NotEq { "<>".to_owned() } else { operator.to_string() };
     let (left, right) = keys(context, left, &symbol, right)?;
     Ok(Typed::boolean(binary_expr(left, operator, right)))
@@ -166,7 +169,10 @@ pub(crate) fn join_terms(mut terms: Vec<Expr>, operator: Operator) -> Expr {
 pub(crate) fn in_list(context: &Context, value: Typed, items: Vec<Typed>) -> Result<Typed> {
     // Constants that meet the value in the same type share one list.
     let (mut lists, mut terms): (Vec<(Expr, Vec<Expr>)>, _) = (Vec::new(), Vec::new());
+    // PostgreSQL reads a list as reals, although it compares a single number as a double.
+    let is_real_list = value.ty == SqlType::Float4 && items.len() > 1;
     for item in items {
+        let item = if is_real_list && as_numeric(&item.ty).is_some() { cast(context, item, &value.ty)? } else { item };
         match compare(context, value.clone(), Operator::Eq, item)?.expr {
             Expr::BinaryExpr(equality)
                 if !value.ty.is_nested() && equality.right.as_literal().is_some_and(|item| !item.is_null()) =>

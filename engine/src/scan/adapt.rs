@@ -16,6 +16,14 @@ pub(super) fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
+/// For a field that a file lacks.
+pub(super) fn check_absent_is_null(field: &tarn_storage::Field) -> Result<()> {
+    crate::error::refuse_any(&[(
+        field.has_initial_default(),
+        &format!("reading the default value of column \"{}\"", field.name),
+    )])
+}
+
 /// Whether the stored values, and so the statistics, mean what the table's type says they do.
 pub(super) fn is_comparable(stored: &DataType, ty: &Type) -> bool {
     use DataType::*;
@@ -85,7 +93,9 @@ pub(super) fn adapt(array: &ArrayRef, ty: &SqlType, ids: Option<&Type>) -> Resul
                 };
                 match stored.iter().position(is_it) {
                     Some(found) => adapt(array.as_struct().column(found), ty, child_ids(position)),
-                    None => Ok(new_null_array(&ty.to_arrow(), array.len())),
+                    None => child(position)
+                        .map_or(Ok(()), check_absent_is_null)
+                        .map(|()| new_null_array(&ty.to_arrow(), array.len())),
                 }
             });
             Arc::new(StructArray::try_new(

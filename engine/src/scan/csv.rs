@@ -1,11 +1,11 @@
 //! `read_csv`. A column gets the narrowest type that loses nothing of any of its values.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use arrow::array::{ArrayRef, StringViewBuilder};
-use csv::StringRecord;
 
+use super::csv_records::{Fault, Record, Records};
 use super::plain::{check_distinct, read_error};
 use super::text_files::{BATCH_ROWS, TextFiles, malformed, open};
 use crate::interrupt::Interrupt;
@@ -13,9 +13,6 @@ use crate::postgres::datetime::{Zone, parse};
 use crate::postgres::numeric::{MAX_DIGITS, Written};
 use crate::postgres::{Numeric, input};
 use crate::{Result, SqlType};
-
-/// A last line that we add. If a quoted field swallows it, the file ends inside the quotes.
-const END_MARK: &str = "\0end";
 
 #[derive(Clone, Debug)]
 pub(crate) struct CsvOptions {
@@ -59,59 +56,61 @@ impl CsvOptions {
     }
 
     /// Visits each row of the file, and gives its column names.
-    fn each_row(&self, path: &Path, mut visit: impl FnMut(&StringRecord) -> Result<()>) -> Result<Vec<String>> {
-        let (mut file, failed) = (open(path)?, |error| read_error(path, error));
-        for _ in 0..self.skip_lines {
-            if file.skip_until(b'\n').map_err(failed)? == 0 {
-                break;
-            }
+    fn each_row(&self, path: &Path, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<Vec<String>> {
+        let (mut input, failed) = (open(path)?, |error| read_error(path, error));
+        let start = input.fill_buf().map_err(failed)?;
+        let line_end = if start.contains(&b'\r') && !start.contains(&b'\n') { b'\r' } else { b'\n' };
+        let mut lines_read = 0;
+        while lines_read < self.skip_lines && input.skip_until(line_end).map_err(failed)? > 0 {
+            lines_read += 1;
         }
-        let delimiter = self
-            .delimiter
-            .map_or_else(|| file.fill_buf().map(|start| self.sniff_delimiter(start)), Ok)
-            .map_err(failed)?;
-        let text = file.chain(&b"\n"[..]).chain(END_MARK.as_bytes());
-        let mut reader = csv::ReaderBuilder::new()
-            .has_headers(false)
-            .flexible(true)
-            .delimiter(delimiter)
-            .quote(self.quote)
-            .from_reader(text);
-        let (mut record, mut names) = (StringRecord::new(), Vec::new());
+        let delimiter = self.delimiter.unwrap_or(self.sniff_delimiter(input.fill_buf().map_err(failed)?));
+        let mut records = Records { input, delimiter, quote: self.quote, line_end, lines_read, buffer: Vec::new() };
+        let (mut record, mut names) = (Record::default(), Vec::new());
         loop {
-            let line = reader.position().line() + self.skip_lines as u64;
-            reader.read_record(&mut record).map_err(|error| match error.kind() {
-                csv::ErrorKind::Utf8 { .. } => {
-                    malformed(path, format!("line {line} is not UTF-8")).with_hint("Save the file as UTF-8.")
+            let is_more = records.read(&mut record).map_err(|fault| match fault {
+                Fault::Io(error) => failed(error),
+                Fault::NotUtf8 => malformed(path, format!("line {} is not UTF-8", records.lines_read))
+                    .with_hint("Save the file as UTF-8."),
+                Fault::EndsInQuotes => {
+                    malformed(path, format!("it ends inside a quoted value that starts on line {}", record.line))
                 }
-                _ => malformed(path, error),
             })?;
-            if record.as_slice() == END_MARK {
+            if !is_more {
                 return if names.is_empty() { Err(malformed(path, "it is empty")) } else { Ok(names) };
             }
-            if record.is_empty() || record.as_slice().ends_with(END_MARK) {
-                return Err(malformed(path, format!("it ends inside a quoted value that starts on line {line}")));
+            // In a file of one column, a blank line is how a NULL is written.
+            if record.is_blank() && names.len() != 1 {
+                continue;
             }
             if names.is_empty() {
-                let name = |(text, position): (&str, usize)| {
-                    if self.header && !text.trim().is_empty() {
-                        text.trim().into()
-                    } else {
-                        format!("column{position}")
-                    }
-                };
-                names = record.iter().zip(1..).map(name).collect();
+                names = self.column_names(path, &record)?;
                 if self.header {
                     continue;
                 }
             }
             if record.len() != names.len() {
                 let problem =
-                    format!("line {line} has {} fields, and the first line has {}", record.len(), names.len());
+                    format!("line {} has {} fields, and the first line has {}", record.line, record.len(), names.len());
                 return Err(malformed(path, problem).with_hint("If the file is whole, set delimiter, quote or skip."));
             }
             visit(&record)?;
         }
+    }
+
+    fn column_names(&self, path: &Path, first: &Record) -> Result<Vec<String>> {
+        let given: Vec<_> =
+            first.values("").map(|text| text.map(str::trim).filter(|text| self.header && !text.is_empty())).collect();
+        // A spreadsheet pads a title to the width of its table.
+        if self.header && given.len() > 1 && given[1..].iter().all(Option::is_none) {
+            let problem = format!("line {} looks like a title, and not like column names", first.line);
+            return Err(malformed(path, problem).with_hint("Set skip to pass over it, or header => false."));
+        }
+        Ok(given
+            .into_iter()
+            .zip(1..)
+            .map(|(name, position)| name.map_or_else(|| format!("column{position}"), str::to_owned))
+            .collect())
     }
 }
 
@@ -123,9 +122,8 @@ impl CsvFiles {
                 evidence.resize_with(evidence.len().max(record.len()), Evidence::default);
                 evidence
                     .iter_mut()
-                    .zip(record)
-                    .filter(|(_, text)| *text != options.null)
-                    .for_each(|(column, text)| column.observe(text));
+                    .zip(record.values(&options.null))
+                    .for_each(|(column, text)| column.observe(text.unwrap_or_default()));
                 interrupt.check()
             })?;
             check_distinct(path, own_names.iter())?;
@@ -159,10 +157,12 @@ impl TextFiles for CsvFiles {
                 if record.len() != builders.len() {
                     return Err(malformed(path, "it changed while it was being read"));
                 }
-                builders
-                    .iter_mut()
-                    .zip(record)
-                    .for_each(|(texts, text)| texts.append_option((text != self.options.null).then_some(text)));
+                for ((texts, text), (_, ty)) in
+                    builders.iter_mut().zip(record.values(&self.options.null)).zip(&self.columns)
+                {
+                    // Some writers quote every field, and then "" in a column of numbers is NULL.
+                    texts.append_option(text.filter(|text| !text.is_empty() || *ty == SqlType::Text));
+                }
                 rows += 1;
                 if rows % BATCH_ROWS == 0 { flush(&mut builders) } else { Ok(()) }
             })?;
@@ -186,7 +186,7 @@ struct Evidence {
 impl Evidence {
     fn observe(&mut self, text: &str) {
         use SqlType::*;
-        if self.ty == Some(Text) {
+        if self.ty == Some(Text) || text.is_empty() {
             return;
         }
         let seen = self.classify(text.trim());

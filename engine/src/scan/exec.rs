@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -20,6 +21,10 @@ use super::queue::Queue;
 use super::row_filter::RowFilter;
 use super::{KeyFilter, Source};
 use crate::Result;
+
+/// How long the operators above may work on the scan's batches before it yields, so that a cancel
+/// or another statement gets its turn however slow each batch is.
+const TURN: Duration = Duration::from_millis(20);
 
 /// What to read. It is fixed when the query is planned.
 pub(super) struct Scan {
@@ -140,16 +145,21 @@ impl ExecutionPlan for ScanExec {
         let queue = self.queue.get_or_init(|| Arc::new(Queue::new(self.run.clone()))).clone();
         let batches =
             if self.properties.partitioning.partition_count() == 1 { queue.read_in_order() } else { queue.read_any() };
-        let limited = stream::try_unfold(
-            (batches, self.run.scan.limit.unwrap_or(usize::MAX)),
-            |(mut batches, wanted)| async move {
-                let batch: Option<RecordBatch> = if wanted == 0 { None } else { batches.try_next().await? };
-                Result::<_>::Ok(batch.map(|batch| {
-                    let taken = batch.num_rows().min(wanted);
-                    (if taken < batch.num_rows() { batch.slice(0, taken) } else { batch }, (batches, wanted - taken))
-                }))
-            },
-        );
+        let start = (batches, self.run.scan.limit.unwrap_or(usize::MAX), Instant::now());
+        let limited = stream::try_unfold(start, |(mut batches, wanted, mut turn_started)| async move {
+            if turn_started.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn_started = Instant::now();
+            }
+            let batch: Option<RecordBatch> = if wanted == 0 { None } else { batches.try_next().await? };
+            Result::<_>::Ok(batch.map(|batch| {
+                let taken = batch.num_rows().min(wanted);
+                (
+                    if taken < batch.num_rows() { batch.slice(0, taken) } else { batch },
+                    (batches, wanted - taken, turn_started),
+                )
+            }))
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), limited.err_into().fuse())))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
@@ -86,6 +86,20 @@ impl FooterCache {
     }
 }
 
+/// INT96 is read as nanoseconds unless asked otherwise, and those wrap outside 1677 to 2262.
+/// `leaves` gives the physical type of each column under `ty`.
+fn widen_int96(ty: &DataType, leaves: &mut dyn Iterator<Item = Physical>) -> DataType {
+    let mut widen =
+        |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(widen_int96(field.data_type(), leaves)));
+    match ty {
+        DataType::List(element) => DataType::List(widen(element)),
+        DataType::Map(entries, is_sorted) => DataType::Map(widen(entries), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(widen).collect()),
+        _ if leaves.next() == Some(Physical::INT96) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        other => other.clone(),
+    }
+}
+
 impl Footer {
     fn new(location: &str, size: u64, metadata: Arc<ParquetMetaData>) -> Result<Self, ParquetError> {
         // Parquet's own types are the truth; a stored Arrow schema only records one writer's layout.
@@ -102,10 +116,9 @@ impl Footer {
                     (DataType::Decimal128(precision @ ..=18, scale), Physical::INT32 | Physical::INT64) => {
                         DataType::Decimal64(*precision, *scale)
                     }
-                    (DataType::Timestamp(_, zone), Physical::INT96) => {
-                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                    (other, _) => {
+                        widen_int96(other, &mut leaves.iter().map(|leaf| descriptor.column(*leaf).physical_type()))
                     }
-                    (other, _) => other.clone(),
                 };
                 field.as_ref().clone().with_data_type(ty)
             });

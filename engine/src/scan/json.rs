@@ -1,6 +1,7 @@
 //! `read_json`: objects one after another, or one array of them. Objects become structs, arrays
 //! become arrays, and a field whose values disagree becomes their JSON text.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +11,9 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use serde_json::Value;
 
+use super::plain::read_error;
 use super::text_files::{BATCH_ROWS, TextFiles, malformed, open};
+use crate::error::unsupported;
 use crate::interrupt::Interrupt;
 use crate::postgres::Numeric;
 use crate::postgres::coerce::settled_type;
@@ -84,6 +87,43 @@ fn without_empty_structs(ty: SqlType) -> SqlType {
     }
 }
 
+fn too_precise(number: impl std::fmt::Display) -> crate::Error {
+    unsupported(format!("reading the JSON number {number}, which a double would round,"))
+        .with_hint("Write it as a string, and cast it to numeric.")
+}
+
+/// An integer in a column that also holds fractions must survive as a double.
+fn exact_float(value: &Value) -> Result<Option<f64>> {
+    match value.as_number().and_then(serde_json::Number::as_i128) {
+        Some(integer) if integer as f64 as i128 != integer => Err(too_precise(integer)),
+        _ => Ok(value.as_f64()),
+    }
+}
+
+/// serde_json rounds long numbers as it parses, so the text is checked for them beforehand.
+fn check_numbers(path: &Path) -> Result<()> {
+    /// The most digits that any program prints for a double.
+    const DOUBLE_DIGITS: usize = 17;
+    let (mut number, mut in_string, mut escaped) = (String::new(), false, false);
+    for byte in open(path)?.bytes() {
+        let byte = byte.map_err(|error| read_error(path, error))?;
+        if !in_string && (byte.is_ascii_digit() || !number.is_empty() && b".eE+-".contains(&byte)) {
+            number.push(byte.into());
+            continue;
+        }
+        if number.len() > DOUBLE_DIGITS && number.parse::<u64>().is_err() {
+            let mantissa = number.split(['e', 'E']).next().unwrap_or_default().replace('.', "");
+            if mantissa.trim_matches('0').len() > DOUBLE_DIGITS {
+                return Err(too_precise(format!("{number} in \"{}\"", path.display())));
+            }
+        }
+        number.clear();
+        in_string ^= byte == b'"' && !escaped;
+        escaped = in_string && byte == b'\\' && !escaped;
+    }
+    Ok(())
+}
+
 fn field_columns(rows: &[&Value], fields: &[(String, SqlType)]) -> Result<Vec<ArrayRef>> {
     fields.iter().map(|(name, ty)| column(&rows.iter().map(|row| &row[name]).collect::<Vec<_>>(), ty)).collect()
 }
@@ -94,7 +134,7 @@ fn column(values: &[&Value], ty: &SqlType) -> Result<ArrayRef> {
     Ok(match ty {
         SqlType::Bool => Arc::new(each.map(Value::as_bool).collect::<BooleanArray>()),
         SqlType::Int8 => Arc::new(each.map(Value::as_i64).collect::<Int64Array>()),
-        SqlType::Float8 => Arc::new(each.map(Value::as_f64).collect::<Float64Array>()),
+        SqlType::Float8 => Arc::new(each.map(exact_float).collect::<Result<Float64Array>>()?),
         SqlType::Numeric(_) => Arc::new(
             each.map(|value| value.as_number()?.as_i128()).collect::<Decimal128Array>().with_data_type(ty.to_arrow()),
         ),
@@ -122,10 +162,14 @@ impl JsonFiles {
     pub(super) fn infer(paths: Vec<PathBuf>, interrupt: &Interrupt) -> Result<Self> {
         let mut row_type = SqlType::Unknown;
         for path in &paths {
+            check_numbers(path)?;
             each_row(path, |row| {
                 observe(&mut row_type, &row);
                 interrupt.check()
             })?;
+        }
+        if row_type == SqlType::Unknown {
+            return Err(malformed(&paths[0], "it has no rows"));
         }
         match without_empty_structs(settled_type(&row_type)) {
             SqlType::Struct(columns) => Ok(Self { paths, columns }),

@@ -6,6 +6,7 @@
 
 mod adapt;
 mod csv;
+mod csv_records;
 mod exec;
 mod fetch;
 mod footer;

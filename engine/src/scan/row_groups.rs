@@ -9,7 +9,7 @@ use parquet::bloom_filter::Sbbf;
 use parquet::file::page_index::offset_index::PageLocation;
 use tarn_storage::{Bounds, Comparison, DataFile, Test, Type, Value, parquet_zones};
 
-use super::adapt::{field_id, is_comparable};
+use super::adapt::{check_absent_is_null, field_id, is_comparable};
 use super::exec::Run;
 use super::footer::{Footer, damaged};
 use super::morsel::Morsel;
@@ -71,6 +71,7 @@ fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<Vec
             "the data file \"{}\", which leaves out its partition column \"{}\",",
             data.location, field.name
         ))),
+        None => check_absent_is_null(field).map(|()| None),
         found => Ok(found.copied()),
     });
     fields.collect()

@@ -152,7 +152,7 @@ impl Job {
             threads: engine.threads,
             footers: engine.footers.clone(),
         };
-        let planner = Arc::new(StatementPlanner::new(engine.optimizer.clone(), tuned));
+        let planner = Arc::new(StatementPlanner::new(engine.optimizer.clone(), tuned, self.interrupt.clone()));
         Ok((
             Environment::new(context, engine.warehouse.clone(), scan, planner.clone(), self.parameters.clone()),
             planner,

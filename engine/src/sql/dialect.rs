@@ -1,4 +1,4 @@
-//! PostgreSQL's dialect, with struct and map literals and two precedences corrected.
+//! PostgreSQL's dialect, with struct and map literals and some precedences corrected.
 
 use std::any::TypeId;
 
@@ -54,11 +54,18 @@ impl Dialect for Tarn {
         POSTGRES.prec_value(precedence)
     }
 
-    /// A sign binds tighter than `^`.
+    /// A sign binds tighter than `^`, and `~` looser than `+`.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let operand =
-            parser.consume_token(&Token::Minus).then(|| parser.parse_subexpr(self.prec_value(Precedence::AtTz)))?;
-        Some(operand.map(|operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) }))
+        let prefixes = [
+            (Token::Minus, UnaryOperator::Minus, Precedence::AtTz),
+            (Token::Tilde, UnaryOperator::BitwiseNot, Precedence::PgOther),
+        ];
+        let (_, op, precedence) = prefixes.into_iter().find(|(token, ..)| parser.consume_token(token))?;
+        Some(
+            parser
+                .parse_subexpr(self.prec_value(precedence))
+                .map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }),
+        )
     }
 
     /// sqlparser lets the right side of `IS DISTINCT FROM` swallow a following `AND` or `OR`, and

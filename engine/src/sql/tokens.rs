@@ -33,6 +33,14 @@ pub(super) fn parser(sql: &str) -> Result<Parser<'static>> {
 fn check(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut enclosing_chains, mut chain, mut set_operations) = (Vec::new(), 0, 0);
     let mut recent: [String; 3] = Default::default();
+    for pair in tokens.windows(2) {
+        if let (Token::Number(digits, _), Token::Word(word)) = (&pair[0].token, &pair[1].token)
+            && word.quote_style.is_none()
+        {
+            fail!(SYNTAX_ERROR, "trailing junk after numeric literal at or near \"{digits}{word}\"");
+        }
+    }
+    let mut negations = 0;
     for token in tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_))) {
         match token {
             Token::LParen | Token::LBracket | Token::LBrace => enclosing_chains.push(chain),
@@ -44,6 +52,7 @@ fn check(tokens: &[TokenWithSpan]) -> Result<()> {
         }
         recent.rotate_left(1);
         recent[2] = word(token).unwrap_or_default();
+        negations = if recent[2] == "not" { negations + 1 } else { 0 };
         match recent.each_ref().map(String::as_str) {
             [_, _, "union" | "intersect" | "except"] => set_operations += 1,
             [kind @ ("version" | "timestamp" | "system_time"), "as", "of"] => {
@@ -55,7 +64,7 @@ fn check(tokens: &[TokenWithSpan]) -> Result<()> {
         }
         if chain > LONGEST_CHAIN_TOKENS
             || set_operations > MOST_SET_OPERATIONS
-            || enclosing_chains.len() > DEEPEST_NESTING
+            || enclosing_chains.len().max(2 * negations) > DEEPEST_NESTING
         {
             return Err(too_deep());
         }

@@ -38,6 +38,15 @@ fn csv_options_are_honoured_or_refused() {
 }
 
 #[test]
+fn csv_tells_null_from_the_empty_string() {
+    let mut lake = Lake::new();
+    lake.write("a.csv", "x\na\n\n\"\"\n\"two\nlines\"\n");
+    assert_eq!(lake.run("SELECT x FROM '{}/a.csv'"), ["a", "NULL", "", "two\nlines"]);
+    lake.write("b.csv", "\"n\",\"s\"\r\r\"\",\"\"\r\"1\",5\" pipe\r");
+    assert_eq!(lake.run("SELECT n + 1, s FROM '{}/b.csv'"), ["NULL ", "2 5\" pipe"]);
+}
+
+#[test]
 fn json_nests() {
     let mut lake = Lake::new();
     let rows = [
@@ -68,7 +77,9 @@ fn parquet_is_read_by_pattern_and_afresh_when_overwritten() {
 #[test]
 fn a_bad_file_is_named_and_loads_nothing() {
     let mut lake = Lake::new();
-    let cases: [(&str, &[u8], &str, &str); 7] = [
+    let cases: [(&str, &[u8], &str, &str); 9] = [
+        ("title.csv", b"Sales,,\na,b,c\n", "22P04", "looks like a title"),
+        ("long.json", b"{\"a\": 12345678901234567.89}", "0A000", "would round"),
         ("short.csv", b"a,b\n1,2\n3", "22P04", "line 3 has 1 fields"),
         ("open.csv", b"a,b\n1,\"cut", "22P04", "inside a quoted value"),
         ("latin.csv", b"a\n\xe9\n", "22P04", "line 2 is not UTF-8"),

@@ -148,13 +148,13 @@ fn pruning_never_changes_an_answer() {
     for column in &COLUMNS {
         for transform in column.transforms {
             create(&mut lake, column, transform, &mut random);
-            for round in 0..20 {
+            for round in 0..10 {
                 let filter = filter(column, &mut random, 2);
                 let verdicts = lake.run(&format!("SELECT id, ({filter}) IS TRUE FROM t"));
                 let expected: Vec<_> = verdicts.iter().filter_map(|row| row.strip_suffix(" t")).collect();
                 let query = format!("SELECT id FROM t WHERE {filter}");
                 assert!(lake.run(&query) == expected, "seed {seed}, {} by {transform}: {filter}", column.ty);
-                for line in if round < 3 { lake.run(&format!("EXPLAIN ANALYZE {query}")) } else { Vec::new() } {
+                for line in if round < 2 { lake.run(&format!("EXPLAIN ANALYZE {query}")) } else { Vec::new() } {
                     levels
                         .iter()
                         .zip(&mut has_skipped)

@@ -28,13 +28,21 @@ pub(crate) struct Arguments {
 
 pub(crate) fn print(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    stdout
-        .write_all(bytes)
-        .and_then(|()| stdout.flush())
-        .map_err(|error| SqlState::IO_ERROR.error(format!("could not write the output: {error}")))
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+        std::io::ErrorKind::BrokenPipe => reader_gone(),
+        _ => SqlState::IO_ERROR.error(format!("could not write the output: {error}")),
+    })
+}
+
+/// As after `| head`, which needs no message.
+fn reader_gone() -> Error {
+    SqlState::IO_ERROR.error("the output was closed")
 }
 
 pub(crate) fn report(error: &Error) {
+    if *error == reader_gone() {
+        return;
+    }
     eprintln!("ERROR {}: {error}", error.state.code());
     error.hint.iter().for_each(|hint| eprintln!("HINT: {hint}"));
 }

@@ -51,6 +51,8 @@ pub(super) async fn print_rows(mut rows: Rows, format: OutputFormat) -> Result<(
             count += 1;
         }
         print(std::mem::take(&mut text).as_bytes())?;
+        // Printing blocks and rows may always be ready, so a signal needs this turn to be noticed.
+        tokio::task::yield_now().await;
         match next_rows(&mut rows, encoding).await? {
             Some(more) => pending = more,
             None => return print(layout.footer(count).as_bytes()),

@@ -13,6 +13,10 @@ const BLOOM_FILTER_PREFIX: &str = "write.parquet.bloom-filter-enabled.column.";
 const RESERVED_PREFIXES: [&str; 8] =
     ["write.", "read.", "commit.", "history.", "gc.", "schema.", "compatibility.", "encryption."];
 
+/// Properties that another engine may have set, which say where data may go or what may be recorded.
+const BINDING_PREFIXES: [&str; 4] =
+    ["write.data.path", "write.metadata.path", "write.metadata.metrics.", "encryption."];
+
 #[derive(Clone, Debug)]
 pub(crate) struct WriteOptions {
     pub target_file_bytes: usize,
@@ -90,7 +94,11 @@ impl WriteOptions {
     }
 
     pub(crate) fn from_properties(properties: &BTreeMap<String, String>) -> Result<Self> {
-        Ok(Self::read(properties)?.0)
+        let (options, unread) = Self::read(properties)?;
+        match unread.keys().find(|key| BINDING_PREFIXES.iter().any(|prefix| key.starts_with(prefix))) {
+            Some(key) => Err(Error::Unsupported(format!("writing to a table with the property \"{key}\""))),
+            None => Ok(options),
+        }
     }
 
     /// Checks the properties of a new table. Keys outside Iceberg's namespaces are the user's notes.

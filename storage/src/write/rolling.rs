@@ -57,7 +57,8 @@ impl RollingWriter {
     pub(super) fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
         let options = &self.destination.options;
         // Files end only between row groups, so a small target needs small groups.
-        let (most_rows, most_bytes) = (options.row_group_rows, options.row_group_bytes.min(options.target_file_bytes));
+        let (most_rows, most_bytes) =
+            (options.row_group_rows, options.row_group_bytes.min(options.target_file_bytes.div_ceil(4)));
         let row_bytes = batch_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
         while batch.num_rows() > 0 {
             let room = (most_rows - self.filling.rows).min((most_bytes - self.filling.bytes).div_ceil(row_bytes));

@@ -13,7 +13,7 @@ pub(crate) struct SystemTable {
 }
 
 /// Each is a name, PostgreSQL's OID for it, and its columns as `name:type`.
-const PG_CATALOG: [(&str, i64, &str); 22] = [
+const PG_CATALOG: [(&str, i64, &str); 23] = [
     ("pg_namespace", 2615, "oid:oid nspname:name nspowner:oid nspacl:text[]"),
     (
         "pg_class",
@@ -44,16 +44,19 @@ const PG_CATALOG: [(&str, i64, &str); 22] = [
         "oid:oid datname:name datdba:oid encoding:int4 datlocprovider:char datistemplate:bool datallowconn:bool
          datconnlimit:int4 datcollate:text datctype:text daticulocale:text datacl:text[]",
     ),
-    ("pg_roles", 12000, "rolname:name rolsuper:bool rolcanlogin:bool oid:oid"),
+    ("pg_roles", 12000, "rolname:name rolsuper:bool rolinherit:bool rolcreaterole:bool rolcreatedb:bool rolcanlogin:bool
+         rolreplication:bool rolconnlimit:int4 rolvaliduntil:timestamptz rolbypassrls:bool oid:oid"),
     ("pg_settings", 12001, "name:text setting:text"),
     ("pg_tables", 12002, "schemaname:name tablename:name tableowner:name"),
     ("pg_views", 12003, "schemaname:name viewname:name viewowner:name definition:text"),
     ("pg_attrdef", 2604, "oid:oid adrelid:oid adnum:int2 adbin:text"),
+    ("pg_auth_members", 1261, "roleid:oid member:oid"),
     ("pg_collation", 3456, "oid:oid collname:name collnamespace:oid"),
     (
         "pg_constraint",
         2606,
-        "oid:oid conname:name connamespace:oid contype:char conrelid:oid conindid:oid conparentid:oid confrelid:oid conkey:int2[]",
+        "oid:oid conname:name connamespace:oid contype:char conrelid:oid conindid:oid conparentid:oid confrelid:oid conkey:int2[]
+         connoinherit:bool conislocal:bool coninhcount:int4 convalidated:bool",
     ),
     ("pg_description", 2609, "objoid:oid classoid:oid objsubid:int4 description:text"),
     ("pg_index", 2610, "indexrelid:oid indrelid:oid indisunique:bool indisprimary:bool indkey:int2[]"),

@@ -110,7 +110,9 @@ fn rows(table: &str, context: &Context, describe: Describe) -> Result<Vec<Row>> 
         }
         "pg_type" => types(),
         "pg_am" => vec![row![oid: ICEBERG_METHOD_OID, amname: "iceberg", amtype: 't']],
-        "pg_roles" => vec![row![rolname: ADMINISTRATOR, rolsuper: true, rolcanlogin: true, oid: owner]],
+        "pg_roles" => vec![
+            row![rolname: ADMINISTRATOR, rolsuper: true, rolinherit: true, rolcanlogin: true, rolconnlimit: -1, oid: owner],
+        ],
         "pg_database" => vec![row![
             oid: 5, datname: DATABASE, datdba: owner, encoding: 6, datlocprovider: 'c', datallowconn: true, datconnlimit: -1,
             datcollate: "C", datctype: "C.UTF-8",

@@ -41,7 +41,7 @@ pub(crate) fn apply(context: &Context, operation: Operation, left: Typed, right:
     let again = |left, right| apply(context, operation, left, right);
     let name = operation.name();
     Ok(Some(match (left.ty.clone(), operation, right.ty.clone()) {
-        (Date, Add, Unknown) if right.parameter_name().is_some() => return Ok(None),
+        (Date, Add, Unknown) => return Ok(None),
         (INTERVAL, Multiply | Divide, Unknown) => return again(left, to(right, SqlType::Float8)?),
         (_, Add, Unknown) => return again(left, to(right, INTERVAL)?),
         (ty, Subtract, Unknown) => return again(left, to(right, ty)?),

@@ -1,13 +1,14 @@
 //! `coalesce`, `nullif`, `greatest` and `least`.
 
 use datafusion::functions::core;
-use datafusion::logical_expr::{Operator, when};
+use datafusion::logical_expr::Operator;
 
 use super::{Call, Resolved};
 use crate::error::unsupported;
-use crate::postgres::coerce::{settle, unify};
-use crate::postgres::compare::{compare, key};
-use crate::postgres::{SqlType, Typed};
+use crate::postgres::Typed;
+use crate::postgres::coerce::unify;
+use crate::postgres::compare::{compare, key, key_array};
+use crate::postgres::kernel::call as kernel;
 
 pub(super) fn resolve(call: &Call) -> Resolved {
     let unified = || unify(call.context, &call.name.to_uppercase(), call.arguments.clone());
@@ -17,13 +18,13 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             Typed::new(core::coalesce().call(values.into_iter().map(|value| value.expr).collect()), ty)
         }
         ("nullif", [value, other]) => {
-            let equal = compare(call.context, value.clone(), Operator::Eq, other.clone())?;
-            let value = if value.ty == SqlType::Unknown {
-                unified()?.0.remove(0)
-            } else {
-                settle(call.context, value.clone())?
-            };
-            Typed::new(when(equal.expr, Typed::null(value.ty.clone())?.expr).otherwise(value.expr)?, value.ty)
+            compare(call.context, value.clone(), Operator::Eq, other.clone())?;
+            let (values, ty) = unified()?;
+            kernel("nullif", ty.clone(), values, move |a| {
+                let equal =
+                    arrow::compute::kernels::cmp::eq(&key_array(&a.array(0)?, &ty)?, &key_array(&a.array(1)?, &ty)?)?;
+                Ok(arrow::compute::nullif(&a.array(0)?, &equal)?)
+            })
         }
         ("greatest" | "least", [_, ..]) => {
             let (values, ty) = unified()?;

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use arrow::array::Float64Array;
+use arrow::compute::kernels::{cmp, numeric, zip};
 use arrow::datatypes::{Decimal128Type, Float64Type, Int32Type};
-use datafusion::logical_expr::{Operator, lit, when};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::lit;
 
 use super::{Call, Resolved};
 use crate::Result;
 use crate::error::fail;
 use crate::postgres::SqlType::{self, Float8, Int4};
 use crate::postgres::arithmetic::{self, Operation, exact, finite};
-use crate::postgres::cast::cast;
+use crate::postgres::cast::{cast, out_of_range};
 use crate::postgres::coerce::{as_numeric, is_implicit};
-use crate::postgres::compare::compare;
 use crate::postgres::kernel::{call as kernel, call_volatile};
 use crate::postgres::numeric::{MAX_DIGITS, divide_rounding, pow10};
 use crate::postgres::{Numeric, Typed};
@@ -101,12 +102,12 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             return magnitude.map(|magnitude| cast(context, magnitude, &value.ty)).transpose();
         }
         ("abs", [value], _) if value.ty.is_number() => {
-            let is_negative = compare(context, value.clone(), Operator::Lt, Typed::int4(0))?;
-            Typed::new(
-                when(is_negative.expr, arithmetic::negate(context, value.clone())?.expr)
-                    .otherwise(value.expr.clone())?,
-                value.ty.clone(),
-            )
+            let ty = value.ty.clone();
+            kernel("abs", ty.clone(), [value.clone()], move |a| {
+                let (values, zero) = (a.array(0)?, ScalarValue::new_zero(a.result)?.to_scalar()?);
+                let negated = numeric::neg(&values).map_err(|_| out_of_range(&ty))?;
+                Ok(zip::zip(&cmp::lt(&values, &zero)?, &negated, &values)?)
+            })
         }
         ("mod", [left, right], _) => arithmetic::apply(context, Operation::Modulo, left.clone(), right.clone())?,
         ("div", [left, right], _) if as_numeric(&left.ty).and(as_numeric(&right.ty)).is_some() => {
@@ -149,7 +150,24 @@ fn approximate(call: &Call) -> Resolved {
     let is_numeric = has_numeric_form
         && !types().any(SqlType::is_float)
         && (types().any(|ty| matches!(ty, SqlType::Numeric(_))) || (call.name, types().len()) == ("log", 2));
-    result.map(|result| if is_numeric { cast(call.context, result, &SqlType::NUMERIC) } else { Ok(result) }).transpose()
+    result
+        .map(
+            |result| {
+                if is_numeric { cast(call.context, within_exact_digits(result), &SqlType::NUMERIC) } else { Ok(result) }
+            },
+        )
+        .transpose()
+}
+
+/// A double's 15 digits must reach the decimal point, or a numeric would show zeros that it made up.
+fn within_exact_digits(value: Typed) -> Typed {
+    kernel("within_exact_digits", Float8, [value], |a| {
+        a.map::<Float64Type, Float64Type>(|value| match value.abs() < 1e15 {
+            true => Ok(value),
+            false => Err(crate::error::unsupported("a numeric power of more than 15 digits")
+                .with_hint("Cast the argument to double precision.")),
+        })
+    })
 }
 
 fn round(call: &Call, value: &Typed, places: Typed, divide: fn(i128, i128) -> i128) -> Result<Typed> {
