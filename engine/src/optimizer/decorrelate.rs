@@ -5,14 +5,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::Int64Type;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, JoinType};
 use datafusion::error::Result as DataFusionResult;
+use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, lit, when};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Operator, ScalarUDFImpl, lit, when};
 
 use crate::Result;
+use crate::error::too_many_rows;
 use crate::operators::{Subplan, SubplanKind, outer_references, substitute};
+use crate::postgres::kernel::call;
+use crate::postgres::{SqlType, Typed};
 
 pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_down(|node| Ok(rewrite_node(node)?))?.data)
@@ -141,15 +146,18 @@ fn semi_join(outer: &LogicalPlan, conjunct: &Expr) -> Result<Option<LogicalPlan>
     Ok(Some(LogicalPlanBuilder::from(outer.clone()).join_on(inner, join_type, conditions)?.build()?))
 }
 
-/// Replaces each scalar subquery in `expr` that [`join_aggregate`] can join onto `outer`.
+/// Replaces each subquery in `expr` that [`join_aggregate`] can join onto `outer`.
 fn join_aggregates(outer: &mut LogicalPlan, expr: Expr) -> Result<Transformed<Expr>> {
     Ok(expr.transform_down(|part| {
         // A branch that is not taken must not run, and so must not fail.
         if matches!(part, Expr::Case(_)) {
             return Ok(Transformed::new(part, false, TreeNodeRecursion::Jump));
         }
-        let scalar = Subplan::of(&part).filter(|(subplan, _)| subplan.kind == SubplanKind::Scalar);
-        match scalar.map(|(subplan, arguments)| join_aggregate(outer, subplan, arguments)).transpose()?.flatten() {
+        match Subplan::of(&part)
+            .map(|(subplan, arguments)| join_aggregate(outer, subplan, arguments))
+            .transpose()?
+            .flatten()
+        {
             Some((joined, value)) => {
                 *outer = joined;
                 Ok(Transformed::new(value, true, TreeNodeRecursion::Jump))
@@ -159,14 +167,46 @@ fn join_aggregates(outer: &mut LogicalPlan, expr: Expr) -> Result<Transformed<Ex
     })?)
 }
 
-/// An aggregate over rows that equal some outer values becomes a left join with one group for each.
+/// A subquery as aggregates over `rows`, and its value in terms of them.
+struct Aggregation<'a> {
+    rows: &'a LogicalPlan,
+    calls: Vec<Expr>,
+    output: Expr,
+}
+
+fn as_aggregation(subplan: &Subplan) -> Result<Option<Aggregation<'_>>> {
+    let (rows, output) = peel(&subplan.plan)?;
+    let named = |call: Expr, part: &str| {
+        let column = Column::new_unqualified(format!("{}.{part}", subplan.name()));
+        (call.alias(&column.name), Expr::Column(column))
+    };
+    let (counting, matches) = named(count(lit(1_i64)), "rows");
+    Ok(match (subplan.kind, rows) {
+        (SubplanKind::Scalar, LogicalPlan::Aggregate(total)) if total.group_expr.is_empty() => {
+            Some(Aggregation { rows: &total.input, calls: total.aggr_expr.clone(), output })
+        }
+        (SubplanKind::Exists, _) => Some(Aggregation { rows, calls: vec![counting], output: matches.gt(lit(0_i64)) }),
+        // Only a plain column, because an expression could fail on rows that nobody looks up.
+        (SubplanKind::Scalar, _) if output.try_as_col().is_some() => {
+            let (picking, value) = named(first_value(output, Vec::new()), "value");
+            let at_most_one = call("at_most_one_row", SqlType::Bool, [Typed::new(matches, SqlType::Int8)], |a| {
+                let counts = a.values::<Int64Type>(0)?;
+                a.build_bool(|row| if counts[row] > 1 { Err(too_many_rows()) } else { Ok(true) })
+            });
+            Some(Aggregation { rows, calls: vec![counting, picking], output: when(at_most_one.expr, value).end()? })
+        }
+        _ => None,
+    })
+}
+
+/// A subquery over the rows that equal some outer values becomes a left join with a group for each.
 fn join_aggregate(outer: &LogicalPlan, subplan: &Subplan, arguments: &[Expr]) -> Result<Option<(LogicalPlan, Expr)>> {
-    let (LogicalPlan::Aggregate(aggregate), output) = peel(&subplan.plan)? else { return Ok(None) };
-    let Some((inner, conditions)) = split_correlation(&aggregate.input)? else { return Ok(None) };
-    if !aggregate.group_expr.is_empty()
-        || aggregate.aggr_expr.iter().any(is_correlated)
+    let Some(Aggregation { rows, calls, output }) = as_aggregation(subplan)? else { return Ok(None) };
+    let Some((inner, conditions)) = split_correlation(rows)? else { return Ok(None) };
+    if calls.iter().any(is_correlated)
         || conditions.is_empty()
         || output.is_volatile()
+        || arguments.iter().any(Expr::is_volatile)
     {
         return Ok(None);
     }
@@ -181,7 +221,7 @@ fn join_aggregate(outer: &LogicalPlan, subplan: &Subplan, arguments: &[Expr]) ->
         if equality.op != Operator::Eq || is_correlated(&own) || other.any_column_refs() {
             return Ok(None);
         }
-        let name = format!("{}.key{}", datafusion::logical_expr::ScalarUDFImpl::name(subplan), keys.len());
+        let name = format!("{}.key{}", subplan.name(), keys.len());
         equalities.push(substitute(other, &values)?.data.eq(Expr::Column(Column::new_unqualified(&name))));
         keys.push(own.alias(name));
     }
@@ -190,24 +230,17 @@ fn join_aggregate(outer: &LogicalPlan, subplan: &Subplan, arguments: &[Expr]) ->
     let keyed = LogicalPlanBuilder::from(inner.clone())
         .project(inner.schema().columns().into_iter().map(Expr::Column).chain(keys))?
         .build()?;
-    let grouped = LogicalPlan::Aggregate(datafusion::logical_expr::Aggregate::try_new(
-        Arc::new(keyed),
-        key_columns,
-        aggregate.aggr_expr.clone(),
-    )?);
+    let grouped = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(keyed), key_columns, calls.clone())?);
     if shares_columns(outer, &grouped) {
         return Ok(None);
     }
     // With no matching rows every aggregate is NULL, as the join leaves it, except a count.
     let is_count =
         |expr: &Expr| matches!(expr.clone().unalias(), Expr::AggregateFunction(call) if call.func.name() == "count");
-    let counts: Vec<_> = aggregate
-        .schema
-        .columns()
-        .into_iter()
-        .zip(&aggregate.aggr_expr)
-        .filter(|(_, expr)| is_count(expr))
-        .map(|(column, _)| column)
+    let counts: Vec<_> = calls
+        .iter()
+        .filter(|call| is_count(call))
+        .map(|call| Column::new_unqualified(call.schema_name().to_string()))
         .collect();
     let output = replace_columns(output, |column| {
         let count = Expr::Column(counts.iter().find(|count| *count == column)?.clone());

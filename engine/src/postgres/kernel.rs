@@ -209,10 +209,11 @@ impl Arguments<'_> {
         mut value: impl FnMut(usize) -> Result<T::Native>,
     ) -> Result<ArrayRef> {
         let mut values = vec![T::Native::default(); self.rows];
-        let mut fill = |row: usize| value(row).map(|value| values[row] = value);
-        match self.nulls() {
-            Some(nulls) => nulls.valid_indices().try_for_each(&mut fill)?,
-            None => (0..self.rows).try_for_each(&mut fill)?,
+        let nulls = self.nulls();
+        for (row, slot) in values.iter_mut().enumerate() {
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                *slot = value(row)?;
+            }
         }
         Ok(self.finish::<T>(values))
     }

@@ -48,7 +48,9 @@ pub(crate) fn like(text: Typed, pattern: Typed, escape: Option<char>, ignore_cas
 /// The first piece must start the text, the last must end it, and the rest come between in order.
 fn has_pieces(text: &[u8], pieces: &[Finder]) -> Option<()> {
     let [first, middle @ .., last] = pieces else { return None };
-    let rest = text.strip_prefix(first.needle())?.strip_suffix(last.needle())?;
+    // Comparing with an empty needle is slow: its pointer dangles, and the masked load traps.
+    let rest = if first.needle().is_empty() { text } else { text.strip_prefix(first.needle())? };
+    let rest = if last.needle().is_empty() { rest } else { rest.strip_suffix(last.needle())? };
     middle.iter().try_fold(rest, |rest, piece| Some(&rest[piece.find(rest)? + piece.needle().len()..])).map(|_| ())
 }
 
