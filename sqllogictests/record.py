@@ -12,6 +12,7 @@ import psycopg
 from psycopg import pq, sql
 
 TYPES = {"Int32": "int", "Int64": "bigint", "String": "text", "Date": "date", "Decimal": "numeric(15,2)"}
+CHANGES = (b"UPDATE", b"DELETE", b"MERGE", b"INSERT")
 
 
 def load(connection: psycopg.Connection, path: Path) -> None:
@@ -38,6 +39,8 @@ def answered(connection: psycopg.Connection, record: str) -> str:
     result = connection.pgconn.exec_(text.encode())
     if state := result.error_field(pq.DiagnosticField.SQLSTATE):
         return "\n".join([*comments, f"statement error ({state.decode()})", text])
+    if (result.command_status or b"").startswith(CHANGES) and result.status != pq.ExecStatus.TUPLES_OK:
+        return "\n".join([*comments, f"statement count {result.command_tuples}", text])
     if result.status != pq.ExecStatus.TUPLES_OK:
         return "\n".join([*comments, "statement ok", text])
     rows = [[cell(result.get_value(row, column)) for column in range(result.nfields)] for row in range(result.ntuples)]

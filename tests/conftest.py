@@ -6,6 +6,7 @@ import subprocess
 
 import psycopg
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 
 
 def require(path, name):
@@ -44,3 +45,8 @@ def address(tarn, warehouse):
 def db(address):
     with psycopg.connect(address, autocommit=True) as connection:
         yield connection
+
+
+@pytest.fixture
+def catalog(db, warehouse):
+    return SqlCatalog("tarn", uri=f"sqlite:///{warehouse}/catalog.db", warehouse=f"file://{warehouse}")

@@ -50,9 +50,33 @@ def test_many_parameters_and_prepared_statements(db):
     db.execute("DROP TABLE t")
 
 
-def test_a_transaction_is_refused_with_advice(address):
-    with psycopg.connect(address) as connection, pytest.raises(psycopg.errors.FeatureNotSupported, match="autocommit"):
-        connection.execute("SELECT 1")
+def test_transactions_savepoints_and_their_status(address, db):
+    db.execute("CREATE TABLE t (n int PRIMARY KEY)")
+    with psycopg.connect(address) as connection:
+        assert connection.execute("INSERT INTO t VALUES (%s), (2) RETURNING n", [1]).fetchall() == [(1,), (2,)]
+        assert connection.info.transaction_status.name == "INTRANS"
+        with pytest.raises(psycopg.errors.UniqueViolation), connection.transaction():
+            connection.execute("UPDATE t SET n = %s", [5])
+        assert connection.execute("DELETE FROM t WHERE n = %s", [2]).rowcount == 1
+        assert db.execute("SELECT * FROM t").fetchall() == []
+        connection.commit()
+        with pytest.raises(psycopg.errors.SyntaxError):
+            connection.execute("SELEC")
+        assert connection.info.transaction_status.name == "INERROR"
+        connection.rollback()
+    assert db.execute("SELECT * FROM t").fetchall() == [(1,)]
+
+
+def test_a_version_can_be_a_parameter(db):
+    db.execute("CREATE TABLE t AS SELECT 1 AS n")
+    version, time = db.execute('SELECT snapshot_id, committed_at FROM "t$snapshots"').fetchone()
+    db.execute("UPDATE t SET n = 2")
+    assert db.execute("SELECT n FROM t FOR VERSION AS OF %s", [version]).fetchall() == [(1,)]
+    assert db.execute("SELECT n FROM t FOR TIMESTAMP AS OF %s", [time]).fetchall() == [(1,)]
+    assert db.execute("SELECT count(*) FROM table_changes('t', %s)", [version]).fetchall() == [(2,)]
+    db.execute("ALTER TABLE t CREATE TAG old AS OF VERSION %s", [version])
+    db.execute("RESTORE TABLE t TO VERSION AS OF %s", ["old"])
+    assert db.execute("SELECT n FROM t").fetchall() == [(1,)]
 
 
 def test_old_style_timestamps_in_parquet_keep_their_range(db, tmp_path):
@@ -76,3 +100,8 @@ def test_psql_describes(psql_binary, address, db):
     assert psql(r"\dt hidden.*") == ["hidden|h|table|tarn"]
     assert psql(r"\d t") == ["id|bigint||not null|", "price|numeric(12,2)|||", "point|struct(x integer)|||"]
     assert psql(r"\d v") == ["id|bigint|||"]
+
+    db.execute("CREATE TABLE k (id int PRIMARY KEY, n int DEFAULT 3 CHECK (n > 0))")
+    shown = subprocess.run([psql_binary, "-X", address, "-c", r"\d k"], check=True, stdout=subprocess.PIPE, text=True)
+    for part in ["| 3", '"k_pkey" PRIMARY KEY, iceberg (id)', '"k_n_check" CHECK (n > 0)']:
+        assert part in shown.stdout

@@ -5,18 +5,11 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from uuid import UUID
 
-import psycopg
 import pyarrow as pa
 import pytest
-from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.types import IntegerType, LongType, StringType
 
 ID = UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7")
-
-
-@pytest.fixture
-def catalog(db, warehouse):
-    return SqlCatalog("tarn", uri=f"sqlite:///{warehouse}/catalog.db", warehouse=f"file://{warehouse}")
 
 
 def column(scan, name):
@@ -119,9 +112,8 @@ def test_commits_interleave_on_a_table_that_pyiceberg_made_and_changed(db, catal
     assert column(table.refresh().scan(), "town") == ["Bern", "Oslo", "Pune"]
 
 
-def test_a_default_value_is_refused_and_never_read_as_null(db, catalog):
+def test_a_default_that_another_engine_set_is_filled_in(db, catalog):
     db.execute("CREATE TABLE t AS SELECT 1 AS n")
     catalog.load_table("public.t").update_schema().add_column("added", IntegerType(), default_value=7).commit()
-    for sql in ["SELECT * FROM t", "INSERT INTO t (n) VALUES (2)"]:
-        with pytest.raises(psycopg.errors.FeatureNotSupported, match="added"):
-            db.execute(sql)
+    db.execute("INSERT INTO t (n) VALUES (2)")
+    assert db.execute("SELECT * FROM t WHERE added = 7").fetchall() == [(1, 7), (2, 7)]

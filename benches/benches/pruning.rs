@@ -14,19 +14,20 @@ const ID: i32 = 2;
 async fn create(warehouse: &Warehouse, name: &Name) -> Result<()> {
     let schema = Schema::new(vec![Field::new("day", Type::Date, true), Field::new("id", Type::Long, true)]);
     let partitioned_by = vec![PartitionTerm { source_id: DAY, transform: Transform::Day }];
-    let table =
-        warehouse.stage_table(name.clone(), TableDefinition { partitioned_by, ..TableDefinition::new(schema) })?;
+    let mut table = warehouse.new_table(name.clone(), TableDefinition { schema, partitioned_by })?;
     let (days, ids) = (Date32Array::from_iter_values(0..FILES), Int64Array::from_iter_values(0..FILES.into()));
-    let mut writer = TableWriter::new(table, usize::MAX, Arc::default())?;
+    let mut writer =
+        TableWriter::new(table.clone(), WriteOptions { buffer_bytes: usize::MAX, ..WriteOptions::default() })?;
     writer.write(&RecordBatch::try_from_iter([("day", Arc::new(days) as ArrayRef), ("id", Arc::new(ids))])?)?;
-    warehouse.append(writer.finish()?).await
+    table.append(writer.finish()?)?;
+    let mut transaction = warehouse.begin_statement().await?;
+    transaction.put_table(table);
+    assert_eq!(transaction.rebase().await?.publish().await?, Outcome::Committed);
+    Ok(())
 }
 
 async fn matching_files(warehouse: &Warehouse, name: &Name, predicate: &Predicate) -> Result<usize> {
-    let Relation::Table { metadata_location } = &warehouse.catalog().await?.relations[name] else {
-        unreachable!("it was created as a table")
-    };
-    Ok(warehouse.load_table(name, metadata_location).await?.plan(predicate).await?.files.len())
+    Ok(warehouse.begin_statement().await?.table(name).await?.plan(predicate).await?.files.len())
 }
 
 fn pruning(criterion: &mut Criterion) {

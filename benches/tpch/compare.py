@@ -25,8 +25,12 @@ def read_queries(scale: float) -> dict[int, str]:
     return queries
 
 
+def open_catalog(warehouse: Path) -> SqlCatalog:
+    return SqlCatalog("tarn", uri=f"sqlite:///{warehouse}/catalog.db", warehouse=f"file://{warehouse}")
+
+
 def data_files(warehouse: Path) -> Files:
-    catalog = SqlCatalog("tarn", uri=f"sqlite:///{warehouse}/catalog.db", warehouse=f"file://{warehouse}")
+    catalog = open_catalog(warehouse)
     tasks = {name[-1]: catalog.load_table(name).scan().plan_files() for name in catalog.list_tables("public")}
     return {table: [task.file.file_path.removeprefix("file://") for task in found] for table, found in tasks.items()}
 

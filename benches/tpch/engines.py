@@ -46,8 +46,11 @@ class Tarn:
         options = "-c tarn.rollups=off -c tarn.result_cache=off"
         self.connection = psycopg.connect(host="127.0.0.1", port=port, user="tarn", options=options, autocommit=True)
 
+    def execute(self, sql: str) -> psycopg.Cursor:
+        return self.connection.execute(sql.encode(), prepare=False)
+
     def run(self, sql: str) -> tuple[float, Rows]:
-        return timed(lambda text: self.connection.execute(text.encode(), prepare=False).fetchall(), sql)
+        return timed(lambda text: self.execute(text).fetchall(), sql)
 
     def close(self) -> int:
         peak = peak_memory(self.server.pid)

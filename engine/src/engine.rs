@@ -1,11 +1,12 @@
 //! An open warehouse, and the threads and caches that its sessions share.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
 
-use tarn_storage::Warehouse;
+use tarn_storage::{Faults, Warehouse};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::optimizer::Optimizer;
@@ -24,11 +25,23 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// Bytes for joins, aggregates and sorts, over all sessions. The default is no limit.
     pub memory_limit: Option<usize>,
+    /// Public only for the tests.
+    #[doc(hidden)]
+    pub faults: Faults,
+}
+
+/// What [`Engine::check`] or [`Engine::back_up`] went through.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    pub files: usize,
+    /// Each names a table, and a file that it needs and lacks.
+    pub problems: Vec<String>,
 }
 
 impl Options {
     pub fn new(warehouse: impl Into<PathBuf>) -> Self {
-        Self { warehouse: warehouse.into(), threads: None, memory_limit: None }
+        Self { warehouse: warehouse.into(), threads: None, memory_limit: None, faults: Faults::default() }
     }
 }
 
@@ -49,8 +62,10 @@ pub(crate) struct Shared {
 impl Engine {
     pub fn open(options: Options) -> Result<Self> {
         let threads = options.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let (warehouse, optimizer) =
-            (Arc::new(Warehouse::open(&options.warehouse)?), Arc::new(Optimizer::new(threads, options.memory_limit)?));
+        let (warehouse, optimizer) = (
+            Arc::new(Warehouse::open_with_faults(&options.warehouse, options.faults)?),
+            Arc::new(Optimizer::new(threads, options.memory_limit)?),
+        );
         let runtime = Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("tarn-query")
@@ -73,6 +88,26 @@ impl Engine {
 
     pub fn session(&self) -> Session {
         Session::new(self.0.clone(), self.0.last_session_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1))
+    }
+
+    /// Looks for every file that a kept snapshot of any table needs.
+    pub async fn check(&self) -> Result<Report> {
+        let warehouse = self.0.warehouse.clone();
+        let checked = self.0.handle.spawn(async move { warehouse.check().await }).await??;
+        Ok(Report { files: checked.files, problems: checked.problems })
+    }
+
+    /// Copies one instant of the warehouse, history included, into a new or empty folder. Writers
+    /// go on meanwhile.
+    pub async fn back_up(&self, folder: &Path) -> Result<Report> {
+        let (warehouse, folder) = (self.0.warehouse.clone(), folder.to_owned());
+        let files = self.0.handle.spawn(async move { warehouse.back_up(&folder).await }).await??;
+        Ok(Report { files, ..Report::default() })
+    }
+
+    /// Until it is dropped, compacts the tables that need it, up to `most_bytes` of files each `interval`.
+    pub async fn optimize_in_background(&self, interval: Duration, most_bytes: u64) {
+        self.session().optimize_forever(interval, most_bytes).await;
     }
 }
 

@@ -37,11 +37,17 @@ impl SqlState {
     pub const INVALID_BINARY: Self = Self("22P03");
     pub const BAD_FILE_FORMAT: Self = Self("22P04");
     pub const NOT_NULL_VIOLATION: Self = Self("23502");
+    pub const UNIQUE_VIOLATION: Self = Self("23505");
+    pub const CHECK_VIOLATION: Self = Self("23514");
+    pub const IN_TRANSACTION: Self = Self("25001");
     pub const READ_ONLY: Self = Self("25006");
+    pub const NO_TRANSACTION: Self = Self("25P01");
+    pub const FAILED_TRANSACTION: Self = Self("25P02");
     pub const UNKNOWN_STATEMENT: Self = Self("26000");
     pub const INVALID_AUTHORIZATION: Self = Self("28000");
     pub const DEPENDENT_OBJECTS: Self = Self("2BP01");
     pub const UNKNOWN_PORTAL: Self = Self("34000");
+    pub const UNKNOWN_SAVEPOINT: Self = Self("3B001");
     pub const UNKNOWN_DATABASE: Self = Self("3D000");
     pub const UNKNOWN_SCHEMA: Self = Self("3F000");
     pub const COMMIT_CONFLICT: Self = Self("40001");
@@ -53,6 +59,7 @@ impl SqlState {
     pub const AMBIGUOUS_COLUMN: Self = Self("42702");
     pub const UNKNOWN_COLUMN: Self = Self("42703");
     pub const UNKNOWN_OBJECT: Self = Self("42704");
+    pub const DUPLICATE_OBJECT: Self = Self("42710");
     pub const DUPLICATE_ALIAS: Self = Self("42712");
     pub const GROUPING_ERROR: Self = Self("42803");
     pub const TYPE_MISMATCH: Self = Self("42804");
@@ -75,6 +82,7 @@ impl SqlState {
     pub const LIMIT_EXCEEDED: Self = Self("54000");
     pub const TOO_COMPLEX: Self = Self("54001");
     pub const TOO_MANY_COLUMNS: Self = Self("54011");
+    pub const WRONG_STATE: Self = Self("55000");
     pub const CANNOT_CHANGE_SETTING: Self = Self("55P02");
     pub const CANCELLED: Self = Self("57014");
     pub const SHUTDOWN: Self = Self("57P01");
@@ -215,9 +223,10 @@ impl From<tarn_storage::Error> for Error {
         let message = error.to_string();
         match error {
             Storage::Invalid(_) => SqlState::INVALID_PARAMETER.error(message),
+            Storage::NoSuchVersion(_) => SqlState::UNKNOWN_OBJECT.error(message),
             Storage::Unsupported(_) => SqlState::UNSUPPORTED.error(message),
             Storage::Corrupt { .. } => SqlState::DAMAGED_DATA.error(message),
-            Storage::Conflict(_) => SqlState::COMMIT_CONFLICT.error(message).with_hint("Run the statement again."),
+            Storage::Conflict(_) => SqlState::COMMIT_CONFLICT.error(message).with_hint("Run the transaction again."),
             Storage::CommitUnknown(_) => {
                 SqlState::COMMIT_UNKNOWN.error(message).with_hint("Look at the table before retrying.")
             }

@@ -25,6 +25,7 @@ mod bind;
 mod command;
 mod engine;
 mod error;
+mod history;
 mod interrupt;
 /// Public only for the benchmarks.
 #[doc(hidden)]
@@ -37,10 +38,11 @@ mod session;
 mod sql;
 mod words;
 
-pub use engine::{Engine, Options, STACK_BYTES};
+pub use engine::{Engine, Options, Report, STACK_BYTES};
 pub use error::{Error, Result, SqlState};
 pub use postgres::{Numeric, ObjectKind, SqlType};
 pub use session::{
     Canceller, Column, Description, EncodedColumn, Format, Parameter, Response, Rows, Session, Statement,
+    TransactionStatus,
 };
 pub use sql::split_statements;

@@ -17,13 +17,11 @@ pub(crate) fn is_reserved(word: &str) -> bool {
     )
 }
 
-/// The first words of PostgreSQL's statements, and of the ones that tarn's SQL sets aside.
+/// The first words of the statements, PostgreSQL's and tarn's own, that are not built.
 pub(crate) fn starts_statement(word: &str) -> bool {
     listed(
-        "abort alter analyse analyze attach begin call checkpoint close cluster comment commit copy declare delete
-         detach do end execute fetch grant import listen load lock merge move notify optimize prepare reassign refresh
-         reindex release replay restore revoke rollback savepoint security start truncate undrop unlisten update
-         vacuum",
+        "alter analyse analyze attach call checkpoint close cluster comment copy declare detach do execute fetch grant
+         import listen load lock move notify prepare reassign refresh reindex replay revoke security unlisten",
         word,
     )
 }
@@ -53,11 +51,11 @@ pub(crate) fn is_postgres_function(word: &str) -> bool {
         .iter()
         .any(|prefix| word.starts_with(prefix))
         || listed(
-            "acosh age asinh atanh bit_count clock_timestamp convert convert_from convert_to cot crc32 currval
+            "acosh age asinh atanh bit_count convert convert_from convert_to cot crc32 currval
              current_time date_bin date_add date_subtract erf factorial format gcd generate_subscripts get_bit get_byte
              isfinite last_query_id lastval lcm min_scale mode nextval normalize num_nonnulls num_nulls
              percentile_cont percentile_disc quote_literal quote_nullable random_normal row_to_json scale set_bit set_byte set_config setseed
-             setval sha224 sha384 sha512 string_to_table table_changes timeofday trim_array trim_scale unistr uuidv7
+             setval sha224 sha384 sha512 string_to_table timeofday trim_array trim_scale unistr uuidv7
              width_bucket",
             word,
         )
@@ -71,7 +69,7 @@ pub(crate) fn is_postgres_setting(name: &str) -> bool {
             "array_nulls backslash_quote check_function_bodies effective_cache_size escape_string_warning
              lock_timeout maintenance_work_mem plan_cache_mode random_page_cost role row_security seq_page_cost
              session_replication_role synchronous_commit temp_buffers work_mem xmloption
-             tarn.as_of tarn.branch tarn.distribute tarn.max_result_rows tarn.max_scan_bytes tarn.read_only
+             tarn.distribute tarn.max_result_rows tarn.max_scan_bytes tarn.read_only
              tarn.workload",
             name,
         )

@@ -1,13 +1,15 @@
 //! The command line.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use tarn_engine::{Engine, Result, STACK_BYTES, SqlState};
 use tracing_subscriber::EnvFilter;
 
-use crate::config::{Config, DEFAULT_LISTEN, not_supported};
+use crate::config::{Config, DEFAULT_LISTEN, not_supported, parse_size};
 use crate::signals::Signals;
 use crate::{Server, demo, shell};
 
@@ -38,6 +40,14 @@ enum Command {
     Serve(Serve),
     /// Run SQL without a server; a shell when given neither -c nor -f
     Sql(shell::Arguments),
+    /// Name every file that a kept snapshot needs and lacks
+    Check,
+    /// Copy one instant of the warehouse, which may be in use, with its history
+    Backup {
+        /// A new or empty folder. The copy is a warehouse like any other
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -45,14 +55,37 @@ struct Serve {
     /// The loopback address to listen on; port 0 picks a free one [default: 127.0.0.1:5439]
     #[arg(long, env = "TARN_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
+    /// The most that one round of background compaction rewrites; 0 turns it off [default: 512MB]
+    #[arg(long, env = "TARN_OPTIMIZE_LIMIT", value_name = "SIZE")]
+    optimize_limit: Option<String>,
+    /// The pause between rounds of background compaction [default: 10]
+    #[arg(long, env = "TARN_OPTIMIZE_INTERVAL", value_name = "SECONDS")]
+    optimize_interval: Option<f64>,
     #[arg(long, env = "TARN_HTTP", hide = true)]
     http: Option<String>,
     #[arg(long, env = "TARN_WORKERS", hide = true)]
     workers: Option<String>,
 }
 
+/// A server that is ready to run, and the interval and limit of its background compaction.
+type Bound = (Server, Option<(Duration, u64)>);
+
 impl Serve {
-    async fn bind(&self, config: &Config) -> Result<Server> {
+    fn background(&self, config: &Config) -> Result<Option<(Duration, u64)>> {
+        let invalid = |message: &str| SqlState::INVALID_PARAMETER.error(message);
+        let seconds = self.optimize_interval.or(config.optimize_interval).unwrap_or(10.0);
+        let interval = Duration::try_from_secs_f64(seconds).ok().filter(|interval| !interval.is_zero());
+        let interval = interval.ok_or_else(|| invalid("--optimize-interval must be a positive number of seconds"))?;
+        match self.optimize_limit.as_deref().or(config.optimize_limit.as_deref()).unwrap_or("512MB") {
+            "0" => Ok(None),
+            size => match parse_size(size) {
+                Some(bytes) => Ok(Some((interval, bytes as u64))),
+                None => Err(invalid("--optimize-limit must be 0, or a size such as 512MB")),
+            },
+        }
+    }
+
+    async fn bind(&self, config: &Config) -> Result<Bound> {
         if std::env::var_os("TARN_PASSWORD").is_some_and(|password| !password.is_empty()) {
             return Err(not_supported("a password (TARN_PASSWORD)")
                 .with_hint("Unset it. The server listens only on loopback, and asks for none."));
@@ -60,23 +93,62 @@ impl Serve {
         if let Some(flag) = self.http.as_ref().map(|_| "--http").or(self.workers.as_ref().map(|_| "--workers")) {
             return Err(not_supported(flag));
         }
-        Server::bind(self.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN)).await
+        let background = self.background(config)?;
+        Ok((
+            Server::bind(self.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN)).await?,
+            background,
+        ))
     }
 }
 
-async fn serve(server: Server, engine: Engine, signals: &mut Signals) {
+async fn serve((server, background): Bound, engine: Engine, signals: &mut Signals) {
     let address = server.address();
     eprintln!("Listening on {address}. Stop with Ctrl-C, or connect with:");
     // Serving goes on even if nobody reads the output.
     let _ = shell::print(format!("psql -h {} -p {} -U tarn -d tarn\n", address.ip(), address.port()).as_bytes());
-    server.run(engine, async { _ = signals.next().await }).await;
+    let optimize = async {
+        match background {
+            Some((interval, most_bytes)) => engine.optimize_in_background(interval, most_bytes).await,
+            None => std::future::pending().await,
+        }
+    };
+    let stop = async {
+        tokio::select! {
+            _ = signals.next() => {}
+            () = optimize => {}
+        }
+    };
+    server.run(engine.clone(), stop).await;
     eprintln!("Stopped.");
+}
+
+async fn check(engine: Engine) -> Result<()> {
+    let report = engine.check().await?;
+    report.problems.iter().try_for_each(|problem| shell::print(format!("{problem}\n").as_bytes()))?;
+    match report.problems.len() {
+        0 => shell::print(format!("All {} files are there.\n", report.files).as_bytes()),
+        count => Err(SqlState::DAMAGED_DATA.error(format!("files that are missing or damaged: {count}"))),
+    }
+}
+
+async fn back_up(engine: Engine, folder: PathBuf) -> Result<()> {
+    let report = engine.back_up(&folder).await?;
+    shell::print(format!("Copied {} files to {}.\n", report.files, folder.display()).as_bytes())
+}
+
+async fn until_signal(signals: &mut Signals, work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::select! {
+        result = work => result,
+        _ = signals.next() => Err(SqlState::CANCELLED.error("stopped by a signal, before the end")),
+    }
 }
 
 async fn run(cli: Cli) -> Result<()> {
     let (config, mut signals) = (cli.config.with_file()?, Signals::listen()?);
     match cli.command {
         Command::Sql(arguments) => shell::run(config.open_engine()?, arguments, &mut signals).await?,
+        Command::Check => until_signal(&mut signals, check(config.open_existing()?)).await?,
+        Command::Backup { folder } => until_signal(&mut signals, back_up(config.open_existing()?, folder)).await?,
         Command::Serve(arguments) => serve(arguments.bind(&config).await?, config.open_engine()?, &mut signals).await,
         Command::Demo { scale, no_serve, serve: arguments } => {
             // A port in use is better found before the load than after it.

@@ -31,13 +31,17 @@ pub(crate) struct Config {
     #[arg(long, env = "TARN_CATALOG", global = true, hide = true)]
     catalog: Option<String>,
 
-    /// A TOML file that sets warehouse, memory-limit, threads or listen [default: ./tarn.toml, if present]
+    /// A TOML file that sets any of these, and the options of serve [default: ./tarn.toml, if present]
     #[arg(long, env = "TARN_CONFIG", global = true, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
 
     #[arg(skip)]
     pub listen: Option<String>,
+    #[arg(skip)]
+    pub optimize_limit: Option<String>,
+    #[arg(skip)]
+    pub optimize_interval: Option<f64>,
 }
 
 pub(crate) fn not_supported(what: &str) -> Error {
@@ -45,7 +49,7 @@ pub(crate) fn not_supported(what: &str) -> Error {
 }
 
 /// Units are powers of 1024, as in PostgreSQL.
-fn parse_size(text: &str) -> Option<usize> {
+pub(crate) fn parse_size(text: &str) -> Option<usize> {
     let number = text.trim().trim_end_matches(char::is_alphabetic);
     let unit = text.trim()[number.len()..].to_ascii_lowercase();
     let power = ["", "k", "m", "g", "t"]
@@ -74,16 +78,31 @@ impl Config {
             threads: self.threads.or(file.threads),
             catalog: self.catalog.or(file.catalog),
             listen: file.listen,
+            optimize_limit: file.optimize_limit,
+            optimize_interval: file.optimize_interval,
             config: None,
         })
+    }
+
+    fn folder(&self) -> &str {
+        let warehouse = self.warehouse.as_deref().unwrap_or("warehouse");
+        warehouse.strip_prefix("file://").unwrap_or(warehouse)
+    }
+
+    /// For a command that would report success on a mistyped name if it created a warehouse there.
+    pub(crate) fn open_existing(&self) -> Result<Engine> {
+        if !self.folder().contains("://") && !Path::new(self.folder()).join("catalog.db").exists() {
+            return Err(SqlState::MISSING_FILE
+                .error(format!("there is no warehouse in \"{}\": it has no catalog.db", self.folder())));
+        }
+        self.open_engine()
     }
 
     pub(crate) fn open_engine(&self) -> Result<Engine> {
         if self.catalog.is_some() {
             return Err(not_supported("--catalog").with_hint("The catalog is catalog.db in the warehouse."));
         }
-        let warehouse = self.warehouse.as_deref().unwrap_or("warehouse");
-        let folder = warehouse.strip_prefix("file://").unwrap_or(warehouse);
+        let folder = self.folder();
         if folder.contains("://") {
             return Err(not_supported("a warehouse that is not a local folder"));
         }

@@ -12,6 +12,9 @@ pub enum Error {
     /// The request or the table uses a feature that is not built.
     #[error("{0} is not supported")]
     Unsupported(String),
+    /// The version, tag or branch is not there, or is no longer kept.
+    #[error("{0}")]
+    NoSuchVersion(String),
     /// A file is there, but its bytes are not what they should be.
     #[error("file \"{location}\" is damaged: {reason}")]
     Corrupt { location: String, reason: String },

@@ -1,8 +1,9 @@
 //! Tables at rest: Apache Iceberg over Parquet, with no SQL and no query engine.
 //!
-//! A read opens a [`Warehouse`], takes one [`CatalogState`], loads a [`Table`] from it and asks
-//! [`Table::plan`] which files a [`Predicate`] may match. A write feeds a [`TableWriter`], then
-//! hands its files to [`Warehouse::append`], which swaps the table's pointer in the catalog.
+//! A [`Warehouse`] begins a [`Transaction`], which sees one [`CatalogState`]. A read takes a [`Table`]
+//! from it and asks [`Table::plan`] which files a [`Predicate`] may match. A write feeds a
+//! [`TableWriter`], gives the table the resulting [`RowChange`], puts the table back, and publishes
+//! the transaction's [`Commit`].
 //!
 //! This crate serves `tarn-engine` and is not a stable interface of its own.
 
@@ -12,18 +13,25 @@ mod iceberg;
 mod prune;
 mod schema;
 mod store;
+mod transaction;
+mod upkeep;
 mod value;
 mod warehouse;
 mod write;
 
-pub use catalog::{CatalogState, Change, Name, Outcome, Relation, View};
+pub use catalog::{CatalogState, Dependency, DroppedTable, Name, Outcome, Relation, View};
 pub use error::{Error, Result};
 pub use iceberg::{
-    ColumnSummary, DataFile, PartitionTerm, PlanCounts, ScanPlan, SortTerm, Table, TableDefinition, Transform,
+    AddedFile, ColumnMetrics, ColumnSummary, Content, DataFile, DeleteFile, FieldSummary, FileDifference, FileEntry,
+    MAIN, ManifestFile, Meaning, Operation, Partition, PartitionTerm, PlanCounts, Positions, Properties, Reference,
+    ReferenceKind, RowChange, RowPolicy, ScanPlan, Snapshot, SnapshotLogEntry, SortTerm, Step, Table, TableDefinition,
+    Transform,
 };
 pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};
-pub use schema::{Field, Schema, Type};
-pub use store::Store;
+pub use schema::{DefaultKind, Field, Schema, Type};
+pub use store::{Call, Fault, Faults, Store};
+pub use transaction::{Commit, Transaction, Turns};
+pub use upkeep::{Checked, Removal, Vacuum, VacuumOptions};
 pub use value::Value;
 pub use warehouse::Warehouse;
-pub use write::{TableWriter, WrittenFiles};
+pub use write::{TableWriter, WriteOptions, ZOrder};

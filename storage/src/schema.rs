@@ -53,6 +53,25 @@ pub struct Schema {
     other: Map<String, Json>,
 }
 
+const IDENTIFIER_KEY: &str = "identifier-field-ids";
+
+#[derive(Clone, Copy)]
+pub enum DefaultKind {
+    /// For rows that were written before the field was added.
+    Initial,
+    /// For writes that leave the field out.
+    Write,
+}
+
+impl DefaultKind {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Initial => "initial-default",
+            Self::Write => "write-default",
+        }
+    }
+}
+
 const SIMPLE_TYPES: [(&str, Type); 12] = [
     ("boolean", Type::Boolean),
     ("int", Type::Int),
@@ -86,7 +105,7 @@ impl Type {
         }
     }
 
-    fn children_mut(&mut self) -> &mut [Field] {
+    pub fn children_mut(&mut self) -> &mut [Field] {
         match self {
             Self::Struct(fields) => fields,
             Self::List(element) => std::slice::from_mut(element),
@@ -211,19 +230,37 @@ impl TryFrom<Json> for Type {
 }
 
 impl Field {
+    /// The ids that Iceberg reserves for a row's position in its file, and for its lineage.
+    pub const POSITION_ID: i32 = 2_147_483_645;
+    pub const ROW_ID: i32 = 2_147_483_540;
+    pub const LAST_UPDATED_ID: i32 = 2_147_483_539;
+
+    pub fn lineage() -> [Self; 2] {
+        let columns = [("_row_id", Self::ROW_ID), ("_last_updated_sequence_number", Self::LAST_UPDATED_ID)];
+        columns.map(|(name, id)| Self::new(name, Type::Long, false).with_id(id))
+    }
+
+    pub fn with_id(self, id: i32) -> Self {
+        Self { id, ..self }
+    }
+
     /// A field without an id; [`Schema::new`] gives it one.
     pub fn new(name: impl Into<String>, ty: Type, required: bool) -> Self {
         Self { id: 0, name: name.into(), required, ty, other: Map::new() }
     }
 
-    /// Whether another engine gave the field a value for rows that were written before it was added.
-    pub fn has_initial_default(&self) -> bool {
-        self.other.get("initial-default").is_some_and(|value| !value.is_null())
+    pub fn default_value(&self, kind: DefaultKind) -> Option<&Json> {
+        self.other.get(kind.key()).filter(|value| !value.is_null())
     }
 
-    /// Whether another engine gave the field a value for writes that leave it out.
-    pub fn has_write_default(&self) -> bool {
-        self.other.get("write-default").is_some_and(|value| !value.is_null())
+    pub fn set_default_value(&mut self, kind: DefaultKind, value: Option<Json>) {
+        self.other.remove(kind.key());
+        self.other.extend(value.map(|value| (kind.key().to_owned(), value)));
+    }
+
+    /// Its id, and those of all that is nested in it.
+    pub fn ids(&self) -> Vec<i32> {
+        std::iter::once(self.id).chain(self.ty.children().iter().flat_map(Self::ids)).collect()
     }
 
     pub fn to_arrow(&self) -> ArrowField {
@@ -232,16 +269,18 @@ impl Field {
     }
 }
 
+/// Numbers the fields after `last`: these first, then what is nested in each.
+pub(crate) fn number(fields: &mut [Field], last: &mut i32) {
+    for field in fields.iter_mut() {
+        *last += 1;
+        field.id = *last;
+    }
+    fields.iter_mut().for_each(|field| number(field.ty.children_mut(), last));
+}
+
 impl Schema {
-    /// Numbers the fields from 1: the columns first, then what is nested in each.
+    /// Numbers the fields from 1.
     pub fn new(mut fields: Vec<Field>) -> Self {
-        fn number(fields: &mut [Field], last: &mut i32) {
-            for field in fields.iter_mut() {
-                *last += 1;
-                field.id = *last;
-            }
-            fields.iter_mut().for_each(|field| number(field.ty.children_mut(), last));
-        }
         number(&mut fields, &mut 0);
         let other = Map::from_iter([("type".to_owned(), json!("struct"))]);
         Self { schema_id: 0, fields, other }
@@ -251,11 +290,34 @@ impl Schema {
         arrow::datatypes::Schema::new(self.fields.iter().map(Field::to_arrow).collect::<Fields>())
     }
 
+    pub fn ids(&self) -> Vec<i32> {
+        self.fields.iter().flat_map(Field::ids).collect()
+    }
+
     pub(crate) fn highest_id(&self) -> i32 {
-        fn highest(fields: &[Field]) -> i32 {
-            fields.iter().map(|f| f.id.max(highest(f.ty.children()))).max().unwrap_or(0)
+        self.ids().into_iter().max().unwrap_or(0)
+    }
+
+    /// The fields that identify a row, which Iceberg declares but does not enforce.
+    pub fn identifier_ids(&self) -> Vec<i32> {
+        self.other.get(IDENTIFIER_KEY).and_then(|ids| Vec::deserialize(ids).ok()).unwrap_or_default()
+    }
+
+    pub fn set_identifier_ids(&mut self, ids: &[i32]) {
+        self.other.remove(IDENTIFIER_KEY);
+        self.other.extend((!ids.is_empty()).then(|| (IDENTIFIER_KEY.to_owned(), json!(ids))));
+    }
+
+    pub(crate) fn column_holding(&self, id: i32) -> Option<Field> {
+        let path = self.locate(id)?.0;
+        let mut column = self.fields[path[0]].clone();
+        let mut ty = &mut column.ty;
+        for position in &path[1..] {
+            let Type::Struct(fields) = ty else { return None };
+            *fields = vec![fields.swap_remove(*position)];
+            ty = &mut fields[0].ty;
         }
-        highest(&self.fields)
+        Some(column)
     }
 
     /// Finds a field that holds one value a row, with its position at each level of struct.

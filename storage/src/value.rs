@@ -64,7 +64,7 @@ impl Value {
     }
 
     /// Goes by the length of `bytes`, because a bound may be older than a widening of its column.
-    pub(crate) fn from_bytes(bytes: &[u8], ty: &Type) -> Option<Self> {
+    pub fn from_bytes(bytes: &[u8], ty: &Type) -> Option<Self> {
         let (four, eight) = (<[u8; 4]>::try_from(bytes).ok(), <[u8; 8]>::try_from(bytes).ok());
         match ty {
             Type::Boolean => bytes.first().map(|byte| Self::Int((*byte != 0).into())),

@@ -1,36 +1,33 @@
-//! A folder of tables with its catalog: the entry point for reads and commits.
+//! A folder of tables with its catalog: the entry point for reads and transactions.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
-
-use crate::catalog::SqliteCatalog;
+use crate::catalog::{Change, SqliteCatalog};
 use crate::error::blocking;
-use crate::iceberg::{Append, MetadataCache};
-use crate::store::create_directory;
-use crate::{
-    CatalogState, Change, Error, Name, Outcome, Relation, Result, Store, Table, TableDefinition, WrittenFiles,
-};
+use crate::iceberg::{Draft, MetadataCache, metadata_file_name};
+use crate::store::{NewFolder, create_directory};
+use crate::transaction::{Registry, TurnQueues};
+use crate::{CatalogState, Error, Faults, Name, Outcome, Result, Store, Table, TableDefinition};
 
-/// How long an append keeps retrying while other processes win the swap.
-const RETRY_FOR: Duration = Duration::from_secs(60);
-const LONGEST_BACKOFF_MS: u64 = 100;
 const FOLDER_NAME_CHARS: usize = 64;
 
+/// Cheap to clone.
+#[derive(Clone)]
 pub struct Warehouse {
-    catalog: Arc<SqliteCatalog>,
-    cache: Arc<MetadataCache>,
-    /// Writers in this process take turns for a table, rather than racing and retrying.
-    turns: [Mutex<()>; 32],
-    turn_hasher: RandomState,
+    pub(crate) catalog: Arc<SqliteCatalog>,
+    pub(crate) cache: Arc<MetadataCache>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) queues: Arc<TurnQueues>,
 }
 
 impl Warehouse {
     /// Opens the warehouse in `folder`, creating it if need be.
     pub fn open(folder: &Path) -> Result<Self> {
+        Self::open_with_faults(folder, Faults::default())
+    }
+
+    pub fn open_with_faults(folder: &Path, faults: Faults) -> Result<Self> {
         let fail = |error| Error::io("open the warehouse", folder.display(), error);
         create_directory(&std::path::absolute(folder).map_err(fail)?)?;
         let root = folder.canonicalize().map_err(fail)?;
@@ -39,13 +36,17 @@ impl Warehouse {
                 "the warehouse's path {root:?} must be UTF-8 without control characters"
             )));
         }
-        let (catalog, former_roots) = SqliteCatalog::open(&root)?;
+        let (catalog, former_roots) = SqliteCatalog::open(&root, faults.clone())?;
         Ok(Self {
             catalog: Arc::new(catalog),
-            cache: Arc::new(MetadataCache::new(Store::new(root, former_roots))),
-            turns: Default::default(),
-            turn_hasher: RandomState::new(),
+            registry: Arc::new(Registry::new(&root)),
+            cache: Arc::new(MetadataCache::new(Store::new(root, former_roots, faults))),
+            queues: Arc::default(),
         })
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.cache.store
     }
 
     /// One consistent read of the catalog.
@@ -59,80 +60,24 @@ impl Warehouse {
     }
 
     /// Makes all of `changes` or none.
-    pub async fn commit(&self, changes: Vec<Change>) -> Result<Outcome> {
+    pub(crate) async fn swap(&self, changes: Vec<Change>) -> Result<Outcome> {
         let catalog = self.catalog.clone();
-        blocking(move || catalog.commit(&changes)).await
+        match blocking(move || catalog.commit(&changes)).await {
+            Err(Error::Cancelled) => Ok(Outcome::Unknown("the process is stopping".into())),
+            outcome => outcome,
+        }
     }
 
-    /// A table that can be written to, and that exists once [`Self::append`] commits it.
-    pub fn stage_table(&self, name: Name, definition: TableDefinition) -> Result<Table> {
+    /// A table that can be written to, and that exists once a transaction commits it.
+    pub fn new_table(&self, name: Name, definition: TableDefinition) -> Result<Table> {
         let uuid = uuid::Uuid::new_v4();
         // The suffix keeps a new table apart from a dropped one of the same name.
         let table_folder = format!("{}-{}", folder_name(&name.name), &uuid.simple().to_string()[..12]);
-        let path = self.cache.store.root().join(folder_name(&name.schema)).join(table_folder);
+        let path = self.store().root().join(folder_name(&name.schema)).join(table_folder);
         let metadata = definition.into_metadata(uuid.to_string(), Store::location_of(&path))?;
-        Ok(Table { name, metadata_location: None, metadata: Arc::new(metadata), cache: self.cache.clone() })
-    }
-
-    /// Adds `files` to the table that they were written for, and creates it if it is staged.
-    /// Appends do not conflict with each other: a lost race is retried on top of the winner.
-    pub async fn append(&self, mut files: WrittenFiles) -> Result<()> {
-        let mut base = files.table.clone();
-        if files.data.is_empty() && base.metadata_location.is_some() {
-            return Ok(());
-        }
-        let append = Append::write_manifests(&base, &files.data, &mut files.uncommitted).await?;
-        let turn = self.turn_hasher.hash_one(&base.name) as usize % self.turns.len();
-        let _turn = self.turns[turn].lock().await;
-        let (started, reusable) = (Instant::now(), files.uncommitted.len());
-        for attempt in 0.. {
-            if base.metadata_location.is_some() {
-                base = self.latest_version(&base).await?;
-            }
-            let new = Relation::Table { metadata_location: append.write_version(&base, &mut files.uncommitted).await? };
-            let change = match base.metadata_location.clone() {
-                Some(metadata_location) => {
-                    Change::Replace { name: base.name.clone(), old: Relation::Table { metadata_location }, new }
-                }
-                None => Change::Create(base.name.clone(), new),
-            };
-            // From here the files may be live, even if this future is dropped.
-            let at_stake = std::mem::take(&mut files.uncommitted);
-            match self.commit(vec![change]).await {
-                Ok(Outcome::Committed) => return Ok(()),
-                Ok(Outcome::Unknown(reason)) => return Err(Error::CommitUnknown(reason)),
-                Err(Error::Cancelled) => return Err(Error::CommitUnknown("the process is stopping".into())),
-                Ok(Outcome::Conflicted) => files.uncommitted = at_stake,
-                Err(error) => {
-                    files.uncommitted = at_stake;
-                    return Err(error);
-                }
-            }
-            if base.metadata_location.is_none() || started.elapsed() > RETRY_FOR {
-                break;
-            }
-            files.uncommitted.drain(reusable..).for_each(|location| base.store().discard(&location));
-            let backoff = rand::random_range(0..=LONGEST_BACKOFF_MS.min(2 << attempt.min(8)));
-            tokio::time::sleep(Duration::from_millis(backoff)).await;
-        }
-        Err(Error::Conflict(format!("another writer changed \"{}\" first", base.name)))
-    }
-
-    /// The table's present version, if rows written for `table` still belong in it.
-    async fn latest_version(&self, table: &Table) -> Result<Table> {
-        let conflict = |what| Error::Conflict(format!("table \"{}\" {what} during the write", table.name));
-        let catalog = self.catalog().await?;
-        let Some(Relation::Table { metadata_location }) = catalog.relations.get(&table.name) else {
-            return Err(conflict("was dropped"));
-        };
-        let latest = self.load_table(&table.name, metadata_location).await?;
-        if latest.metadata.table_uuid != table.metadata.table_uuid {
-            return Err(conflict("was replaced"));
-        }
-        if latest.metadata.current_schema_id != table.metadata.current_schema_id {
-            return Err(conflict("changed its columns"));
-        }
-        Ok(latest)
+        let location = Store::location_of(&path.join("metadata").join(metadata_file_name(0)));
+        let draft = Draft { folder: Some(Arc::new(NewFolder(path))), ..Draft::default() };
+        Ok(Table::new(name, location, Arc::new(metadata), self.cache.clone(), draft))
     }
 }
 

@@ -169,6 +169,9 @@ impl<'q> Binder<'q> {
         }
         let arguments = self.plain_arguments(function, &name, place)?;
         match name.as_str() {
+            "merge_action" if arguments.is_empty() => self.merge_action.clone().ok_or_else(|| {
+                SqlState::SYNTAX_ERROR.error("merge_action() can only be used in the RETURNING list of MERGE")
+            }),
             GROUPING if !place.allows_aggregates => {
                 fail!(GROUPING_ERROR, "grouping operations are not allowed in {}", place.clause)
             }

@@ -1,18 +1,21 @@
 //! What one statement is bound against: a pinned catalog, settings and parameters.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+use futures::TryStreamExt;
 use parking_lot::Mutex;
-use tarn_storage::{Name, Relation, Table, Warehouse};
+use tarn_storage::{Name, Relation, Table, Transaction};
 
-use crate::error::fail;
-use crate::operators::Planner;
+use crate::error::{fail, unsupported};
+use crate::operators::{self, Planner};
 use crate::postgres::Context;
-use crate::scan::ScanOptions;
+use crate::scan::{Batches, ScanOptions};
 use crate::sql::{WrittenName, too_deep};
-use crate::{Result, SqlState, SqlType};
+use crate::{Error, Result, SqlState, SqlType};
 
 /// Views and `WITH` queries are expanded at each use, which can multiply.
 const MOST_TABLE_USES: usize = 10_000;
@@ -24,9 +27,22 @@ pub(crate) struct Parameters {
     pub values: Option<Vec<Option<String>>>,
 }
 
+/// Which version of each table a statement sees, and which tables it has looked at.
+#[derive(Clone)]
+pub(crate) struct Viewpoint {
+    pub transaction: Transaction,
+    /// `tarn.branch`
+    pub branch: Option<String>,
+    /// `tarn.as_of`
+    pub as_of_ms: Option<i64>,
+    pub reads: Reads,
+}
+
+pub(crate) type Reads = Arc<Mutex<BTreeSet<Name>>>;
+
 pub(crate) struct Environment {
     pub context: Context,
-    pub warehouse: Arc<Warehouse>,
+    pub viewpoint: Viewpoint,
     pub scan: ScanOptions,
     pub planner: Arc<dyn Planner>,
     pub parameters: Parameters,
@@ -36,10 +52,17 @@ pub(crate) struct Environment {
     is_describing_views: AtomicBool,
 }
 
+pub(super) fn no_such_table(written: &WrittenName) -> Error {
+    if written.schema.as_deref() == Some("system") || written.name.starts_with("pg_") {
+        return unsupported(format!("the system table \"{written}\""));
+    }
+    SqlState::UNKNOWN_TABLE.error(format!("relation \"{written}\" does not exist"))
+}
+
 impl Environment {
     pub(crate) fn new(
         context: Context,
-        warehouse: Arc<Warehouse>,
+        viewpoint: Viewpoint,
         scan: ScanOptions,
         planner: Arc<dyn Planner>,
         parameters: Parameters,
@@ -47,7 +70,7 @@ impl Environment {
         let (highest_parameter, last_number, table_labels, is_describing_views) = Default::default();
         Self {
             context,
-            warehouse,
+            viewpoint,
             scan,
             planner,
             parameters,
@@ -56,6 +79,14 @@ impl Environment {
             table_labels,
             is_describing_views,
         }
+    }
+
+    /// The same statement's environment, once it has made the changes in `transaction`.
+    pub(crate) fn after(&self, transaction: &Transaction) -> Self {
+        let objects = Arc::new(self.context.objects.with_state(transaction.state().clone()));
+        let viewpoint = Viewpoint { transaction: transaction.clone(), ..self.viewpoint.clone() };
+        let context = Context { objects, ..self.context.clone() };
+        Self::new(context, viewpoint, self.scan.clone(), self.planner.clone(), self.parameters.clone())
     }
 
     /// A name for the plan that nothing else in the statement has.
@@ -104,24 +135,68 @@ impl Environment {
     }
 
     pub(crate) fn resolve(&self, written: &WrittenName) -> Result<Name> {
-        if let Some(name) = self.context.objects.resolve(written.schema.as_deref(), &written.name) {
-            return Ok(name);
-        }
-        if written.schema.as_deref() == Some("system") || written.name.contains('$') || written.name.starts_with("pg_")
-        {
-            return Err(crate::error::unsupported(format!("the system table \"{written}\"")));
-        }
-        Err(SqlState::UNKNOWN_TABLE.error(format!("relation \"{written}\" does not exist")))
+        self.context.objects.resolve(written.schema.as_deref(), &written.name).ok_or_else(|| no_such_table(written))
     }
 
-    /// The table as the pinned catalog has it. This blocks if its metadata is not cached.
+    /// The table's `main` branch. This blocks if its metadata is not cached.
     pub(crate) fn load_table(&self, name: &Name) -> Result<Table> {
         match self.context.objects.state.relations.get(name) {
-            Some(Relation::Table { metadata_location }) => {
-                self.context.interrupt.wait_for(async { Ok(self.warehouse.load_table(name, metadata_location).await?) })
+            Some(Relation::Table { .. }) => {
+                self.context.interrupt.wait_for(async { Ok(self.viewpoint.transaction.table(name).await?) })
             }
-            Some(Relation::View(_)) => Err(crate::error::unsupported(format!("writing to the view \"{}\"", name.name))),
+            Some(Relation::View(_)) => Err(unsupported(format!("this use of the view \"{}\"", name.name))
+                .with_hint("Only a table can be changed, or has a history.")),
             None => fail!(DENIED, "permission denied: \"{}\" is a system table", name.name),
         }
     }
+
+    /// Keeps `VACUUM` from this version while the statement runs.
+    pub(crate) fn hold(&self, table: Table) -> Result<Table> {
+        self.context.interrupt.wait_for(async { Ok(table.held().await?) })
+    }
+
+    pub(crate) fn note_read(&self, name: &Name) {
+        self.viewpoint.reads.lock().insert(name.clone());
+    }
+
+    /// The branch to read. A table that lacks it is read on `main`, so that it can be joined to one
+    /// that has it, but a name that no table has is a mistake.
+    pub(crate) fn table_to_read(&self, name: &Name) -> Result<Table> {
+        self.note_read(name);
+        let table = self.load_table(name)?;
+        let Some(branch) = &self.viewpoint.branch else { return Ok(table) };
+        let has_branch = |other: &Name| self.load_table(other).is_ok_and(|other| other.has_branch(branch));
+        if !table.has_branch(branch) && self.context.objects.state.tables().any(|(other, _)| has_branch(other)) {
+            return Ok(table);
+        }
+        on_branch(&table, branch)
+    }
+
+    /// A branch as `tarn.as_of` has it. A past version stays as it is.
+    pub(crate) fn in_its_time(&self, table: Table) -> Result<Table> {
+        match self.viewpoint.as_of_ms.filter(|_| table.branch().is_some()) {
+            Some(timestamp_ms) => Ok(table.at_time(timestamp_ms)?),
+            None => Ok(table),
+        }
+    }
+
+    pub(crate) fn table_to_write(&self, written: &WrittenName) -> Result<Table> {
+        let table = self.load_table(&self.resolve(written)?)?;
+        self.hold(self.viewpoint.branch.as_ref().map_or(Ok(table.clone()), |branch| on_branch(&table, branch))?)
+    }
+
+    pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Batches> {
+        let plan = self.context.interrupt.guard(self.planner.plan_part(plan)).await?;
+        Ok(operators::run(plan, self.planner.task_context()))
+    }
+
+    pub(crate) async fn first_row(&self, plan: LogicalPlan) -> Result<Option<RecordBatch>> {
+        let mut filled = self.run(plan).await?.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+        Ok(self.context.interrupt.guard(filled.try_next()).await?.map(|batch| batch.slice(0, 1)))
+    }
+}
+
+fn on_branch(table: &Table, branch: &str) -> Result<Table> {
+    let hint = "Make it with ALTER TABLE ... CREATE BRANCH, or RESET tarn.branch.";
+    table.on_branch(branch).map_err(|error| Error::from(error).with_hint(hint))
 }

@@ -8,6 +8,7 @@ use crate::Result;
 use crate::error::{refuse_any, unsupported};
 use crate::operators::outer_references;
 use crate::postgres::Typed;
+use crate::sql::AsOf;
 
 pub(super) enum Factor<'q> {
     Independent(Relation),
@@ -69,9 +70,9 @@ impl<'q> Binder<'q> {
                     (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS"),
                     (name.to_string().eq_ignore_ascii_case("only"), "ONLY"),
                 ])?;
-                match args {
-                    Some(arguments) => return self.table_function(name, &arguments.args, alias.as_ref(), left),
-                    None => (self.table(name, alias.as_ref())?, alias),
+                match args.as_ref().map(|arguments| (&arguments.args, AsOf::from_arguments(&arguments.args))) {
+                    Some((arguments, None)) => return self.table_function(name, arguments, alias.as_ref(), left),
+                    other => (self.table(name, alias.as_ref(), other.and_then(|(_, as_of)| as_of))?, alias),
                 }
             }
             TableFactor::Function { name, args, alias, with_ordinality: false, .. } => {

@@ -16,7 +16,7 @@ use crate::postgres::{functions, nested};
 use crate::sql::{name_of, name_parts};
 use crate::{Result, SqlType};
 
-fn side_by_side(left: &[Output], right: &[Output]) -> Result<Vec<Output>> {
+pub(super) fn side_by_side(left: &[Output], right: &[Output]) -> Result<Vec<Output>> {
     let clashes = |a: &Output, b: &Output| {
         a.table.is_some() && a.table == b.table && (a.schema.is_none() || b.schema.is_none() || a.schema == b.schema)
     };
@@ -32,7 +32,7 @@ fn side_by_side(left: &[Output], right: &[Output]) -> Result<Vec<Output>> {
     Ok([left, right].concat())
 }
 
-fn join_plans(
+pub(super) fn join_plans(
     left: LogicalPlan,
     right: LogicalPlan,
     join_type: JoinType,
@@ -88,7 +88,9 @@ impl<'q> Binder<'q> {
             }
             (Factor::Independent(right), Some(JoinConstraint::Natural)) => {
                 let shared = left.columns.iter().filter(|column| {
-                    !column.is_hidden && right.columns.iter().any(|other| !other.is_hidden && other.name == column.name)
+                    !column.is_hidden
+                        && !column.is_system
+                        && right.columns.iter().any(|other| !other.is_hidden && other.name == column.name)
                 });
                 let names = shared.map(|column| column.name.clone()).collect();
                 self.join_using(left, right, join_type, names)

@@ -5,17 +5,20 @@
 //! rules. The names that users see travel beside the plan, in [`Output`].
 
 mod call;
+mod change;
 mod constants;
+mod dependencies;
 mod environment;
 mod expr;
 mod from;
 mod grouping;
+mod history;
 mod inherited_order;
-mod insert;
 mod join;
 mod operator;
 mod query;
 mod relation;
+mod rules;
 mod select;
 mod set_operation;
 mod subquery;
@@ -24,19 +27,22 @@ mod table_function;
 mod values;
 mod window;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast;
-use tarn_storage::{Name, View};
+use tarn_storage::{Dependency, Name, View};
 
-pub(crate) use environment::{Environment, Parameters};
-pub(crate) use insert::bind_insert;
+pub(crate) use change::{BoundChange, Manner, bind_addresses, bind_change};
+pub(crate) use environment::{Environment, Parameters, Reads, Viewpoint};
+pub(crate) use history::{bind_constant, bind_version};
+pub(crate) use rules::{Rule, bind_default, bind_duplicates, bind_rewrite, bind_violations, columns_in_check};
 
-use crate::postgres::Context;
 use crate::postgres::cast::cast;
+use crate::postgres::{Context, Typed};
 use crate::sql::too_deep;
 use crate::{Result, SqlType};
+use dependencies::Dependencies;
 use query::Cte;
 use relation::{Output, Relation};
 
@@ -47,24 +53,19 @@ pub(crate) struct BoundQuery {
     pub plan: LogicalPlan,
     pub columns: Vec<(String, SqlType)>,
     /// What a view of this query would depend on.
-    pub depends_on: BTreeSet<Name>,
+    pub depends_on: Vec<Dependency>,
     pub resolved_names: BTreeMap<String, String>,
 }
 
 pub(crate) fn bind_query(environment: &Environment, query: &ast::Query) -> Result<BoundQuery> {
     let mut binder = Binder::new(environment);
     let relation = binder.query(query)?;
-    // A regclass and its kin leave the engine as names.
-    let outputs = relation.columns.iter().map(|column| match column.ty {
-        SqlType::Object(_) => Ok((column.name.clone(), cast(binder.context, column.value(), &SqlType::Text)?)),
-        _ => Ok((column.name.clone(), column.value())),
-    });
-    let relation = binder.project(relation.plan.clone(), outputs.collect::<Result<_>>()?)?;
+    let relation = binder.project(relation.plan.clone(), binder.for_client(relation.values())?)?;
     let columns = relation.columns.into_iter().map(|column| (column.name, column.ty)).collect();
     Ok(BoundQuery {
         plan: relation.plan,
         columns,
-        depends_on: binder.depends_on,
+        depends_on: binder.dependencies.finish(),
         resolved_names: binder.resolved_names,
     })
 }
@@ -87,7 +88,9 @@ struct Binder<'q> {
     /// The view whose text is being bound.
     view: Option<&'q View>,
     depth: usize,
-    depends_on: BTreeSet<Name>,
+    dependencies: Dependencies,
+    /// What `merge_action()` gives, where it may be called.
+    merge_action: Option<Typed>,
     resolved_names: BTreeMap<String, String>,
 }
 
@@ -100,9 +103,19 @@ impl<'q> Binder<'q> {
             ctes: Vec::new(),
             view: None,
             depth: 0,
-            depends_on: BTreeSet::new(),
+            dependencies: Dependencies::default(),
+            merge_action: None,
             resolved_names: BTreeMap::new(),
         }
+    }
+
+    /// A regclass and its kin leave the engine as names.
+    fn for_client(&self, values: Vec<(String, Typed)>) -> Result<Vec<(String, Typed)>> {
+        let outputs = values.into_iter().map(|(name, value)| match value.ty {
+            SqlType::Object(_) => Ok((name, cast(self.context, value, &SqlType::Text)?)),
+            _ => Ok((name, value)),
+        });
+        outputs.collect()
     }
 
     fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

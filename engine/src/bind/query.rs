@@ -101,7 +101,10 @@ impl<'q> Binder<'q> {
         };
         let visible_ctes = self.ctes.len();
         let relation = self.nested(|this| {
-            with.iter().try_for_each(|with| this.define_ctes(with, query))?;
+            if let Some(with) = with {
+                let uses = count_uses(query);
+                this.define_ctes(with, |name| uses.get(name).is_some_and(|uses| *uses > 1))?;
+            }
             let relation = match body.as_ref() {
                 ast::SetExpr::Select(select) => this.select(select, order_by)?,
                 other => this.body(other).and_then(|relation| this.sort_outputs(relation, order_by))?,
@@ -119,7 +122,7 @@ impl<'q> Binder<'q> {
             ast::SetExpr::Values(values) => self.values(values, None),
             ast::SetExpr::SetOperation { .. } => self.nested(|this| this.set_operation(body)),
             ast::SetExpr::Table(_) => Err(unsupported("TABLE inside a query")),
-            _ => Err(unsupported("a change to data inside or after WITH")),
+            _ => Err(unsupported("a change to data inside a query")),
         }
     }
 
@@ -189,8 +192,8 @@ impl<'q> Binder<'q> {
         }
     }
 
-    fn define_ctes(&mut self, with: &'q ast::With, query: &ast::Query) -> Result<()> {
-        let (uses, first) = (count_uses(query), self.ctes.len());
+    pub(super) fn define_ctes(&mut self, with: &'q ast::With, is_reused: impl Fn(&str) -> bool) -> Result<()> {
+        let first = self.ctes.len();
         for definition in &with.cte_tables {
             let name = name_of(&definition.alias.name);
             if self.ctes[first..].iter().any(|cte| cte.name == name) {
@@ -207,7 +210,7 @@ impl<'q> Binder<'q> {
             let relation = self.query(&definition.query)?.aliased(Some(&definition.alias))?;
             let is_wanted_once = match definition.materialized {
                 Some(materialized) => materialized == ast::CteAsMaterialized::Materialized,
-                None => should_run_once(&relation.plan, uses.get(&name).is_some_and(|uses| *uses > 1))?,
+                None => should_run_once(&relation.plan, is_reused(&name))?,
             };
             let body = match is_wanted_once && outer_references(&relation.plan)?.is_empty() {
                 true => self.share(relation)?,

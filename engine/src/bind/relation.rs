@@ -1,5 +1,8 @@
 //! A plan with the names that SQL can call its columns by.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use datafusion::common::Column;
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
@@ -28,6 +31,10 @@ pub(super) struct Output {
     pub name: String,
     /// One side of a `USING` column, which only a qualified name reaches.
     pub is_hidden: bool,
+    /// Left out of `*`.
+    pub is_system: bool,
+    /// Set once the column's value is asked for, if anyone wants to know.
+    pub is_used: Option<Arc<AtomicBool>>,
     pub column: Column,
     pub ty: SqlType,
     /// The value before it was settled as text, for a `UNION` or `INSERT` that gives it a type.
@@ -36,10 +43,21 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn new(name: impl Into<String>, column: Column, ty: SqlType) -> Self {
-        Self { schema: None, table: None, name: name.into(), is_hidden: false, column, ty, untyped: None }
+        Self {
+            schema: None,
+            table: None,
+            name: name.into(),
+            is_hidden: false,
+            is_system: false,
+            is_used: None,
+            column,
+            ty,
+            untyped: None,
+        }
     }
 
     pub(super) fn value(&self) -> Typed {
+        self.is_used.iter().for_each(|is_used| is_used.store(true, Ordering::Relaxed));
         Typed::new(Expr::Column(self.column.clone()), self.ty.clone())
     }
 
@@ -77,13 +95,14 @@ impl Relation {
     /// Puts all the columns under one table name, renaming the first of them.
     pub(super) fn named(mut self, table: Option<&str>, names: &[String]) -> Result<Self> {
         self.columns.retain(|column| !column.is_hidden);
-        if names.len() > self.columns.len() {
+        // System columns go last, where the names do not reach.
+        self.columns.sort_by_key(|column| column.is_system);
+        let available = self.columns.iter().filter(|column| !column.is_system).count();
+        if names.len() > available {
+            let (table, named) = (table.unwrap_or("?"), names.len());
             fail!(
                 INVALID_COLUMN_REFERENCE,
-                "table \"{}\" has {} columns available but {} columns specified",
-                table.unwrap_or("?"),
-                self.columns.len(),
-                names.len()
+                "table \"{table}\" has {available} columns available but {named} columns specified"
             );
         }
         for (position, column) in self.columns.iter_mut().enumerate() {

@@ -157,6 +157,17 @@ impl<'q> Binder<'q> {
         })
     }
 
+    pub(super) fn returning(
+        &mut self,
+        list: &'q [ast::SelectItem],
+        columns: &[Output],
+    ) -> Result<Vec<(String, Typed)>> {
+        let mut items = Items::default();
+        list.iter().try_for_each(|item| self.select_item(item, &Place::plain(columns, "RETURNING"), &mut items))?;
+        refuse_any(&[(!items.sets.is_empty(), "a set-returning function in RETURNING")])?;
+        self.for_client(items.values)
+    }
+
     fn select_item(&mut self, item: &'q ast::SelectItem, place: &Place<'_, 'q>, items: &mut Items) -> Result<()> {
         use ast::SelectItemQualifiedWildcardKind as Starred;
         let (expr, name) = match item {
@@ -213,7 +224,7 @@ fn expand(columns: &[Output], qualifier: &[String], items: &mut Items) -> Result
     items.values.extend(
         columns
             .iter()
-            .filter(|column| column.belongs_to(qualifier))
+            .filter(|column| column.belongs_to(qualifier) && !column.is_system)
             .map(|column| (column.name.clone(), column.value())),
     );
     match qualifier.last() {

@@ -7,57 +7,77 @@ use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use sqlparser::ast;
-use tarn_storage::{Name, Relation as Stored, View};
+use tarn_storage::{Field, Name, Relation as Stored, Table, View};
 
 use super::relation::Output;
 use super::{Binder, Relation};
-use crate::error::fail;
-use crate::postgres::catalog::{Attribute, find_table};
-use crate::postgres::stored::from_storage;
+use crate::error::unsupported;
+use crate::postgres::catalog::{Description, find_table};
 use crate::scan::Source;
-use crate::sql::{WrittenName, name_of, parse_query};
+use crate::sql::{AsOf, WrittenName, name_of, parse_query};
 use crate::{Result, SqlState, SqlType};
 
-impl Binder<'_> {
-    pub(super) fn table(&mut self, name: &ast::ObjectName, alias: Option<&ast::TableAlias>) -> Result<Relation> {
+impl<'q> Binder<'q> {
+    pub(super) fn table(
+        &mut self,
+        name: &ast::ObjectName,
+        alias: Option<&ast::TableAlias>,
+        as_of: Option<(AsOf, &'q ast::Expr)>,
+    ) -> Result<Relation> {
+        let timeless = |relation, what: &str| match as_of {
+            Some(_) => Err(unsupported(format!("AS OF on {what}"))
+                .with_hint("Put it on a table, or SET tarn.as_of to see every table as it was.")),
+            None => Ok(relation),
+        };
         if let [ast::ObjectNamePart::Identifier(ast::Ident { value: path, quote_style: Some('\''), .. })] =
             name.0.as_slice()
         {
-            return self.file_by_extension(path);
+            return timeless(self.file_by_extension(path)?, "a file");
         }
-        let mut written = WrittenName::new(name)?;
-        let is_qualified = written.schema.is_some();
-        if !is_qualified {
-            if let Some(relation) = self.cte(&written.name)? {
-                return Ok(relation);
-            }
-            written.schema = self.view.and_then(|view| view.resolved_names.get(&written.name).cloned());
+        let written = WrittenName::new(name)?;
+        if written.schema.is_none()
+            && let Some(relation) = self.cte(&written.name)?
+        {
+            return timeless(relation, "a WITH query");
         }
-        let name = self.environment.resolve(&written)?;
-        self.resolved_names.extend((!is_qualified).then(|| (name.name.clone(), name.schema.clone())));
+        let Some(name) = self.resolve(&written) else { return self.metadata_table(&written, as_of) };
         let label = alias.map_or_else(|| name.name.clone(), |alias| name_of(&alias.name));
         let mut relation = match (find_table(&name), self.context.objects.state.relations.get(&name)) {
             (Some(system), _) => {
-                let contents = system.contents(self.context, &mut |name| self.attributes(name))?;
-                self.scan_batch(
-                    &label,
-                    contents,
-                    system.columns.iter().map(|(name, ty)| (name.to_string(), ty.clone())).collect(),
-                )?
+                let contents = system.contents(self.context, &mut |name| self.description(name))?;
+                let columns = system.columns.iter().map(|(name, ty)| (name.to_string(), ty.clone())).collect();
+                timeless(self.scan_batch(&label, contents, columns)?, "a system table")?
             }
-            (None, Some(Stored::View(view))) => self.expand_view(&name, view)?,
+            (None, Some(Stored::View(view))) => {
+                self.environment.note_read(&name);
+                let relation = timeless(self.expand_view(&name, view)?, "a view")?;
+                let positions = (0..).take(relation.columns.len()).collect();
+                self.as_dependency(&name, relation, positions)?
+            }
             _ => {
-                let table = self.environment.load_table(&name)?;
-                let source = self.context.interrupt.wait_for(Source::of_table(table, self.environment.scan.clone()))?;
-                let columns =
-                    source.schema.fields.iter().map(|field| field.name.clone()).zip(source.types.clone()).collect();
-                self.scan(&label, Arc::new(source), columns)?
+                let table = self.version(&name, as_of)?;
+                let ids = table.schema().fields.iter().map(|field| field.id).collect();
+                let relation = self.scan_source(&label, self.source(table)?)?;
+                if as_of.is_some() { relation } else { self.as_dependency(&name, relation, ids)? }
             }
         };
         for column in &mut relation.columns {
-            (column.schema, column.table) = (Some(name.schema.clone()), Some(name.name.clone()));
+            (column.schema, column.table) =
+                (Some(written.schema.as_ref().unwrap_or(&name.schema).clone()), Some(written.name.clone()));
         }
-        self.depends_on.extend(find_table(&name).is_none().then_some(name));
+        Ok(relation)
+    }
+
+    pub(super) fn source(&self, table: Table) -> Result<Source> {
+        self.context.interrupt.wait_for(Source::of_table(table, self.environment.scan.clone()))
+    }
+
+    pub(super) fn scan_source(&self, label: &str, source: Source) -> Result<Relation> {
+        let (columns, ids): (_, Vec<_>) = (source.columns(), source.schema.fields.iter().map(|f| f.id).collect());
+        let mut relation = self.scan(label, Arc::new(source), columns)?;
+        for (column, id) in relation.columns.iter_mut().zip(ids) {
+            column.is_system = [Field::ROW_ID, Field::LAST_UPDATED_ID].contains(&id);
+        }
         Ok(relation)
     }
 
@@ -87,35 +107,21 @@ impl Binder<'_> {
         relation.named(Some(&name.name), &view.columns)
     }
 
-    /// The columns of a table or view, for the system tables. One that cannot be read has none, so
-    /// that it does not hide the rest of the catalog.
-    fn attributes(&self, name: &Name) -> Result<Vec<Attribute>> {
+    /// A table or view, for the system tables. One that cannot be read has no columns, so that it
+    /// does not hide the rest of the catalog.
+    fn description(&self, name: &Name) -> Result<Description> {
         let read = || match self.context.objects.state.relations.get(name) {
             // A view over the catalog needs the catalog's types, and not its rows.
-            Some(Stored::View(_)) if self.environment.is_describing_views() => Ok(Vec::new()),
+            Some(Stored::View(_)) if self.environment.is_describing_views() => Ok(Description::default()),
             Some(Stored::View(view)) => {
                 let columns = self.environment.describing_views(|| self.expand_view(name, view))?.columns;
-                Ok(columns
-                    .into_iter()
-                    .map(|column| Attribute { name: column.name, ty: column.ty, not_null: false })
-                    .collect())
+                Ok(Description::of_columns(columns.into_iter().map(|column| (column.name, column.ty))))
             }
-            Some(Stored::Table { .. }) => {
-                let table = self.environment.load_table(name)?;
-                let fields = table.schema().fields.iter();
-                Ok(fields
-                    .map(|field| Attribute {
-                        name: field.name.clone(),
-                        ty: from_storage(field, table.properties()),
-                        not_null: field.required,
-                    })
-                    .collect())
-            }
-            None => fail!(UNKNOWN_TABLE, "relation \"{name}\" does not exist"),
+            _ => Description::of_table(&self.environment.load_table(name)?),
         };
         read().or_else(|error: crate::Error| {
             tracing::warn!("leaving the columns of {name} out of the catalog: {error}");
-            self.context.interrupt.check().map(|()| Vec::new())
+            self.context.interrupt.check().map(|()| Description::default())
         })
     }
 }

@@ -83,6 +83,9 @@ impl<'q> Binder<'q> {
         left: &[Output],
     ) -> Result<Factor<'q>> {
         let name = function_name(name)?;
+        if name == "table_changes" {
+            return self.table_changes(&positional(arguments)?)?.aliased(alias).map(Factor::Independent);
+        }
         let Some(mut format) = format_named(&name) else {
             return self.set_function(&name, positional(arguments)?, alias, left);
         };

@@ -7,26 +7,18 @@ use arrow::datatypes::Schema;
 use datafusion::datasource::MemTable;
 use sqlparser::ast;
 
+use super::change::TargetColumn;
 use super::expr::Place;
 use super::set_operation::union_all;
 use super::{Binder, Relation};
 use crate::error::fail;
-use crate::postgres::Typed;
-use crate::postgres::coerce::{assign, unify};
+use crate::postgres::coerce::unify;
 use crate::postgres::kernel::array_of;
 use crate::{Result, SqlType};
 
-pub(super) fn is_default(expr: &ast::Expr) -> bool {
-    matches!(expr, ast::Expr::Identifier(ident) if ident.quote_style.is_none() && ident.value.eq_ignore_ascii_case("default"))
-}
-
 impl<'q> Binder<'q> {
     /// With `targets`, each value is converted straight to the column that it is inserted into.
-    pub(super) fn values(
-        &mut self,
-        values: &'q ast::Values,
-        targets: Option<&[(String, SqlType)]>,
-    ) -> Result<Relation> {
+    pub(super) fn values(&mut self, values: &'q ast::Values, targets: Option<&[&TargetColumn]>) -> Result<Relation> {
         let width = values.rows.first().map_or(0, |row| row.content.len());
         if width == 0 || values.rows.iter().any(|row| row.content.len() != width) {
             fail!(SYNTAX_ERROR, "VALUES lists must all be the same length, and not empty");
@@ -35,15 +27,12 @@ impl<'q> Binder<'q> {
         for position in 0..width {
             let target = targets.and_then(|targets| targets.get(position));
             let bound = values.rows.iter().map(|row| match (&row.content[position], target) {
-                (expr, Some((_, ty))) if is_default(expr) => Typed::null(ty.clone()),
-                (expr, Some((name, ty))) => self
-                    .expr(expr, &Place::plain(&[], "VALUES"))
-                    .and_then(|value| assign(self.context, value, name, ty)),
+                (expr, Some(target)) => self.assigned_value(expr, target, &Place::plain(&[], "VALUES")),
                 (expr, None) => self.expr(expr, &Place::plain(&[], "VALUES")),
             });
             let bound = bound.collect::<Result<Vec<_>>>()?;
             let (bound, ty) = match target {
-                Some((_, ty)) => (bound, ty.clone()),
+                Some(target) => (bound, target.ty.clone()),
                 None => unify(self.context, "VALUES", bound)?,
             };
             columns.push((format!("column{}", position + 1), ty));

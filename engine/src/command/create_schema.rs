@@ -1,15 +1,20 @@
 //! `CREATE SCHEMA`
 
-use tarn_storage::Change;
+use tarn_storage::Transaction;
 
-use super::{Done, check_name, commit};
+use super::{Done, check_name};
 use crate::bind::Environment;
 use crate::error::fail;
 use crate::{Result, SqlState};
 
 const TAG: &str = "CREATE SCHEMA";
 
-pub(crate) async fn create_schema(environment: &Environment, name: &str, if_not_exists: bool) -> Result<Done> {
+pub(crate) fn create_schema(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    name: &str,
+    if_not_exists: bool,
+) -> Result<Done> {
     check_name(name)?;
     if environment.context.objects.has_schema(name) {
         let error = SqlState::DUPLICATE_SCHEMA.error(format!("schema \"{name}\" already exists"));
@@ -18,6 +23,6 @@ pub(crate) async fn create_schema(environment: &Environment, name: &str, if_not_
     if name.starts_with("pg_") || name == "system" {
         fail!(RESERVED_NAME, "the schema name \"{name}\" is reserved for system schemas");
     }
-    commit(environment, vec![Change::CreateSchema(name.to_owned())]).await?;
+    transaction.create_schema(name);
     Ok(Done::new(TAG))
 }

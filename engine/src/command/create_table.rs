@@ -1,34 +1,49 @@
 //! `CREATE TABLE`, with or without a query. The table appears together with its rows.
 
-use std::collections::BTreeMap;
-
-use arrow::array::RecordBatch;
 use arrow::datatypes::Schema as ArrowSchema;
 use datafusion::logical_expr::LogicalPlan;
-use futures::stream::BoxStream;
-use tarn_storage::{Field, Name, PartitionTerm, Schema, SortTerm, Table, TableDefinition};
+use tarn_storage::{Field, MAIN, Name, ReferenceKind, Schema, Table, TableDefinition, Transaction};
 
-use super::{Done, already_exists, new_name, rename_columns, write_rows};
+use super::write::{Rows, rows_in, write_batches};
+use super::{Done, already_exists, constraints, new_name, options, rename_columns};
 use crate::bind::{Environment, bind_query};
 use crate::error::{fail, unsupported};
+use crate::postgres::rules;
 use crate::postgres::stored::{from_arrow, record_declared, to_storage};
-use crate::sql::{CreateTable, WrittenName, parse_sort_terms};
+use crate::scan::Batches;
+use crate::sql::{CreateTable, Term, WrittenName};
 use crate::{Result, SqlType};
 
-/// A checked definition, and the query that fills it. `Err` holds the notice of `IF NOT EXISTS`.
-pub(crate) type Prepared = std::result::Result<(Table, Option<LogicalPlan>), Done>;
+const TAG: &str = "CREATE TABLE";
 
-/// Writes nothing.
-pub(crate) fn prepare_create_table(environment: &Environment, statement: &CreateTable) -> Result<Prepared> {
+pub(crate) async fn create_table(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    statement: &CreateTable,
+) -> Result<Done> {
     let name = new_name(environment, &statement.name)?;
-    if environment.context.objects.state.relations.contains_key(&name) {
-        return if statement.if_not_exists {
-            Ok(Err(Done::skipping("CREATE TABLE", already_exists(&name))))
-        } else {
-            Err(already_exists(&name))
-        };
+    if statement.if_not_exists && transaction.state().relations.contains_key(&name) {
+        return Ok(Done::skipping(TAG, already_exists(&name)));
     }
-    let names: Vec<_> = statement.columns.iter().map(|column| column.name.clone()).collect();
+    let (table, plan) = prepare_create_table(environment, statement)?;
+    let batches = match plan {
+        Some(plan) => Some(environment.run(plan).await?),
+        None => None,
+    };
+    let rows = fill(environment, transaction, table, batches).await?;
+    Ok(Done::new(rows.map_or(TAG.into(), |rows| format!("SELECT {rows}"))))
+}
+
+/// The checked table, and the query that fills it. This writes nothing.
+pub(crate) fn prepare_create_table(
+    environment: &Environment,
+    statement: &CreateTable,
+) -> Result<(Table, Option<LogicalPlan>)> {
+    let name = free_name(environment, &statement.name)?;
+    if let Some(nested) = statement.columns.iter().find(|column| column.path.len() > 1) {
+        fail!(SYNTAX_ERROR, "a column's name needs quotes to have a dot, as \"{}\" does", nested.path.join("."));
+    }
+    let names: Vec<_> = statement.columns.iter().map(|column| column.path[0].clone()).collect();
     let types: Vec<_> = statement.columns.iter().filter_map(|column| column.ty.clone()).collect();
     let (mut columns, plan) = match &statement.query {
         Some(_) if !types.is_empty() => {
@@ -40,91 +55,78 @@ pub(crate) fn prepare_create_table(environment: &Environment, statement: &Create
         None => (names.iter().cloned().zip(types).collect(), None),
     };
     rename_columns(&mut columns, &names)?;
-    let mut definition =
-        define(&columns, |position| statement.columns.get(position).is_some_and(|column| column.not_null))?;
-    for term in &statement.partitioned_by {
-        definition.partitioned_by.push(PartitionTerm {
-            source_id: column_id(&definition.schema, &term.column)?,
-            transform: term.transform.clone(),
-        });
+    let is_required = |position: usize| statement.columns.get(position).is_some_and(|column| column.not_null);
+    let mut table = new_table(environment, name, &columns, is_required, &statement.partitioned_by)?;
+    options::set(&mut table, &statement.options)?;
+    for (position, column) in statement.columns.iter().enumerate().filter(|(_, column)| column.default.is_some()) {
+        constraints::set_default(environment, &mut table, position, column.default.as_deref())?;
     }
-    apply_options(&mut definition, &statement.options)?;
-    Ok(Ok((environment.warehouse.stage_table(name, definition)?, plan)))
-}
-
-fn define(columns: &[(String, SqlType)], is_required: impl Fn(usize) -> bool) -> Result<TableDefinition> {
-    let fields = columns
-        .iter()
-        .enumerate()
-        .map(|(position, (name, ty))| Ok(Field::new(name, to_storage(ty)?, is_required(position))));
-    let mut definition = TableDefinition::new(Schema::new(fields.collect::<Result<_>>()?));
-    definition
-        .schema
-        .fields
-        .iter()
-        .zip(columns)
-        .for_each(|(field, (_, ty))| record_declared(field, ty, &mut definition.properties));
-    Ok(definition)
-}
-
-fn column_id(schema: &Schema, name: &str) -> Result<i32> {
-    match schema.fields.iter().find(|field| field.name == name) {
-        Some(field) => Ok(field.id),
-        None => fail!(UNKNOWN_COLUMN, "column \"{name}\" named in the table's partitioning or order does not exist"),
+    for definition in statement.columns.iter().flat_map(|column| &column.constraints).chain(&statement.constraints) {
+        constraints::add(environment, &mut table, definition)?;
     }
+    Ok((table, plan))
 }
 
-fn apply_options(definition: &mut TableDefinition, options: &[(String, String)]) -> Result<()> {
-    let mut seen = BTreeMap::new();
-    for (key, value) in options {
-        match (key.as_str(), value.to_ascii_lowercase().as_str()) {
-            _ if seen.insert(key, value).is_some() => {
-                fail!(INVALID_PARAMETER, "parameter \"{key}\" specified more than once")
-            }
-            ("sorted_by", _) => {
-                for (term, descending, nulls_first) in parse_sort_terms(value)? {
-                    let source_id = column_id(&definition.schema, &term.column)?;
-                    definition.sorted_by.push(SortTerm {
-                        source_id,
-                        transform: term.transform,
-                        descending,
-                        nulls_first,
-                    });
-                }
-            }
-            ("format-version" | "format_version", "2") | ("format", "parquet") => {}
-            ("format-version" | "format_version" | "format", _) => {
-                return Err(unsupported(format!("a table with {key} {value}")));
-            }
-            // A name with no dot is some engine's option, and keeping it as a note would ignore it.
-            (key, _) if key.starts_with("tarn.") || !key.contains('.') && !["comment", "owner"].contains(&key) => {
-                let hint = "Use sorted_by or one of Iceberg's write properties. A note of your own needs a dotted name, such as 'team.owner'.";
-                return Err(unsupported(format!("the table option \"{key}\"")).with_hint(hint));
-            }
-            _ => _ = definition.properties.insert(key.clone(), value.clone()),
+fn free_name(environment: &Environment, written: &WrittenName) -> Result<Name> {
+    let name = new_name(environment, written)?;
+    if environment.context.objects.state.relations.contains_key(&name) { Err(already_exists(&name)) } else { Ok(name) }
+}
+
+fn new_table(
+    environment: &Environment,
+    name: Name,
+    columns: &[(String, SqlType)],
+    is_required: impl Fn(usize) -> bool,
+    partitioned_by: &[Term],
+) -> Result<Table> {
+    let fields =
+        columns.iter().enumerate().map(|(at, (name, ty))| Ok(Field::new(name, to_storage(ty)?, is_required(at))));
+    let schema = Schema::new(fields.collect::<Result<_>>()?);
+    let partitioned_by =
+        partitioned_by.iter().map(|term| options::partition_term(&schema, term)).collect::<Result<_>>()?;
+    let definition = TableDefinition { schema: schema.clone(), partitioned_by };
+    let mut table = environment.viewpoint.transaction.warehouse().new_table(name, definition)?;
+    let properties = table.properties_mut()?;
+    schema.fields.iter().zip(columns).for_each(|(field, (_, ty))| record_declared(field, ty, properties));
+    Ok(table)
+}
+
+/// Gives the number of rows, if there is a source of them.
+async fn fill(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    mut table: Table,
+    batches: Option<Batches>,
+) -> Result<Option<u64>> {
+    if let Some(branch) = environment.viewpoint.branch.as_deref().filter(|branch| *branch != MAIN) {
+        table.set_reference(branch, ReferenceKind::Branch, None, None).await?;
+        table = table.on_branch(branch)?;
+    }
+    let mut rows = None;
+    if let Some(batches) = batches {
+        let added = write_batches(environment, &table, Rows::New, batches).await?;
+        rows = Some(rows_in(&added));
+        table.append(added)?;
+        for (name, constraint) in rules::constraints(&table)? {
+            constraints::check(environment, &table, &name, &constraint).await?;
         }
     }
-    Ok(())
+    transaction.put_table(table);
+    Ok(rows)
 }
 
 /// Creates a table from Arrow batches, and gives its row count.
 pub(crate) async fn load_table(
     environment: &Environment,
+    transaction: &mut Transaction,
     written: &WrittenName,
     schema: &ArrowSchema,
-    batches: BoxStream<'static, Result<RecordBatch>>,
+    batches: Batches,
 ) -> Result<u64> {
-    let name: Name = new_name(environment, written)?;
-    if environment.context.objects.state.relations.contains_key(&name) {
-        return Err(already_exists(&name));
-    }
-    let mut columns = schema
-        .fields()
-        .iter()
-        .map(|field| Ok((field.name().clone(), from_arrow(field.data_type())?)))
-        .collect::<Result<Vec<_>>>()?;
+    let name = free_name(environment, written)?;
+    let columns = schema.fields().iter().map(|field| Ok((field.name().clone(), from_arrow(field.data_type())?)));
+    let mut columns = columns.collect::<Result<Vec<_>>>()?;
     rename_columns(&mut columns, &[])?;
-    let table =
-        environment.warehouse.stage_table(name, define(&columns, |position| !schema.field(position).is_nullable())?)?;
-    write_rows(environment, table, batches).await
+    let table = new_table(environment, name, &columns, |position| !schema.field(position).is_nullable(), &[])?;
+    Ok(fill(environment, transaction, table, Some(batches)).await?.unwrap_or(0))
 }

@@ -1,16 +1,19 @@
 //! `CREATE [OR REPLACE] VIEW`
 
-use std::collections::BTreeSet;
+use tarn_storage::{Relation, Transaction, View};
 
-use tarn_storage::{CatalogState, Change, Name, Relation, View};
-
-use super::{Done, already_exists, commit, new_name, rename_columns};
+use super::drop::with_dependents;
+use super::{Done, already_exists, new_name, rename_columns};
 use crate::Result;
 use crate::bind::{Environment, bind_query, view_columns};
 use crate::error::{fail, unsupported};
 use crate::sql::CreateView;
 
-pub(crate) async fn create_view(environment: &Environment, statement: &CreateView) -> Result<Done> {
+pub(crate) fn create_view(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    statement: &CreateView,
+) -> Result<Done> {
     let (name, state) = (new_name(environment, &statement.name)?, &environment.context.objects.state);
     let mut query = bind_query(environment, &statement.query)?;
     if environment.uses_parameters() {
@@ -24,11 +27,12 @@ pub(crate) async fn create_view(environment: &Environment, statement: &CreateVie
         resolved_names: query.resolved_names,
         depends_on: query.depends_on,
     };
-    let change = match state.relations.get(&name) {
-        None => Change::Create(name, Relation::View(view)),
+    let is_needed = |user: &_| view.depends_on.iter().any(|needed| needed.name == *user);
+    match state.relations.get(&name) {
+        None => {}
         Some(_) if !statement.or_replace => return Err(already_exists(&name)),
         Some(Relation::Table { .. }) => fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a view", name.name),
-        Some(Relation::View(_)) if reaches(state, &view.depends_on, &name) => {
+        Some(Relation::View(_)) if with_dependents(state, [&name]).iter().any(is_needed) => {
             fail!(INVALID_DEFINITION, "view \"{}\" would refer to itself", name.name)
         }
         Some(Relation::View(old)) => {
@@ -46,19 +50,8 @@ pub(crate) async fn create_view(environment: &Environment, statement: &CreateVie
                     name.name
                 );
             }
-            Change::Replace { name, old: Relation::View(old.clone()), new: Relation::View(view) }
-        }
-    };
-    commit(environment, vec![change]).await?;
-    Ok(Done::new("CREATE VIEW"))
-}
-
-fn reaches(state: &CatalogState, from: &BTreeSet<Name>, target: &Name) -> bool {
-    let (mut pending, mut seen): (Vec<_>, _) = (from.iter().collect(), BTreeSet::new());
-    while let Some(name) = pending.pop() {
-        if let (true, Some(Relation::View(view))) = (seen.insert(name), state.relations.get(name)) {
-            pending.extend(&view.depends_on);
         }
     }
-    seen.contains(target)
+    transaction.put_view(name, view);
+    Ok(Done::new("CREATE VIEW"))
 }

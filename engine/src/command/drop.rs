@@ -1,15 +1,15 @@
-//! `DROP SCHEMA`, `DROP TABLE` and `DROP VIEW`. A dropped table's files stay where they are.
+//! `DROP` and `UNDROP`. A dropped table's files stay until `VACUUM` finds its retention over.
 
-use tarn_storage::{CatalogState, Change, Name, Relation};
+use tarn_storage::{CatalogState, DroppedTable, Name, Relation, Transaction};
 
-use super::{Done, commit};
+use super::{Done, already_exists, new_name};
 use crate::bind::Environment;
 use crate::error::fail;
 use crate::postgres::catalog::SYSTEM_SCHEMAS;
-use crate::sql::{Drop, DropKind};
+use crate::sql::{Drop, DropKind, WrittenName};
 use crate::{Result, SqlState};
 
-pub(crate) async fn drop_objects(environment: &Environment, statement: &Drop) -> Result<Done> {
+pub(crate) fn drop_objects(environment: &Environment, transaction: &mut Transaction, statement: &Drop) -> Result<Done> {
     let (objects, kind) = (&environment.context.objects, format!("{:?}", statement.kind).to_lowercase());
     let state = &objects.state;
     let (mut done, mut relations, mut schemas) =
@@ -34,10 +34,10 @@ pub(crate) async fn drop_objects(environment: &Environment, statement: &Drop) ->
             (_, None) => fail!(UNKNOWN_TABLE, "{kind} \"{written}\" does not exist"),
         }
     }
-    let (mut doomed, mut visited) = (Vec::new(), Vec::new());
-    for name in relations.iter().chain(state.relations.keys().filter(|name| schemas.contains(&name.schema))) {
-        add_after_dependents(state, name, &mut visited, &mut doomed);
-    }
+    let doomed = with_dependents(
+        state,
+        relations.iter().chain(state.relations.keys().filter(|name| schemas.contains(&name.schema))),
+    );
     for unnamed in doomed.iter().filter(|name| !relations.contains(name)) {
         if !statement.cascade {
             let names: Vec<_> = statement.names.iter().map(ToString::to_string).collect();
@@ -48,15 +48,48 @@ pub(crate) async fn drop_objects(environment: &Environment, statement: &Drop) ->
         }
         done.notices.push(format!("drop cascades to {unnamed}"));
     }
-    let changes: Vec<_> = doomed
-        .into_iter()
-        .map(|name| Change::Drop(name.clone()))
-        .chain(schemas.into_iter().map(Change::DropSchema))
-        .collect();
-    if !changes.is_empty() {
-        commit(environment, changes).await?;
-    }
+    doomed.iter().for_each(|name| transaction.drop_relation(name));
+    schemas.iter().for_each(|schema| transaction.drop_schema(schema));
     Ok(done)
+}
+
+/// The dropped tables that `written` can mean, the last dropped first.
+pub(super) fn dropped_named<'a>(
+    environment: &'a Environment,
+    written: &'a WrittenName,
+) -> impl Iterator<Item = &'a DroppedTable> {
+    let objects = &environment.context.objects;
+    let is_meant =
+        |name: &Name| written.schema.as_ref().map_or(objects.searches(&name.schema), |own| *own == name.schema);
+    objects.state.dropped.iter().rev().filter(move |table| table.name.name == written.name && is_meant(&table.name))
+}
+
+pub(crate) async fn undrop(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    written: &WrittenName,
+) -> Result<Done> {
+    let Some(dropped) = dropped_named(environment, written).next() else {
+        fail!(UNKNOWN_TABLE, "no dropped table \"{written}\" is kept");
+    };
+    let name = new_name(environment, &WrittenName { schema: Some(dropped.name.schema.clone()), ..written.clone() })?;
+    if transaction.state().relations.contains_key(&name) {
+        return Err(already_exists(&name).with_hint("Rename it first."));
+    }
+    transaction.undrop(dropped);
+    let retention_ms = transaction.table(&name).await?.settings()?.retention_ms;
+    if chrono::Utc::now().timestamp_millis() - dropped.dropped_at_ms > retention_ms {
+        fail!(UNKNOWN_TABLE, "table \"{written}\" was dropped longer ago than its retention of {retention_ms} ms");
+    }
+    Ok(Done::new("UNDROP TABLE"))
+}
+
+/// `names` and the views that depend on them, directly or not, each before what it depends on.
+pub(super) fn with_dependents<'a>(state: &'a CatalogState, names: impl IntoIterator<Item = &'a Name>) -> Vec<Name> {
+    let (mut ordered, mut visited) = (Vec::new(), Vec::new());
+    let present = names.into_iter().filter(|name| state.relations.contains_key(name));
+    present.for_each(|name| add_after_dependents(state, name, &mut visited, &mut ordered));
+    ordered.into_iter().cloned().collect()
 }
 
 fn add_after_dependents<'a>(
@@ -67,7 +100,7 @@ fn add_after_dependents<'a>(
 ) {
     if !visited.contains(&name) {
         visited.push(name);
-        state.dependents(name).for_each(|view| add_after_dependents(state, view, visited, doomed));
+        state.dependents(name).for_each(|(view, _)| add_after_dependents(state, view, visited, doomed));
         doomed.push(name);
     }
 }

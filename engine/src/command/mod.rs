@@ -1,18 +1,31 @@
-//! The statements that change something. Each works from its pinned catalog, and commits once.
+//! The statements that change something. Each reads through its [`Environment`] and makes its
+//! changes in a transaction, which the session commits.
 
+mod alter;
+mod change;
+mod changed_rows;
+mod commit;
+mod constraints;
 mod create_schema;
 mod create_table;
 mod create_view;
 mod drop;
+mod optimize;
+mod options;
+mod vacuum;
 mod write;
 
-use tarn_storage::{Change, Name, Outcome};
+use tarn_storage::Name;
 
+pub(crate) use alter::{alter, restore};
+pub(crate) use change::{change, truncate};
+pub(crate) use commit::commit;
 pub(crate) use create_schema::create_schema;
-pub(crate) use create_table::{load_table, prepare_create_table};
+pub(crate) use create_table::{create_table, load_table, prepare_create_table};
 pub(crate) use create_view::create_view;
-pub(crate) use drop::drop_objects;
-pub(crate) use write::write_rows;
+pub(crate) use drop::{drop_objects, undrop};
+pub(crate) use optimize::{compact_unasked, optimize};
+pub(crate) use vacuum::vacuum;
 
 use crate::bind::Environment;
 use crate::error::fail;
@@ -86,17 +99,5 @@ fn check_field_names(ty: &crate::SqlType) -> Result<()> {
         crate::SqlType::Array(element) => check_field_names(element),
         crate::SqlType::Map(key, value) => check_field_names(key).and_then(|()| check_field_names(value)),
         _ => Ok(()),
-    }
-}
-
-/// A cancel is heeded up to here and no later, so that its error always means "not committed".
-async fn commit(environment: &Environment, changes: Vec<Change>) -> Result<()> {
-    environment.context.interrupt.check()?;
-    match environment.warehouse.commit(changes).await? {
-        Outcome::Committed => Ok(()),
-        Outcome::Conflicted => {
-            Err(tarn_storage::Error::Conflict("another connection changed the catalog first".into()).into())
-        }
-        Outcome::Unknown(reason) => Err(tarn_storage::Error::CommitUnknown(reason).into()),
     }
 }

@@ -1,17 +1,18 @@
-//! Streaming rows into a table, and committing them.
+//! Streaming rows into new files of a table.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{Array, RecordBatch};
+use datafusion::execution::memory_pool::MemoryLimit;
 use futures::TryStreamExt;
-use futures::stream::BoxStream;
-use tarn_storage::{Table, TableWriter, WrittenFiles};
+use tarn_storage::{AddedFile, DataFile, Predicate, Table, TableWriter, WriteOptions, ZOrder};
 use tokio::sync::mpsc;
 
-use crate::Result;
 use crate::bind::Environment;
 use crate::error::fail;
+use crate::scan::{Batches, Source};
+use crate::{Error, Result, SqlState};
 
 /// Lets the query run on while a row group is being encoded.
 const BATCHES_AHEAD: usize = 8;
@@ -24,71 +25,105 @@ enum Message {
     Finish,
 }
 
-fn check_not_null(table: &Table, batch: &RecordBatch) -> Result<()> {
-    match table
-        .schema()
-        .fields
-        .iter()
-        .zip(batch.columns())
-        .find(|(field, column)| field.required && column.null_count() > 0)
-    {
-        Some((field, _)) => fail!(
-            NOT_NULL_VIOLATION,
-            "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
-            field.name,
-            table.name().name
-        ),
-        None => Ok(()),
+/// Where rows for the writer go.
+pub(super) struct Sink(mpsc::Sender<Message>);
+
+impl Sink {
+    async fn send(&self, message: Message) -> Result<()> {
+        self.0.send(message).await.map_err(|_| SqlState::INTERNAL.error("the writer stopped early"))
+    }
+
+    pub(super) async fn write(&self, batch: RecordBatch) -> Result<()> {
+        self.send(Message::Rows(batch)).await
+    }
+
+    pub(super) async fn write_all(&self, mut batches: Batches) -> Result<()> {
+        while let Some(batch) = batches.try_next().await? {
+            self.write(batch).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the live rows of `files` again, with their lineage.
+    pub(super) async fn copy(&self, environment: &Environment, table: &Table, files: Vec<DataFile>) -> Result<()> {
+        let source = Source::of_files(table, files, Predicate::TRUE, environment.scan.clone());
+        self.write_all(source.read((0..source.types.len()).collect()).await?).await
     }
 }
 
-fn run_writer(
-    mut writer: TableWriter,
-    table: &Table,
-    mut messages: mpsc::Receiver<Message>,
-) -> Result<Option<WrittenFiles>> {
+pub(super) fn null_violation(table: &Table, column: &str) -> Error {
+    let table = &table.name().name;
+    SqlState::NOT_NULL_VIOLATION
+        .error(format!("null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"))
+}
+
+fn run_writer(mut writer: TableWriter, table: &Table, mut messages: mpsc::Receiver<Message>) -> Result<Vec<AddedFile>> {
     while let Some(message) = messages.blocking_recv() {
-        let Message::Rows(batch) = message else { return Ok(Some(writer.finish()?)) };
-        check_not_null(table, &batch)?;
+        let Message::Rows(batch) = message else { return Ok(writer.finish()?) };
+        let mut columns = table.schema().fields.iter().zip(batch.columns());
+        if let Some((field, _)) = columns.find(|(field, column)| field.required && column.null_count() > 0) {
+            return Err(null_violation(table, &field.name));
+        }
         writer.write(&batch)?;
     }
-    Ok(None)
+    fail!(CANCELLED, "the write was abandoned")
 }
 
-/// Gives the number of rows committed. After an error the table is as it was, and the files are gone.
-pub(crate) async fn write_rows(
+/// What the rows of a write are.
+pub(super) enum Rows {
+    New,
+    /// Some were in the table before, so all end with their lineage if the table keeps one.
+    Rewritten(Option<ZOrder>),
+}
+
+/// Writes whatever `feed` gives its sink. After an error, the files are gone.
+pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
     environment: &Environment,
-    table: Table,
-    mut batches: BoxStream<'static, Result<RecordBatch>>,
-) -> Result<u64> {
+    table: &Table,
+    rows: Rows,
+    feed: impl FnOnce(Sink) -> Fed,
+) -> Result<(T, Vec<AddedFile>)> {
     let (interrupt, cancelled) = (&environment.context.interrupt, Arc::new(AtomicBool::new(false)));
     let buffer_bytes = match environment.planner.task_context().memory_pool().memory_limit() {
-        datafusion::execution::memory_pool::MemoryLimit::Finite(limit) => BUFFER_BYTES.min(limit / 4),
+        MemoryLimit::Finite(limit) => BUFFER_BYTES.min(limit / 4),
         _ => BUFFER_BYTES,
     };
-    let writer = TableWriter::new(table.clone(), buffer_bytes, cancelled.clone())?;
+    let (has_lineage, z_order) =
+        if let Rows::Rewritten(order) = rows { (table.has_lineage(), order) } else { (false, None) };
+    let options = WriteOptions { buffer_bytes, cancelled: cancelled.clone(), has_lineage, z_order };
+    let (writer, table) = (TableWriter::new(table.clone(), options)?, table.clone());
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
-    let mut task = tokio::task::spawn_blocking(move || run_writer(writer, &table, receiver));
-    let mut ended = None;
-    let feed = async {
-        // A send fails only if the writer has, and then the writer's error is the one to report.
-        while let Some(batch) = batches.try_next().await?
-            && sender.send(Message::Rows(batch)).await.is_ok()
-        {}
-        let _ = sender.send(Message::Finish).await;
-        ended = Some((&mut task).await);
-        Ok(())
-    };
-    let fed = interrupt.guard(feed).await;
-    drop((batches, sender));
+    let (mut task, mut ended) = (tokio::task::spawn_blocking(move || run_writer(writer, &table, receiver)), None);
+    let fed = interrupt
+        .guard(async {
+            let result = feed(Sink(sender.clone())).await?;
+            Sink(sender).send(Message::Finish).await?;
+            ended = Some((&mut task).await);
+            Ok(result)
+        })
+        .await;
     cancelled.store(true, Ordering::Relaxed);
     let written = match ended {
-        Some(written) => written,
-        None => task.await,
+        Some(written) => written?,
+        None => task.await?,
     };
-    fed.and_then(|()| interrupt.check())?;
-    let Some(files) = written?? else { fail!(INTERNAL, "the writer stopped early") };
-    let rows = files.rows();
-    environment.warehouse.append(files).await?;
-    Ok(rows)
+    match (fed, written) {
+        (Ok(result), written) => Ok((result, written?)),
+        // A sink fails only because the writer has.
+        (_, Err(error)) if error.state != SqlState::CANCELLED => Err(error),
+        (Err(error), _) => Err(error),
+    }
+}
+
+pub(super) async fn write_batches(
+    environment: &Environment,
+    table: &Table,
+    rows: Rows,
+    batches: Batches,
+) -> Result<Vec<AddedFile>> {
+    Ok(write_files(environment, table, rows, |sink| async move { sink.write_all(batches).await }).await?.1)
+}
+
+pub(super) fn rows_in(files: &[AddedFile]) -> u64 {
+    files.iter().map(|file| file.entry.rows as u64).sum()
 }

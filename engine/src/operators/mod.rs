@@ -1,6 +1,7 @@
 //! The operators that tarn adds to DataFusion's.
 
 mod collect_keys;
+mod numbered;
 mod opaque;
 mod shared;
 mod subplan;
@@ -17,6 +18,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 pub(crate) use collect_keys::CollectKeysExec;
+pub(crate) use numbered::NumberedRows;
 pub(crate) use opaque::OpaqueExec;
 pub(crate) use shared::SharedResult;
 pub(crate) use subplan::{Subplan, SubplanKind, outer_references, substitute};

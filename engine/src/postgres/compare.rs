@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::*;
+use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{self as df, Expr, Operator, binary_expr, lit};
 
@@ -62,6 +63,24 @@ pub(crate) fn key_array(array: &ArrayRef, ty: &SqlType) -> Result<ArrayRef> {
         }
         _ => array.clone(),
     })
+}
+
+/// Turns rows of key columns into bytes that are equal when the keys are. NULL equals NULL here.
+pub(crate) struct KeyEncoder {
+    types: Vec<SqlType>,
+    converter: RowConverter,
+}
+
+impl KeyEncoder {
+    pub(crate) fn new(types: Vec<SqlType>) -> Result<Self> {
+        let converter = RowConverter::new(types.iter().map(|ty| SortField::new(key_type(ty).to_arrow())).collect())?;
+        Ok(Self { types, converter })
+    }
+
+    pub(crate) fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
+        let keys = columns.iter().zip(&self.types).map(|(column, ty)| key_array(column, ty));
+        Ok(self.converter.convert_columns(&keys.collect::<Result<Vec<_>>>()?)?)
+    }
 }
 
 /// What to compare in place of `value`. It has the same type unless `value` holds intervals.

@@ -9,15 +9,17 @@ use super::SqlType;
 use super::catalog::Objects;
 use super::datetime::Zone;
 
+#[derive(Clone)]
 pub(crate) struct Context {
     pub zone: Zone,
-    /// The start of the statement, in microseconds.
+    /// The start of the transaction and of the statement, in microseconds.
     pub now: i64,
+    pub statement_start: i64,
     pub objects: Arc<Objects>,
     /// Every setting, by its name in lower case.
     pub settings: Arc<BTreeMap<String, String>>,
     pub connection_id: i32,
     pub interrupt: crate::interrupt::Interrupt,
     /// The type that each untyped parameter was first used as, by its name.
-    pub inferred_parameters: Mutex<BTreeMap<String, SqlType>>,
+    pub inferred_parameters: Arc<Mutex<BTreeMap<String, SqlType>>>,
 }

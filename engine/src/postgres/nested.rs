@@ -63,7 +63,7 @@ pub(crate) fn convert(array: &ArrayRef, from: &SqlType, to: &SqlType, part: Conv
     }
 }
 
-fn struct_field(array: &ArrayRef, position: usize) -> Result<ArrayRef> {
+pub(crate) fn struct_field(array: &ArrayRef, position: usize) -> Result<ArrayRef> {
     let column = array.as_struct().column(position);
     Ok(if array.null_count() == 0 { column.clone() } else { nullif(column, &is_null(array)?)? })
 }

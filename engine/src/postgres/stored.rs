@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
-use tarn_storage::{Field, Type};
+use tarn_storage::{Field, Table, Type};
 
 use super::{Numeric, SqlType};
 use crate::Result;
@@ -50,6 +50,7 @@ pub(crate) fn record_declared(field: &Field, ty: &SqlType, properties: &mut BTre
         SqlType::Map(key, value) => vec![key, value],
         SqlType::Struct(fields) => fields.iter().map(|(_, ty)| ty).collect(),
         _ => {
+            properties.remove(&declared_key(field));
             if from_storage(field, &BTreeMap::new()) != *ty {
                 let length = if let SqlType::Varchar(Some(length)) | SqlType::Char(Some(length)) = ty {
                     format!("({length})")
@@ -102,6 +103,11 @@ pub(crate) fn from_storage(field: &Field, properties: &BTreeMap<String, String>)
         Type::List(element) => SqlType::array_of(of(element)),
         Type::Map(entry) => SqlType::Map(Box::new(of(&entry[0])), Box::new(of(&entry[1]))),
     }
+}
+
+/// The name and type of each of a table's columns.
+pub(crate) fn columns_of(table: &Table) -> Vec<(String, SqlType)> {
+    table.schema().fields.iter().map(|field| (field.name.clone(), from_storage(field, table.properties()))).collect()
 }
 
 /// The SQL type for a column of a plain file.

@@ -10,18 +10,11 @@ use tarn_storage::Type;
 
 use crate::error::fail;
 use crate::postgres::nested::new_map;
+use crate::postgres::stored_values::initial_values;
 use crate::{Result, SqlType};
 
 pub(super) fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
-}
-
-/// For a field that a file lacks.
-pub(super) fn check_absent_is_null(field: &tarn_storage::Field) -> Result<()> {
-    crate::error::refuse_any(&[(
-        field.has_initial_default(),
-        &format!("reading the default value of column \"{}\"", field.name),
-    )])
 }
 
 /// Whether the stored values, and so the statistics, mean what the table's type says they do.
@@ -46,7 +39,8 @@ pub(super) fn adapt(array: &ArrayRef, ty: &SqlType, ids: Option<&Type>) -> Resul
     let child = |position: usize| ids.and_then(|ids| ids.children().get(position));
     let child_ids = |position| child(position).map(|field| &field.ty);
     Ok(match (array.data_type(), ty, &target) {
-        (stored, ..) if *stored == target && !ty.is_nested() => array.clone(),
+        // A nested column from a table's file never gets here, because its fields carry ids.
+        (stored, ..) if *stored == target => array.clone(),
         (DataType::Null, ..) => new_null_array(&target, array.len()),
         (DataType::Decimal64(_, stored), _, DataType::Decimal128(_, scale)) if stored == scale => Arc::new(
             array.as_primitive::<Decimal64Type>().unary::<_, Decimal128Type>(i128::from).with_data_type(target),
@@ -93,9 +87,10 @@ pub(super) fn adapt(array: &ArrayRef, ty: &SqlType, ids: Option<&Type>) -> Resul
                 };
                 match stored.iter().position(is_it) {
                     Some(found) => adapt(array.as_struct().column(found), ty, child_ids(position)),
-                    None => child(position)
-                        .map_or(Ok(()), check_absent_is_null)
-                        .map(|()| new_null_array(&ty.to_arrow(), array.len())),
+                    None => child(position).map_or_else(
+                        || Ok(new_null_array(&ty.to_arrow(), array.len())),
+                        |field| initial_values(field, ty, array.len()),
+                    ),
                 }
             });
             Arc::new(StructArray::try_new(

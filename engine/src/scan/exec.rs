@@ -16,8 +16,9 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Par
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_storage::{Predicate, ScanPlan};
 
+use super::deletes::EqualityIndex;
 use super::metrics::{self, Metrics};
-use super::queue::Queue;
+use super::queue::{Batches, Queue};
 use super::row_filter::RowFilter;
 use super::{KeyFilter, Source};
 use crate::Result;
@@ -30,6 +31,7 @@ const TURN: Duration = Duration::from_millis(20);
 pub(super) struct Scan {
     pub source: Source,
     pub plan: ScanPlan,
+    pub equality: EqualityIndex,
     /// What statistics are asked; `filters` are what rows are asked.
     pub predicate: Predicate,
     pub filters: Vec<RowFilter>,
@@ -80,6 +82,29 @@ impl ScanExec {
         let scan = &self.run.scan;
         let key_filters = self.run.key_filters.iter().cloned().chain([(scan.projection[column], filter)]).collect();
         scan.limit.is_none().then(|| Self::fresh(scan.clone(), key_filters, self.properties.clone()))
+    }
+
+    /// One thread's share of the rows.
+    pub(super) fn batches(&self) -> Batches {
+        let queue = self.queue.get_or_init(|| Arc::new(Queue::new(self.run.clone()))).clone();
+        let batches =
+            if self.properties.partitioning.partition_count() == 1 { queue.read_in_order() } else { queue.read_any() };
+        let start = (batches, self.run.scan.limit.unwrap_or(usize::MAX), Instant::now());
+        let limited = stream::try_unfold(start, |(mut batches, wanted, mut turn_started)| async move {
+            if turn_started.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn_started = Instant::now();
+            }
+            let batch: Option<RecordBatch> = if wanted == 0 { None } else { batches.try_next().await? };
+            Result::<_>::Ok(batch.map(|batch| {
+                let taken = batch.num_rows().min(wanted);
+                (
+                    if taken < batch.num_rows() { batch.slice(0, taken) } else { batch },
+                    (batches, wanted - taken, turn_started),
+                )
+            }))
+        });
+        limited.fuse().boxed()
     }
 
     /// The lines under the operator in `EXPLAIN`.
@@ -142,24 +167,6 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, _partition: usize, _: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let queue = self.queue.get_or_init(|| Arc::new(Queue::new(self.run.clone()))).clone();
-        let batches =
-            if self.properties.partitioning.partition_count() == 1 { queue.read_in_order() } else { queue.read_any() };
-        let start = (batches, self.run.scan.limit.unwrap_or(usize::MAX), Instant::now());
-        let limited = stream::try_unfold(start, |(mut batches, wanted, mut turn_started)| async move {
-            if turn_started.elapsed() > TURN {
-                tokio::task::yield_now().await;
-                turn_started = Instant::now();
-            }
-            let batch: Option<RecordBatch> = if wanted == 0 { None } else { batches.try_next().await? };
-            Result::<_>::Ok(batch.map(|batch| {
-                let taken = batch.num_rows().min(wanted);
-                (
-                    if taken < batch.num_rows() { batch.slice(0, taken) } else { batch },
-                    (batches, wanted - taken, turn_started),
-                )
-            }))
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), limited.err_into().fuse())))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), self.batches().err_into())))
     }
 }

@@ -27,6 +27,7 @@ pub(super) struct Metrics {
     pub pages_skipped: Counter,
     pub rows_kept: Counter,
     pub rows_skipped: Counter,
+    pub rows_deleted: Counter,
     /// Filters run on one row group, by how.
     pub kernel_filters: Counter,
     pub dictionary_filters: Counter,
@@ -52,7 +53,7 @@ impl Metrics {
         let (by_bounds, by_bloom) = (self.row_groups_skipped_by_bounds.get(), self.row_groups_skipped_by_bloom.get());
         let [kernel, dictionary, general] =
             [&self.kernel_filters, &self.dictionary_filters, &self.general_filters].map(Counter::get);
-        vec![
+        let mut lines = vec![
             format!(
                 "row groups: kept={} skipped={} (by bounds={by_bounds}, by bloom filter={by_bloom})",
                 self.row_groups_kept.get(),
@@ -62,6 +63,9 @@ impl Metrics {
             format!("rows: kept={} skipped={}", self.rows_kept.get(), self.rows_skipped.get()),
             format!("filter runs: simd={kernel} dictionary={dictionary} general={general}"),
             format!("read: files={} bytes={}", self.files_opened.get(), self.bytes_read.get()),
-        ]
+        ];
+        lines
+            .extend(Some(self.rows_deleted.get()).filter(|rows| *rows > 0).map(|rows| format!("deleted: rows={rows}")));
+        lines
     }
 }

@@ -7,6 +7,7 @@
 mod adapt;
 mod csv;
 mod csv_records;
+mod deletes;
 mod exec;
 mod fetch;
 mod footer;
@@ -20,12 +21,16 @@ mod provider;
 mod queue;
 mod row_filter;
 mod row_groups;
+mod targets;
 mod text_files;
+mod unstored;
 
 pub(crate) use csv::CsvOptions;
 pub(crate) use exec::ScanExec;
 pub(crate) use footer::FooterCache;
 pub(crate) use key_filter::{KeyFilter, KeySet};
 pub(crate) use plain::{Format, open_files};
-pub(crate) use predicate::to_predicate;
+pub(crate) use predicate::{to_counter_predicate, to_predicate};
 pub(crate) use provider::{ScanOptions, Source};
+pub(crate) use queue::Batches;
+pub(crate) use targets::Targets;

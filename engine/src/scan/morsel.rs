@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Int32Type};
+use arrow::datatypes::Int32Type;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::basic::Encoding;
 
 use super::adapt::adapt;
+use super::deletes::surviving;
 use super::fetch::{self, Selection, keep};
 use super::footer::damaged;
-use super::provider::Files;
 use super::queue::Batches;
 use super::row_filter::{Integers, RowFilter, codes_passing, without_nulls};
 use super::row_groups::{OpenFile, page_rows};
@@ -23,6 +23,8 @@ use crate::{Error, Result, SqlType};
 pub(super) struct Morsel {
     pub file: Arc<OpenFile>,
     pub group: usize,
+    /// The position in the file of the group's first row.
+    pub first_row: u64,
     /// All of the group's rows, unless a limit needs fewer.
     pub leading_rows: usize,
 }
@@ -83,8 +85,14 @@ impl Morsel {
         if self.leading_rows < rows.len() {
             rows = BooleanBuffer::collect_bool(rows.len(), |row| row < self.leading_rows);
         }
+        if !self.file.deleted.is_empty() {
+            let before = rows.count_set_bits();
+            rows = &rows & &surviving(&self.file.deleted, self.first_row..self.first_row + rows.len() as u64);
+            run.metrics.rows_deleted.add(before - rows.count_set_bits());
+        }
         let mut survivors = Survivors { selection: Selection::new(&rows), rows, columns: BTreeMap::new() };
         self.count_pages(&survivors.selection);
+        self.apply_equality_deletes(&mut survivors).await?;
         let candidates = survivors.rows.count_set_bits();
         self.filter(&mut survivors).await?;
         let kept = survivors.rows.count_set_bits();
@@ -107,6 +115,23 @@ impl Morsel {
             let metrics = &file.run.metrics;
             if selection.touches(&page) { &metrics.pages_kept } else { &metrics.pages_skipped }.add(1);
         }
+    }
+
+    /// Before any filter, which must not see a deleted row.
+    async fn apply_equality_deletes(&self, survivors: &mut Survivors) -> Result<()> {
+        let (run, data) = (&self.file.run, self.file.data());
+        for deletes in run.scan.equality.for_file(data) {
+            let (before, mut stored) = (survivors.rows.count_set_bits(), Vec::new());
+            if before == 0 {
+                break;
+            }
+            for (field, ty) in &deletes.columns {
+                stored.push(self.stored_or_absent(field, ty, &survivors.selection).await?);
+            }
+            survivors.narrow(&deletes.surviving(stored, data, &run.scan.source, &run.metrics.bytes_read).await?)?;
+            run.metrics.rows_deleted.add(before - survivors.rows.count_set_bits());
+        }
+        Ok(())
     }
 
     /// Runs the cheap tests first: kernels, then join keys, then the general filters.
@@ -184,17 +209,23 @@ impl Morsel {
 
     /// The column for every row of the selection, decoded once.
     async fn decode(&self, column: usize, survivors: &mut Survivors, may_be_codes: bool) -> Result<ArrayRef> {
-        let (file, rows) = (&self.file, survivors.selection.wanted.len());
         if let Some(array) = survivors.columns.get(&column) {
             return Ok(array.clone());
         }
-        let Some(field) = file.fields[column] else { return Ok(new_null_array(&DataType::Null, rows)) };
-        let as_codes = may_be_codes && file.run.scan.source.options.kernels && self.is_all_dictionary(column);
-        let layout = if as_codes { &file.footer.dictionaries } else { &file.footer.values };
-        let mut reader = fetch::reader(file, self.group, &[field], &survivors.selection, layout, rows).await?;
-        let array = self.next_columns(&mut reader, rows)?.remove(0);
+        let as_codes = may_be_codes && self.file.run.scan.source.options.kernels && self.is_all_dictionary(column);
+        let array = match self.file.fields[column] {
+            Some(field) => self.read_field(field, &survivors.selection, as_codes).await?,
+            None => self.unstored(column, &survivors.selection).await?,
+        };
         survivors.columns.insert(column, array.clone());
         Ok(array)
+    }
+
+    pub(super) async fn read_field(&self, field: usize, selection: &Selection, as_codes: bool) -> Result<ArrayRef> {
+        let (file, rows) = (&self.file, selection.wanted.len());
+        let layout = if as_codes { &file.footer.dictionaries } else { &file.footer.values };
+        let mut reader = fetch::reader(file, self.group, &[field], selection, layout, rows).await?;
+        Ok(self.next_columns(&mut reader, rows)?.remove(0))
     }
 
     fn next_columns(&self, reader: &mut ParquetRecordBatchReader, rows: usize) -> Result<Vec<ArrayRef>> {
@@ -208,7 +239,7 @@ impl Morsel {
     fn convert(&self, column: usize, stored: &ArrayRef) -> Result<ArrayRef> {
         let source = &self.file.run.scan.source;
         let (field, ty) = (&source.schema.fields[column], &source.types[column]);
-        adapt(stored, ty, matches!(source.files, Files::Iceberg(_)).then_some(&field.ty)).map_err(|error| {
+        adapt(stored, ty, source.table().map(|_| &field.ty)).map_err(|error| {
             error.state.error(format!(
                 "could not read column \"{}\" of \"{}\": {error}",
                 field.name, self.file.footer.location
@@ -216,8 +247,11 @@ impl Morsel {
         })
     }
 
-    async fn output(self, survivors: Survivors, kept: usize) -> Result<Output> {
+    async fn output(self, mut survivors: Survivors, kept: usize) -> Result<Output> {
         let (file, scan) = (&self.file, &self.file.run.scan);
+        for column in scan.projection.iter().filter(|column| file.fields[**column].is_none()) {
+            self.decode(*column, &mut survivors, false).await?;
+        }
         let undecoded = scan.projection.iter().filter(|column| !survivors.columns.contains_key(column));
         let mut fields: Vec<_> = undecoded.filter_map(|column| file.fields[*column]).collect();
         fields.sort_unstable();
@@ -264,11 +298,9 @@ impl Output {
         let scan = &morsel.file.run.scan;
         let fresh = self.reader.as_mut().map_or(Ok(Vec::new()), |reader| morsel.next_columns(reader, rows))?;
         let stored = scan.projection.iter().map(|column| {
-            match (self.survivors.columns.get(column), morsel.file.fields[*column]) {
-                (Some(array), _) => array.slice(start, rows),
-                (None, Some(field)) => fresh[self.fields.partition_point(|earlier| *earlier < field)].clone(),
-                (None, None) => new_null_array(&DataType::Null, rows),
-            }
+            let read =
+                || fresh[self.fields.partition_point(|earlier| Some(*earlier) < morsel.file.fields[*column])].clone();
+            self.survivors.columns.get(column).map_or_else(read, |array| array.slice(start, rows))
         });
         let columns = keep(stored.collect(), wanted)?
             .into_iter()

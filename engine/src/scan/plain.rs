@@ -106,7 +106,7 @@ async fn parquet_source(name: String, paths: &[PathBuf], options: ScanOptions) -
         let footer = options.footers.get(&store, &location, metadata.len(), version, &Counter::default()).await?;
         let rows =
             footer.metadata().row_groups().iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add);
-        files.push((DataFile { location, size: metadata.len(), rows, partition_columns: Vec::new() }, version));
+        files.push((DataFile { location, size: metadata.len(), rows, ..DataFile::default() }, version));
         footers.extend(footers.is_empty().then_some(footer));
     }
     let columns = columns_of(&footers[0])?;

@@ -10,7 +10,19 @@ use crate::postgres::compare::FLOAT_KEY;
 use crate::postgres::kernel::as_call;
 
 pub(crate) fn to_predicate(filter: &Expr, schema: &Schema) -> Predicate {
-    convert(filter, false, schema).unwrap_or(Predicate::TRUE)
+    convert(filter, Sought { verdict: true, or_null: false }, schema).unwrap_or(Predicate::TRUE)
+}
+
+/// Holds for every row that the filter rejects. Where it cannot match, every row passes.
+pub(crate) fn to_counter_predicate(filter: &Expr, schema: &Schema) -> Predicate {
+    convert(filter, Sought { verdict: false, or_null: true }, schema).unwrap_or(Predicate::TRUE)
+}
+
+/// The values of a condition that a predicate must hold for.
+#[derive(Clone, Copy)]
+struct Sought {
+    verdict: bool,
+    or_null: bool,
 }
 
 /// The column under `expr`, looking only through what keeps every value's place in the order.
@@ -43,21 +55,29 @@ pub(super) fn comparison(operator: Operator) -> Option<Comparison> {
     })
 }
 
-/// Holds where `expr` is true or, if `negated`, where it is false. `None` knows nothing.
+/// `None` knows nothing.
 #[recursive::recursive]
-fn convert(expr: &Expr, negated: bool, schema: &Schema) -> Option<Predicate> {
-    let test = |expr: &Expr, test: Test| Some(Predicate::Field(column(expr, schema)?.id, test));
+fn convert(expr: &Expr, sought: Sought, schema: &Schema) -> Option<Predicate> {
+    let negated = !sought.verdict;
+    let exactly = |expr: &Expr, test: Test| Some(Predicate::Field(column(expr, schema)?.id, test));
+    // Against constants that are not NULL, a comparison is NULL only where its column is.
+    let test = |expr: &Expr, test: Test| match sought.or_null {
+        true => Some(Predicate::Any(vec![exactly(expr, test)?, exactly(expr, Test::IsNull)?])),
+        false => exactly(expr, test),
+    };
     match expr {
-        Expr::Not(inner) => convert(inner, !negated, schema),
-        Expr::Literal(ScalarValue::Boolean(verdict), _) if *verdict != Some(!negated) => Some(Predicate::FALSE),
+        Expr::Not(inner) => convert(inner, Sought { verdict: negated, ..sought }, schema),
+        Expr::Literal(ScalarValue::Boolean(value), _) => {
+            (!value.map_or(sought.or_null, |value| value == sought.verdict)).then_some(Predicate::FALSE)
+        }
         Expr::Column(_) => test(expr, Test::Compare(Comparison::Eq, Value::Int((!negated).into()))),
-        Expr::IsTrue(inner) if !negated => convert(inner, false, schema),
-        Expr::IsFalse(inner) if !negated => convert(inner, true, schema),
-        Expr::IsNull(inner) => test(inner, if negated { Test::IsNotNull } else { Test::IsNull }),
-        Expr::IsNotNull(inner) => test(inner, if negated { Test::IsNull } else { Test::IsNotNull }),
+        Expr::IsTrue(inner) => convert(inner, Sought { verdict: !negated, or_null: negated }, schema),
+        Expr::IsFalse(inner) => convert(inner, Sought { verdict: negated, or_null: negated }, schema),
+        Expr::IsNull(inner) => exactly(inner, if negated { Test::IsNotNull } else { Test::IsNull }),
+        Expr::IsNotNull(inner) => exactly(inner, if negated { Test::IsNull } else { Test::IsNotNull }),
         Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or) => {
             let sides = [&binary.left, &binary.right]
-                .map(|side| convert(side, negated, schema).unwrap_or(Predicate::TRUE))
+                .map(|side| convert(side, sought, schema).unwrap_or(Predicate::TRUE))
                 .into();
             Some(if (binary.op == Operator::And) != negated { Predicate::All(sides) } else { Predicate::Any(sides) })
         }

@@ -8,13 +8,15 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use tarn_storage::{ColumnSummary, DataFile, Predicate, ScanPlan, Schema, Store, Table};
+use tarn_storage::{ColumnSummary, DataFile, Field, Predicate, ScanPlan, Schema, Store, Table, Type};
 
+use super::deletes::EqualityIndex;
 use super::exec::{Scan, ScanExec};
+use super::queue::Batches;
 use super::row_filter::RowFilter;
-use super::{FooterCache, to_predicate};
+use super::{FooterCache, Targets, to_predicate};
 use crate::postgres::stored::from_storage;
-use crate::{Error, Result, SqlType};
+use crate::{Result, SqlType};
 
 #[derive(Clone)]
 pub(crate) struct ScanOptions {
@@ -28,7 +30,9 @@ pub(crate) struct ScanOptions {
 
 #[derive(Clone)]
 pub(super) enum Files {
-    Iceberg(Table),
+    Iceberg(Box<Table>),
+    /// Some of a table's files, and what statistics may skip in them.
+    Chosen(Box<Table>, Arc<[DataFile]>, Predicate),
     /// With each file's version, because a plain file can be overwritten.
     Plain(Vec<(DataFile, u128)>),
 }
@@ -45,14 +49,55 @@ pub(crate) struct Source {
     pub(super) store: Store,
     pub(super) files: Files,
     pub(super) options: ScanOptions,
+    pub(super) targets: Option<Arc<Targets>>,
 }
 
+/// For a scan that no query planner has set one for.
+const BATCH_ROWS: usize = 8192;
+
 impl Source {
+    /// The table's columns come first, then any that its rows have for their lineage.
+    fn over(table: &Table, files: Files, options: ScanOptions) -> Self {
+        let mut schema = table.schema().clone();
+        schema.fields.extend(Field::lineage().into_iter().filter(|_| table.has_lineage()));
+        let types = schema.fields.iter().map(|field| from_storage(field, table.properties())).collect();
+        Self::new(table.name().to_string(), schema, types, table.store().clone(), files, options)
+    }
+
     pub(crate) async fn of_table(table: Table, options: ScanOptions) -> Result<Self> {
         let (rows, summaries) = table.summary().await?;
-        let types = table.schema().fields.iter().map(|field| from_storage(field, table.properties())).collect();
-        let (name, schema, store) = (table.name().to_string(), table.schema().clone(), table.store().clone());
-        Ok(Self { rows, summaries, ..Self::new(name, schema, types, store, Files::Iceberg(table), options) })
+        Ok(Self { rows, summaries, ..Self::over(&table, Files::Iceberg(Box::new(table.clone())), options) })
+    }
+
+    /// Rows that fail `predicate` may or may not come.
+    pub(crate) fn of_files(table: &Table, files: Vec<DataFile>, predicate: Predicate, options: ScanOptions) -> Self {
+        let rows = files.iter().map(|file| file.rows).sum();
+        Self { rows, ..Self::over(table, Files::Chosen(Box::new(table.clone()), files.into(), predicate), options) }
+    }
+
+    /// Adds a last column, with each row's address among `targets`.
+    pub(crate) fn with_addresses(mut self, targets: Arc<Targets>) -> Self {
+        let mut name = "row address".to_owned();
+        while self.schema.fields.iter().any(|field| field.name == name) {
+            name.push('#');
+        }
+        self.schema.fields.push(Field::new(name, Type::Long, true).with_id(Field::POSITION_ID));
+        self.types.push(SqlType::Int8);
+        let source = Self::new(self.name, self.schema, self.types, self.store, self.files, self.options);
+        Self { rows: self.rows, summaries: self.summaries, targets: Some(targets), ..source }
+    }
+
+    pub(crate) fn columns(&self) -> Vec<(String, SqlType)> {
+        self.schema.fields.iter().map(|field| field.name.clone()).zip(self.types.clone()).collect()
+    }
+
+    pub(super) fn table(&self) -> Option<&Table> {
+        if let Files::Iceberg(table) | Files::Chosen(table, ..) = &self.files { Some(table) } else { None }
+    }
+
+    /// Every row in order, without a query.
+    pub(crate) async fn read(&self, projection: Vec<usize>) -> Result<Batches> {
+        Ok(ScanExec::new(self.unfiltered(projection, Predicate::TRUE).await?, 1).batches())
     }
 
     pub(super) fn new(
@@ -75,16 +120,35 @@ impl Source {
             store,
             files,
             options,
+            targets: None,
         }
     }
 
-    async fn plan(&self, predicate: &Predicate) -> Result<ScanPlan> {
-        match &self.files {
-            Files::Iceberg(table) => Ok(table.plan(predicate).await?),
-            Files::Plain(files) => {
-                Ok(ScanPlan { files: files.iter().map(|(file, _)| file.clone()).collect(), ..ScanPlan::default() })
+    async fn unfiltered(&self, projection: Vec<usize>, mut predicate: Predicate) -> Result<Scan> {
+        let listed = |files| ScanPlan { files, ..ScanPlan::default() };
+        let mut plan = match &self.files {
+            Files::Iceberg(table) => table.plan(&predicate).await?,
+            Files::Chosen(_, files, own) => {
+                predicate = Predicate::All(vec![predicate, own.clone()]);
+                listed(files.to_vec())
             }
-        }
+            Files::Plain(files) => listed(files.iter().map(|(file, _)| file.clone()).collect()),
+        };
+        self.targets.iter().try_for_each(|targets| targets.adopt(&mut plan))?;
+        Ok(Scan {
+            source: self.clone(),
+            equality: self
+                .table()
+                .map_or(Ok(EqualityIndex::default()), |table| EqualityIndex::new(table, &plan.files))?,
+            plan,
+            predicate,
+            filters: Vec::new(),
+            filter_text: String::new(),
+            output_schema: Arc::new(self.arrow_schema.project(&projection)?),
+            projection,
+            limit: None,
+            batch_rows: BATCH_ROWS,
+        })
     }
 }
 
@@ -120,15 +184,11 @@ impl TableProvider for Source {
         let predicate = Predicate::All(pruned_by.map(|filter| to_predicate(filter, &self.schema)).collect());
         let projection = projection.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
         let scan = Scan {
-            source: self.clone(),
-            plan: self.plan(&predicate).await?,
-            predicate,
             filters: RowFilter::compile(filters, self, state)?,
             filter_text: filters.iter().map(ToString::to_string).collect::<Vec<_>>().join(" AND "),
-            output_schema: Arc::new(self.arrow_schema.project(&projection).map_err(Error::from)?),
-            projection,
             limit,
             batch_rows: state.config().batch_size(),
+            ..self.unfiltered(projection, predicate).await?
         };
         Ok(Arc::new(ScanExec::new(scan, state.config().target_partitions())))
     }

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// How many batches a thread may decode ahead of an ordered reader.
 const BATCHES_AHEAD: usize = 16;
 
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(super) struct Queue {
     morsels: Mutex<BoxStream<'static, Result<Morsel>>>,
@@ -28,8 +28,9 @@ impl Queue {
     /// A file is opened only when the queue nears it.
     pub(super) fn new(run: Arc<Run>) -> Self {
         let (scan, threads) = (run.scan.clone(), run.scan.source.options.threads);
-        // With no filter, a limit says exactly which rows are needed.
-        let mut wanted = scan.limit.filter(|_| scan.filters.is_empty()).map_or(u64::MAX, |limit| limit as u64);
+        // With no filter and no deletes, a limit says exactly which rows are needed.
+        let is_exact = |_: &usize| scan.filters.is_empty() && !scan.plan.files.iter().any(|file| file.has_deletes());
+        let mut wanted = scan.limit.filter(is_exact).map_or(u64::MAX, |limit| limit as u64);
         let files = (0..scan.plan.files.len()).map_while(move |file| {
             let rows = (wanted > 0).then_some(wanted)?;
             wanted = wanted.saturating_sub(scan.plan.files[file].rows);

@@ -7,9 +7,9 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use parquet::bloom_filter::Sbbf;
 use parquet::file::page_index::offset_index::PageLocation;
-use tarn_storage::{Bounds, Comparison, DataFile, Test, Type, Value, parquet_zones};
+use tarn_storage::{Bounds, Comparison, DataFile, Field, Positions, Test, Type, Value, parquet_zones};
 
-use super::adapt::{check_absent_is_null, field_id, is_comparable};
+use super::adapt::{field_id, is_comparable};
 use super::exec::Run;
 use super::footer::{Footer, damaged};
 use super::morsel::Morsel;
@@ -22,8 +22,12 @@ use crate::error::unsupported;
 pub(super) struct OpenFile {
     pub run: Arc<Run>,
     pub footer: Arc<Footer>,
-    /// For each table column, the file's top-level field. A column that the file lacks is NULL.
+    /// Its place in the scan's plan.
+    pub index: usize,
+    /// For each table column, the file's top-level field that it is read from as it is.
     pub fields: Vec<Option<usize>>,
+    pub fields_by_id: HashMap<i32, usize>,
+    pub deleted: Arc<Positions>,
 }
 
 /// The row groups of the scan's file that may match, up to its first `wanted_rows` rows.
@@ -33,7 +37,12 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
     let footer =
         source.options.footers.get(&source.store, &data.location, data.size, version, &run.metrics.bytes_read).await?;
     run.metrics.files_opened.add(1);
-    let file = Arc::new(OpenFile { fields: match_fields(source, data, &footer)?, footer, run });
+    let (fields, fields_by_id) = match_fields(source, data, &footer)?;
+    let deleted = match source.table() {
+        Some(table) => table.deleted_positions(data).await?,
+        None => Arc::default(),
+    };
+    let file = Arc::new(OpenFile { index: file, fields, fields_by_id, deleted, footer, run });
 
     let groups = file.footer.metadata().row_groups();
     let kept = file.run.scan.predicate.may_match(groups.len(), |id| {
@@ -42,15 +51,20 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
         Some(Arc::new(Bounds::new(ty, &zones)))
     });
     file.run.metrics.row_groups_skipped_by_bounds.add(groups.len() - kept.count_set_bits());
+    let starts = groups.iter().scan(0, |next, group| Some(std::mem::replace(next, *next + group.num_rows() as u64)));
+    let starts: Vec<_> = starts.collect();
     let morsels = kept.set_indices().map_while(|group| {
         let rows = (wanted_rows > 0).then_some(wanted_rows.min(groups[group].num_rows() as u64))?;
         wanted_rows -= rows;
-        Some(Morsel { file: file.clone(), group, leading_rows: rows as usize })
+        Some(Morsel { file: file.clone(), group, first_row: starts[group], leading_rows: rows as usize })
     });
     Ok(morsels.collect())
 }
 
-fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<Vec<Option<usize>>> {
+/// Where the file stores each column of the source, and each field id.
+type StoredFields = (Vec<Option<usize>>, HashMap<i32, usize>);
+
+fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<StoredFields> {
     let (stored, groups) = (footer.values.schema().fields(), footer.metadata().row_groups());
     let rows = groups.iter().try_fold(0_u64, |rows, group| rows.checked_add(group.num_rows().try_into().ok()?));
     if rows != Some(data.rows) {
@@ -60,21 +74,15 @@ fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<Vec
         ));
     }
     if let Files::Plain(_) = source.files {
-        return plain::match_by_name(source, footer);
+        return Ok((plain::match_by_name(source, footer)?, HashMap::new()));
     }
     let by_id: Option<HashMap<i32, usize>> =
         stored.iter().enumerate().map(|(position, field)| Some((field_id(field)?, position))).collect();
     let by_id = by_id
         .ok_or_else(|| unsupported(format!("the data file \"{}\", whose columns have no field ids,", data.location)))?;
-    let fields = source.schema.fields.iter().map(|field| match by_id.get(&field.id) {
-        None if data.partition_columns.contains(&field.id) => Err(unsupported(format!(
-            "the data file \"{}\", which leaves out its partition column \"{}\",",
-            data.location, field.name
-        ))),
-        None => check_absent_is_null(field).map(|()| None),
-        found => Ok(found.copied()),
-    });
-    fields.collect()
+    let is_plain = |id: &i32| ![Field::POSITION_ID, Field::ROW_ID, Field::LAST_UPDATED_ID].contains(id);
+    let fields = source.schema.fields.iter().map(|field| by_id.get(&field.id).copied().filter(|_| is_plain(&field.id)));
+    Ok((fields.collect(), by_id))
 }
 
 /// The rows of each page.
@@ -92,6 +100,10 @@ fn sought_values(test: &Test) -> Option<&[Value]> {
 }
 
 impl OpenFile {
+    pub(super) fn data(&self) -> &DataFile {
+        &self.run.scan.plan.files[self.index]
+    }
+
     /// The Parquet column of a table column, if it can be compared as it is stored.
     pub(super) fn comparable_column(&self, column: usize) -> Option<usize> {
         let (field, ty) = (self.fields[column]?, &self.run.scan.source.schema.fields[column].ty);

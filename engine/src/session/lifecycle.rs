@@ -1,39 +1,28 @@
-//! The life of a statement, on the engine's threads: pin, bind, plan, execute.
+//! The life of a statement, on the engine's threads: pin, bind, plan, execute, commit.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use datafusion::logical_expr::LogicalPlan;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use tarn_storage::Table;
+use arrow::datatypes::SchemaRef;
+use tarn_storage::{Transaction, Turns};
 use tokio::task::JoinHandle;
 
-use super::settings::Settings;
-use super::{Column, Description};
-use crate::bind::{Environment, Parameters, bind_insert, bind_query};
-use crate::command::{self, Done};
+use super::Description;
+use super::dispatch::{self, Outcome};
+use super::settings::{AsOf, Settings};
+use crate::bind::{Environment, Parameters, Reads, Viewpoint};
 use crate::engine::Shared;
-use crate::error::unsupported;
 use crate::interrupt::Interrupt;
-use crate::operators::{self, Planner};
 use crate::optimizer::StatementPlanner;
 use crate::postgres::Context;
 use crate::postgres::catalog::Objects;
-use crate::scan::ScanOptions;
-use crate::sql::Ast;
-use crate::{Result, SqlState, SqlType};
+use crate::scan::{Batches, ScanOptions};
+use crate::sql::{Ast, WrittenName};
+use crate::{Result, SqlState, command};
 
-/// How often a statement starts over because the catalog changed under it.
-const MOST_ATTEMPTS: usize = 10;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-pub(super) enum Outcome {
-    Rows { columns: Vec<Column>, batches: Batches, verb: &'static str },
-    Done(Done),
-}
+/// How often a statement starts over because the catalog changed under it. From the second time it
+/// has its tables to itself, so only other engines and changes to definitions can use these up.
+const MOST_ATTEMPTS: usize = 25;
 
 /// The caller's hold on a statement. Dropping it stops the statement.
 pub(super) struct Running {
@@ -80,66 +69,41 @@ pub(super) struct Job {
     pub connection_id: i32,
     pub interrupt: Interrupt,
     pub parameters: Parameters,
-}
-
-/// A bound statement that has rows to compute.
-struct Work {
-    plan: Option<LogicalPlan>,
-    target: Target,
-}
-
-enum Target {
-    Client(Vec<Column>),
-    /// With the start of the command tag, which the row count completes.
-    Table(Table, &'static str),
-    Skipped(Done),
-}
-
-fn text_rows(names: &[&str], rows: Vec<Vec<String>>, verb: &'static str) -> Result<Outcome> {
-    let arrays = names.iter().enumerate().map(|(position, name)| {
-        (name, Arc::new(StringViewArray::from_iter_values(rows.iter().map(|row| &row[position]))) as ArrayRef)
-    });
-    Ok(Outcome::Rows {
-        columns: text_columns(names),
-        batches: stream::iter([Ok(RecordBatch::try_from_iter(arrays)?)]).boxed(),
-        verb,
-    })
-}
-
-fn text_columns(names: &[&str]) -> Vec<Column> {
-    names.iter().map(|name| Column { name: name.to_string(), ty: SqlType::Text }).collect()
-}
-
-const PLAN_COLUMN: [&str; 1] = ["QUERY PLAN"];
-
-fn bind(environment: &Environment, ast: &Ast) -> Result<Option<Work>> {
-    Ok(Some(match ast {
-        Ast::Query(query) => {
-            let query = bind_query(environment, query)?;
-            Work {
-                plan: Some(query.plan),
-                target: Target::Client(query.columns.into_iter().map(|(name, ty)| Column { name, ty }).collect()),
-            }
-        }
-        Ast::Insert(insert) => bind_insert(environment, insert)
-            .map(|(table, plan)| Work { plan: Some(plan), target: Target::Table(table, "INSERT 0") })?,
-        Ast::CreateTable(create) => match command::prepare_create_table(environment, create)? {
-            Ok((table, plan)) => Work { plan, target: Target::Table(table, "SELECT") },
-            Err(skipped) => Work { plan: None, target: Target::Skipped(skipped) },
-        },
-        _ => return Ok(None),
-    }))
+    /// The open block's transaction, once that is pinned.
+    pub block: Option<Transaction>,
+    /// The start of the transaction and of the statement, in microseconds.
+    pub started: (i64, i64),
+    pub reads: Reads,
 }
 
 impl Job {
-    /// Reads the catalog, once. Nothing later in the statement looks at it again.
-    pub(super) async fn pin(&self) -> Result<(Environment, Arc<StatementPlanner>)> {
+    /// Reads the catalog, once. Nothing later in the statement looks at it again, but its commit.
+    async fn pin(&self) -> Result<Transaction> {
+        match &self.block {
+            Some(transaction) => Ok(transaction.clone()),
+            None => self.interrupt.guard(async { Ok(self.engine.warehouse.begin_statement().await?) }).await,
+        }
+    }
+
+    /// For `tarn.as_of = 'now'`, the catalog as it was when that was set.
+    pub(super) async fn pinned_present(&self) -> Result<Option<Transaction>> {
+        let Some(AsOf::Present(pin)) = self.settings.as_of() else { return Ok(None) };
+        Ok(Some(pin.get_or_try_init(|| self.engine.warehouse.begin(false)).await?.clone()))
+    }
+
+    pub(super) async fn environment(&self, transaction: Transaction) -> Result<(Environment, Arc<StatementPlanner>)> {
         let (engine, settings) = (&self.engine, &self.settings);
-        let catalog = self.interrupt.guard(async { Ok(engine.warehouse.catalog().await?) }).await?;
+        let viewpoint = Viewpoint {
+            transaction: self.pinned_present().await?.unwrap_or(transaction),
+            branch: settings.branch(),
+            as_of_ms: if let Some(AsOf::Time(timestamp_ms)) = settings.as_of() { Some(*timestamp_ms) } else { None },
+            reads: self.reads.clone(),
+        };
         let context = Context {
             zone: settings.zone(),
-            now: chrono::Utc::now().timestamp_micros(),
-            objects: Arc::new(Objects::new(catalog, &settings.search_path())),
+            now: self.started.0,
+            statement_start: self.started.1,
+            objects: Arc::new(Objects::new(viewpoint.transaction.state().clone(), &settings.search_path())),
             settings: settings.values(),
             connection_id: self.connection_id,
             interrupt: self.interrupt.clone(),
@@ -153,117 +117,81 @@ impl Job {
             footers: engine.footers.clone(),
         };
         let planner = Arc::new(StatementPlanner::new(engine.optimizer.clone(), tuned, self.interrupt.clone()));
-        Ok((
-            Environment::new(context, engine.warehouse.clone(), scan, planner.clone(), self.parameters.clone()),
-            planner,
-        ))
+        Ok((Environment::new(context, viewpoint, scan, planner.clone(), self.parameters.clone()), planner))
     }
 
     pub(super) async fn describe(self, ast: Arc<Ast>) -> Result<Description> {
-        let (environment, _) = self.pin().await?;
-        let columns = match ast.as_ref() {
-            Ast::Show(name) => Some(text_columns(
-                &self.settings.show(name.as_deref())?.0.iter().map(String::as_str).collect::<Vec<_>>(),
-            )),
-            Ast::Explain { statement, .. } => {
-                bind(&environment, statement).map(|_| Some(text_columns(&PLAN_COLUMN)))?
+        let mut attempts = 0;
+        loop {
+            let transaction = self.pin().await?;
+            let (environment, _) = self.environment(transaction.clone()).await?;
+            attempts += 1;
+            match dispatch::describe(&environment, &ast) {
+                Err(error) if attempts < MOST_ATTEMPTS && self.was_overtaken(&error, &transaction).await? => {}
+                columns => return Ok(Description { columns: columns?, parameters: environment.parameter_types() }),
             }
-            // Whether it exists matters when it runs, and not when it is prepared.
-            Ast::CreateTable(create) => {
-                create.query.iter().try_for_each(|query| bind_query(&environment, query).map(|_| ())).map(|()| None)?
-            }
-            other => bind(&environment, other)?
-                .and_then(|work| if let Target::Client(columns) = work.target { Some(columns) } else { None }),
-        };
-        Ok(Description { parameters: environment.parameter_types(), columns })
+        }
     }
 
-    pub(super) async fn execute(self, ast: Arc<Ast>) -> Result<Outcome> {
-        for _ in 1..MOST_ATTEMPTS {
-            match self.attempt(&ast).await {
+    /// Whether `VACUUM` removed a version between the statement's read of the catalog and its hold on it.
+    async fn was_overtaken(&self, error: &crate::Error, transaction: &Transaction) -> Result<bool> {
+        Ok(error.state == SqlState::MISSING_FILE && self.block.is_none() && transaction.is_behind().await?)
+    }
+
+    /// In a block, also gives the block's transaction with the statement's changes. Otherwise they
+    /// are committed, and after a conflict the statement runs again.
+    pub(super) async fn execute(self, ast: Arc<Ast>) -> Result<(Outcome, Option<Transaction>)> {
+        let (mut turns, mut attempts) = (Turns::default(), 0);
+        loop {
+            let mut transaction = self.pin().await?;
+            let (environment, planner) = self.environment(transaction.clone()).await?;
+            let outcome = match dispatch::run(&environment, &planner, &mut transaction, &ast).await {
+                Ok(outcome) => self.conclude(&environment, &mut transaction, &mut turns).await.map(|()| outcome),
+                failure => failure,
+            };
+            attempts += 1;
+            match outcome {
+                Err(error) if self.block.is_some() || attempts == MOST_ATTEMPTS => return Err(error),
                 Err(error) if error.state == SqlState::COMMIT_CONFLICT => {}
-                outcome => return outcome,
+                Err(error) if self.was_overtaken(&error, &transaction).await? => {}
+                outcome => return Ok((outcome?, self.block.is_some().then_some(transaction))),
             }
         }
-        self.attempt(&ast).await
     }
 
-    async fn attempt(&self, ast: &Ast) -> Result<Outcome> {
-        if let Ast::Show(name) = ast {
-            let (names, rows) = self.settings.show(name.as_deref())?;
-            return text_rows(&names.iter().map(String::as_str).collect::<Vec<_>>(), rows, "SHOW");
-        }
-        let (environment, planner) = self.pin().await?;
-        let done = match ast {
-            Ast::CreateSchema { name, if_not_exists } => {
-                command::create_schema(&environment, name, *if_not_exists).await?
-            }
-            Ast::CreateView(view) => command::create_view(&environment, view).await?,
-            Ast::Drop(drop) => command::drop_objects(&environment, drop).await?,
-            Ast::Explain { analyze, statement } => {
-                let lines = self.explain(&environment, &planner, statement, *analyze).await;
-                planner.forget_parts();
-                return text_rows(&PLAN_COLUMN, lines?.into_iter().map(|line| vec![line]).collect(), "EXPLAIN");
-            }
-            other => {
-                let Work { plan, target } =
-                    bind(&environment, other)?.ok_or_else(|| SqlState::INTERNAL.error("this statement has no plan"))?;
-                let has_query = plan.is_some();
-                let batches = match plan {
-                    Some(plan) => {
-                        operators::run(self.interrupt.guard(planner.plan(plan, true)).await?, planner.task_context())
-                    }
-                    None => stream::empty().boxed(),
-                };
-                match target {
-                    Target::Client(columns) => return Ok(Outcome::Rows { columns, batches, verb: "SELECT" }),
-                    Target::Skipped(done) => done,
-                    Target::Table(table, verb) => {
-                        let rows = command::write_rows(&environment, table, batches).await?;
-                        Done::new(if has_query { format!("{verb} {rows}") } else { "CREATE TABLE".into() })
-                    }
-                }
-            }
-        };
-        Ok(Outcome::Done(done))
+    pub(super) async fn load_table(
+        self,
+        name: WrittenName,
+        schema: SchemaRef,
+        batches: Batches,
+    ) -> Result<(u64, Option<Transaction>)> {
+        let mut transaction = self.pin().await?;
+        let (environment, _) = self.environment(transaction.clone()).await?;
+        let rows = command::load_table(&environment, &mut transaction, &name, &schema, batches).await?;
+        self.conclude(&environment, &mut transaction, &mut Turns::default()).await?;
+        Ok((rows, self.block.is_some().then_some(transaction)))
     }
 
-    async fn explain(
+    /// Commits, unless a block is open.
+    async fn conclude(
         &self,
         environment: &Environment,
-        planner: &StatementPlanner,
-        ast: &Ast,
-        analyze: bool,
-    ) -> Result<Vec<String>> {
-        let started = Instant::now();
-        let Some(Work { plan: Some(plan), target }) = bind(environment, ast)? else {
-            return Err(unsupported("EXPLAIN of a statement that has no query to run"));
-        };
-        let mut lines = Vec::new();
-        if let Target::Table(table, _) = target {
-            if analyze {
-                return Err(unsupported("EXPLAIN ANALYZE of a write")
-                    .with_hint("EXPLAIN never runs a write. Explain its query instead."));
-            }
-            lines.push(format!("Write: {}", table.name()));
+        transaction: &mut Transaction,
+        turns: &mut Turns,
+    ) -> Result<()> {
+        if self.block.is_some() || !transaction.has_changes() {
+            return Ok(());
         }
-        planner.record_parts();
-        let plan = self.interrupt.guard(planner.plan(plan, analyze)).await?;
-        let planned = started.elapsed();
-        if analyze {
-            self.interrupt
-                .guard(operators::run(plan.clone(), planner.task_context()).try_for_each(|_| async { Ok(()) }))
-                .await?;
+        if self.settings.is_serializable() {
+            transaction.require_unchanged(self.reads.lock().clone());
         }
-        let times = [("Planning", planned), ("Execution", started.elapsed() - planned)];
-        let indent = "  ".repeat(lines.len());
-        lines.extend(planner.explain(plan.as_ref(), analyze).into_iter().map(|line| format!("{indent}{line}")));
-        lines.extend(
-            times
-                .iter()
-                .filter(|_| analyze)
-                .map(|(phase, time)| format!("{phase} Time: {:.3} ms", time.as_secs_f64() * 1e3)),
-        );
-        Ok(lines)
+        command::commit(environment, transaction, turns).await
+    }
+
+    pub(super) async fn commit_block(mut self) -> Result<()> {
+        let mut transaction = self.pin().await?;
+        self.block = None;
+        let (environment, _) = self.environment(transaction.clone()).await?;
+        self.conclude(&environment, &mut transaction, &mut Turns::default()).await
     }
 }

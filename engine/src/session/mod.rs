@@ -1,6 +1,9 @@
 //! One connection: its settings, and the statements that it runs. Every door into the engine comes
 //! through here.
 
+mod background;
+mod block;
+mod dispatch;
 mod lifecycle;
 mod results;
 mod settings;
@@ -12,22 +15,30 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
+use tarn_storage::Transaction;
 
+pub use block::TransactionStatus;
 pub use results::{Column, EncodedColumn, Format, Response, Rows};
 pub use statement::{Description, Parameter, Statement};
 
 use crate::bind::Parameters;
+use crate::command::Done;
 use crate::engine::Shared;
+use crate::error::fail;
 use crate::interrupt::Interrupt;
-use crate::sql::{Ast, WrittenName};
-use crate::{Result, SqlType, command};
-use lifecycle::{Job, Outcome, Running};
-use settings::Settings;
+use crate::sql::{Ast, Control, WrittenName};
+use crate::{Result, SqlState, SqlType};
+use block::{Block, aborted};
+use dispatch::{Outcome, text_columns, text_rows};
+use lifecycle::{Job, Running};
+use settings::{MODES, Settings};
 
+/// Dropping it rolls back any open transaction.
 pub struct Session {
     engine: Arc<Shared>,
     id: i32,
     settings: Settings,
+    block: Option<Block>,
     notices: Vec<String>,
     canceller: Canceller,
 }
@@ -45,7 +56,14 @@ impl Canceller {
 
 impl Session {
     pub(crate) fn new(engine: Arc<Shared>, id: i32) -> Self {
-        Self { engine, id, settings: Settings::default(), notices: Vec::new(), canceller: Canceller::default() }
+        Self {
+            engine,
+            id,
+            settings: Settings::default(),
+            block: None,
+            notices: Vec::new(),
+            canceller: Canceller::default(),
+        }
     }
 
     /// What `pg_backend_pid()` gives.
@@ -76,54 +94,143 @@ impl Session {
     fn start(&self, parameters: Parameters) -> (Job, Running) {
         let running = Running::start(self.engine.clone(), self.settings.timeout());
         *self.canceller.0.lock() = running.interrupt.clone();
-        (
-            Job {
-                engine: self.engine.clone(),
-                settings: self.settings.clone(),
-                connection_id: self.id,
-                interrupt: running.interrupt.clone(),
-                parameters,
-            },
-            running,
-        )
+        let (block, now) = (self.block.as_ref(), chrono::Utc::now().timestamp_micros());
+        let job = Job {
+            engine: self.engine.clone(),
+            settings: self.settings.clone(),
+            connection_id: self.id,
+            interrupt: running.interrupt.clone(),
+            parameters,
+            block: block.and_then(|block| block.transaction.clone()),
+            started: (block.map_or(now, |block| block.started), now),
+            reads: block.map(|block| block.reads.clone()).unwrap_or_default(),
+        };
+        (job, running)
+    }
+
+    fn check_not_aborted(&self, ast: &Ast) -> Result<()> {
+        let is_way_out = matches!(ast, Ast::Transaction(Control::End { .. } | Control::RollbackTo(_)));
+        if self.transaction_status() == TransactionStatus::Failed && !is_way_out { Err(aborted()) } else { Ok(()) }
+    }
+
+    fn check_may_write(&self, statement: &str) -> Result<()> {
+        if self.settings.as_of().is_some() {
+            let hint = "RESET tarn.as_of, and read the past with FOR TIMESTAMP AS OF.";
+            return Err(SqlState::READ_ONLY
+                .error(format!("cannot execute {statement} while tarn.as_of is set"))
+                .with_hint(hint));
+        }
+        if self.settings.is_on("transaction_read_only") {
+            fail!(READ_ONLY, "cannot execute {statement} in a read-only transaction");
+        }
+        Ok(())
     }
 
     /// The statement's parameter and result types, without running it.
     pub async fn describe(&self, statement: &Statement, declared: &[Option<SqlType>]) -> Result<Description> {
+        self.check_not_aborted(&statement.ast)?;
         let (job, running) = self.start(Parameters { types: declared.to_vec(), values: None });
-        running.run(job.describe(statement.ast.clone())).await
+        let mut description = running.run(job.describe(statement.ast.clone())).await?;
+        if let Ast::Show(name) = statement.ast.as_ref() {
+            description.columns = Some(text_columns(&self.settings.show(name.as_deref())?.0));
+        }
+        Ok(description)
     }
 
     /// Runs a statement. Dropping the future or its [`Rows`] stops the work.
     pub async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Response> {
+        let response = self.respond(&statement.ast, parameters).await;
+        response.inspect_err(|_| self.fail_transaction())
+    }
+
+    async fn respond(&mut self, ast: &Arc<Ast>, parameters: &[Parameter]) -> Result<Response> {
+        self.check_not_aborted(ast)?;
+        let done = |tag: &str| Ok(Response::Done(tag.into()));
+        match ast.as_ref() {
+            Ast::Transaction(control) => return done(self.control(control).await?),
+            Ast::Set { name, values, is_local } => {
+                self.set(name, values.as_deref(), *is_local)?;
+                let (job, running) = self.start(Parameters::default());
+                running.run(async move { job.pinned_present().await }).await?;
+                return done("SET");
+            }
+            Ast::Reset(Some(name)) => return self.set(name, None, false).and(done("RESET")),
+            Ast::DiscardAll if self.block.as_ref().is_some_and(|block| block.is_explicit) => {
+                fail!(IN_TRANSACTION, "DISCARD ALL cannot run inside a transaction block")
+            }
+            Ast::Reset(None) | Ast::DiscardAll => {
+                self.change_settings(false, Settings::reset_all);
+                return done(if matches!(**ast, Ast::DiscardAll) { "DISCARD ALL" } else { "RESET" });
+            }
+            Ast::Deallocate(name) => return done(if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }),
+            Ast::Vacuum(vacuum) if self.block.is_some() && !vacuum.is_dry_run => {
+                fail!(IN_TRANSACTION, "VACUUM cannot run inside a transaction block")
+            }
+            Ast::Show(_) => {}
+            other => {
+                other.write_name().map_or(Ok(()), |name| self.check_may_write(name))?;
+                self.pin_block().await?;
+            }
+        }
         let (types, values) =
             parameters.iter().map(|parameter| (parameter.declared.clone(), parameter.text.clone())).unzip();
         let (job, running) = self.start(Parameters { types, values: Some(values) });
-        let tag = match statement.ast.as_ref() {
-            Ast::Set { name, values: Some(values) } => self.settings.set(name, values).map(|()| "SET")?,
-            Ast::Set { name, values: None } => self.settings.reset(Some(name)).map(|()| "SET")?,
-            Ast::Reset(name) => self.settings.reset(name.as_deref()).map(|()| "RESET")?,
-            Ast::DiscardAll => self.settings.reset(None).map(|()| "DISCARD ALL")?,
-            Ast::Deallocate(name) => {
-                if name.is_some() {
-                    "DEALLOCATE"
-                } else {
-                    "DEALLOCATE ALL"
-                }
+        let outcome = match ast.as_ref() {
+            Ast::Show(name) => {
+                self.settings.show(name.as_deref()).and_then(|(names, rows)| text_rows(&names, rows, "SHOW"))?
             }
-            _ => {
-                return Ok(match running.run(job.execute(statement.ast.clone())).await? {
-                    Outcome::Rows { columns, batches, verb } => {
-                        Response::Rows(Rows::new(columns, batches, verb, self.settings.zone(), running))
-                    }
-                    Outcome::Done(done) => {
-                        self.notices.extend(done.notices);
-                        Response::Done(done.tag)
-                    }
-                });
-            }
+            _ => self.in_block(running.run(job.execute(ast.clone()))).await?,
         };
-        Ok(Response::Done(tag.into()))
+        let mut tag_of = |done: Done| {
+            self.notices.extend(done.notices);
+            done.tag
+        };
+        Ok(match outcome {
+            Outcome::Done(done) => Response::Done(tag_of(done)),
+            Outcome::Rows { columns, batches, done } => {
+                Response::Rows(Rows::new(columns, batches, done.map(tag_of), self.settings.zone(), running))
+            }
+        })
+    }
+
+    /// Takes what `work` made of the block's transaction. If it is dropped halfway, the block has failed.
+    async fn in_block<T>(&mut self, work: impl Future<Output = Result<(T, Option<Transaction>)>>) -> Result<T> {
+        self.block.iter_mut().for_each(|block| block.has_failed = true);
+        let (result, transaction) = work.await?;
+        if let Some(block) = &mut self.block {
+            (block.transaction, block.has_failed) = (transaction, false);
+        }
+        Ok(result)
+    }
+
+    /// With no `values`, puts the default back.
+    fn set(&mut self, name: &str, values: Option<&[String]>, is_local: bool) -> Result<()> {
+        let mut changed = self.settings.clone();
+        changed.set(name, values)?;
+        let is_mode = MODES.contains(&name);
+        match &self.block {
+            None if is_local || is_mode => {
+                self.notices.push("SET LOCAL and SET TRANSACTION can only be used in transaction blocks".into());
+                return Ok(());
+            }
+            Some(Block { transaction: Some(_), .. })
+                if is_mode && changed.get(name) != self.settings.get(name) && changed.get(name) != "on" =>
+            {
+                fail!(IN_TRANSACTION, "{name} must be set before any query")
+            }
+            _ => {}
+        }
+        self.change_settings(is_local, |settings| settings.copy(name, &changed));
+        Ok(())
+    }
+
+    fn change_settings(&mut self, is_local: bool, change: impl Fn(&mut Settings)) {
+        change(&mut self.settings);
+        match &mut self.block {
+            Some(_) if is_local => {}
+            Some(block) => change(&mut block.settings_after),
+            None => self.settings.restore_default_modes(),
+        }
     }
 
     /// Creates a table in the current schema from Arrow batches, and gives its row count.
@@ -133,10 +240,13 @@ impl Session {
         schema: SchemaRef,
         batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
     ) -> Result<u64> {
-        let (job, running) = self.start(Parameters::default());
-        let name = WrittenName { schema: None, name: name.to_owned() };
-        running
-            .run(async move { command::load_table(&job.pin().await?.0, &name, &schema, batches.boxed()).await })
-            .await
+        if self.transaction_status() == TransactionStatus::Failed {
+            return Err(aborted());
+        }
+        self.check_may_write("CREATE TABLE")?;
+        self.pin_block().await?;
+        let ((job, running), name) =
+            (self.start(Parameters::default()), WrittenName { schema: None, name: name.to_owned() });
+        self.in_block(running.run(job.load_table(name, schema, batches.boxed()))).await
     }
 }

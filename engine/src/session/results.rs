@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::lifecycle::Running;
+use crate::interrupt::Interrupt;
 use crate::postgres::binary::{binary_writer, write_framed};
 use crate::postgres::datetime::Zone;
 use crate::postgres::output::{json_writer, text_writer};
@@ -45,7 +46,8 @@ pub enum Format {
 pub struct Rows {
     columns: Vec<Column>,
     schema: SchemaRef,
-    verb: &'static str,
+    /// A query has none until its rows are counted.
+    tag: Option<String>,
     zone: Zone,
     batches: mpsc::Receiver<RecordBatch>,
     /// Only its result tells the end of the rows from a failure.
@@ -57,10 +59,14 @@ impl Rows {
     pub(super) fn new(
         columns: Vec<Column>,
         mut source: BoxStream<'static, Result<RecordBatch>>,
-        verb: &'static str,
+        tag: Option<String>,
         zone: Zone,
-        running: Running,
+        mut running: Running,
     ) -> Self {
+        if tag.is_some() {
+            // The statement is done and may have committed, so a cancel can no longer be its outcome.
+            running.interrupt = Interrupt::default();
+        }
         let ((sender, batches), interrupt) = (mpsc::channel(BATCHES_AHEAD), running.interrupt.clone());
         let produce = async move {
             while let Some(batch) = source.try_next().await?
@@ -71,7 +77,7 @@ impl Rows {
         let producer = Some(running.engine.handle.spawn(async move { interrupt.guard(produce).await }));
         let schema =
             Arc::new(Schema::new(columns.iter().map(|column| column.ty.to_field(&column.name)).collect::<Vec<_>>()));
-        Self { columns, schema, verb, zone, batches, producer, running }
+        Self { columns, schema, tag, zone, batches, producer, running }
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -91,7 +97,7 @@ impl Rows {
 
     /// PostgreSQL's command tag, once `rows` rows have been sent.
     pub fn tag(&self, rows: usize) -> String {
-        if self.verb == "SELECT" { format!("SELECT {rows}") } else { self.verb.to_owned() }
+        self.tag.clone().unwrap_or_else(|| format!("SELECT {rows}"))
     }
 
     /// Encodes one column of a batch that [`Self::next`] gave.

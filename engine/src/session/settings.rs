@@ -4,11 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
+use arrow::datatypes::TimestampMicrosecondType;
+use tarn_storage::Transaction;
+use tokio::sync::OnceCell;
+
 use crate::error::{fail, unsupported};
+use crate::postgres::cast::printed;
 use crate::postgres::catalog::{ADMINISTRATOR, SERVER_VERSION};
 use crate::postgres::datetime::Zone;
 use crate::postgres::{input, quote_name};
-use crate::{Result, SqlState, words};
+use crate::{Result, SqlState, SqlType, words};
 
 enum Accepts {
     Nothing,
@@ -32,14 +38,15 @@ const fn setting(name: &'static str, default: &'static str, accepts: Accepts, is
     Definition { name, default, accepts, is_announced }
 }
 
-const DEFINITIONS: [Definition; 25] = [
+const DEFINITIONS: [Definition; 29] = [
     setting("application_name", "", Accepts::Text, true),
     setting("bytea_output", "hex", Accepts::Only(&["hex"]), false),
     // SQL_ASCII asks for no conversion.
     setting("client_encoding", "UTF8", Accepts::Only(&["utf8", "utf-8", "unicode", "sql_ascii", "auto"]), true),
     setting("client_min_messages", "notice", Accepts::OneOf(&["debug", "log", "notice", "warning", "error"]), false),
     setting("DateStyle", "ISO, MDY", Accepts::Only(&["iso", "iso,mdy", "mdy"]), true),
-    setting("default_transaction_read_only", "off", Accepts::Only(&["off", "false"]), true),
+    setting("default_transaction_isolation", "read committed", Accepts::Parsed(isolation_level), false),
+    setting("default_transaction_read_only", "off", Accepts::Switch, true),
     // Every positive value means the shortest exact form.
     setting("extra_float_digits", "1", Accepts::OneOf(&["1", "2", "3"]), false),
     setting("in_hot_standby", "off", Accepts::Nothing, true),
@@ -58,6 +65,8 @@ const DEFINITIONS: [Definition; 25] = [
     setting("session_authorization", ADMINISTRATOR, Accepts::Only(&[ADMINISTRATOR]), true),
     setting("standard_conforming_strings", "on", Accepts::Only(&["on", "true"]), true),
     setting("statement_timeout", "0", Accepts::Parsed(|text| milliseconds(text).map(duration_text)), false),
+    setting("tarn.as_of", "", Accepts::Text, false),
+    setting("tarn.branch", "", Accepts::Text, false),
     setting("tarn.column_cache", "on", Accepts::Switch, false),
     setting("tarn.pruning", "on", Accepts::Switch, false),
     setting("tarn.result_cache", "on", Accepts::Switch, false),
@@ -69,8 +78,42 @@ const DEFINITIONS: [Definition; 25] = [
         Accepts::Parsed(|text| Zone::parse_setting(text).ok().map(|zone| zone.to_string())),
         true,
     ),
-    setting("transaction_isolation", "read committed", Accepts::Only(&["readcommitted"]), false),
+    setting("transaction_isolation", "read committed", Accepts::Parsed(isolation_level), false),
+    setting("transaction_read_only", "off", Accepts::Switch, false),
 ];
+
+/// What holds for one transaction. Each starts as the setting of its name after `default_`.
+pub(super) const MODES: [&str; 2] = ["transaction_isolation", "transaction_read_only"];
+const AS_OF: &str = "tarn.as_of";
+
+fn isolation_level(text: &str) -> Option<String> {
+    let levels = ["read uncommitted", "read committed", "repeatable read", "serializable"];
+    levels.into_iter().find(|level| level.eq_ignore_ascii_case(text)).map(str::to_owned)
+}
+
+#[derive(Clone)]
+pub(super) enum AsOf {
+    /// In milliseconds.
+    Time(i64),
+    /// A time would not do: a commit that is under way has an earlier one, and would appear later.
+    Present(Arc<OnceCell<Transaction>>),
+}
+
+/// The value, and its text for `SHOW`.
+fn as_of(text: &str, zone: Zone) -> Result<(Option<AsOf>, String)> {
+    let (as_of, time): (_, ArrayRef) = match text.trim() {
+        "" => return Ok((None, String::new())),
+        word if word.eq_ignore_ascii_case("now") => {
+            let now = TimestampMicrosecondArray::from(vec![chrono::Utc::now().timestamp_micros()]);
+            (AsOf::Present(Arc::default()), Arc::new(now))
+        }
+        _ => {
+            let time = input::parse(&vec![text].into(), &SqlType::Timestamptz, zone)?;
+            (AsOf::Time(time.as_primitive::<TimestampMicrosecondType>().value(0).div_euclid(1000)), time)
+        }
+    };
+    Ok((Some(as_of), printed(&time, &SqlType::Timestamptz, Zone::UTC)?.value(0).to_owned()))
+}
 
 const TIME_UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
 
@@ -126,6 +169,8 @@ type Values = Arc<BTreeMap<String, String>>;
 pub(super) struct Settings {
     values: Values,
     defaults: Values,
+    as_of: Option<AsOf>,
+    default_as_of: Option<AsOf>,
 }
 
 impl Default for Settings {
@@ -136,36 +181,88 @@ impl Default for Settings {
                 .map(|definition| (definition.name.to_lowercase(), definition.default.to_owned()))
                 .collect(),
         );
-        Self { defaults: values.clone(), values }
+        Self { defaults: values.clone(), values, as_of: None, default_as_of: None }
     }
 }
 
 impl Settings {
-    pub(super) fn set(&mut self, name: &str, values: &[String]) -> Result<()> {
+    /// With no `values`, puts the default back.
+    pub(super) fn set(&mut self, name: &str, values: Option<&[String]>) -> Result<()> {
         let text = match (name, values) {
-            ("search_path", _) => values.iter().map(|schema| quote_name(schema)).collect::<Vec<_>>().join(", "),
-            ("datestyle", _) | (_, [_]) => values.join(", "),
+            (_, None) => {
+                definition(name)?;
+                self.copy(name, &self.at_defaults());
+                return Ok(());
+            }
+            ("search_path", Some(values)) => {
+                values.iter().map(|schema| quote_name(schema)).collect::<Vec<_>>().join(", ")
+            }
+            ("datestyle", Some(values)) | (_, Some(values @ [_])) => values.join(", "),
             _ => fail!(INVALID_PARAMETER, "SET {name} takes only one argument"),
         };
-        Arc::make_mut(&mut self.values).insert(name.to_owned(), checked(name, &text)?);
+        self.set_text(name, &text)
+    }
+
+    fn set_text(&mut self, name: &str, text: &str) -> Result<()> {
+        let mut value = checked(name, text)?;
+        if name == AS_OF {
+            (self.as_of, value) = as_of(text, self.zone())?;
+        }
+        Arc::make_mut(&mut self.values).insert(name.to_owned(), value);
         Ok(())
     }
 
     pub(super) fn set_default(&mut self, name: &str, text: &str) -> Result<()> {
-        Arc::make_mut(&mut self.defaults).insert(name.to_owned(), checked(name, text)?);
-        self.reset(Some(name))
+        let name = if MODES.contains(&name) { format!("default_{name}") } else { name.to_owned() };
+        self.set_text(&name, text)?;
+        let mut defaults = self.at_defaults();
+        defaults.copy(&name, self);
+        defaults.restore_default_modes();
+        (self.defaults, self.default_as_of) = (defaults.values, defaults.as_of);
+        self.restore_default_modes();
+        Ok(())
     }
 
-    pub(super) fn reset(&mut self, name: Option<&str>) -> Result<()> {
-        match name {
-            Some(name) => {
-                definition(name)?;
-                Arc::make_mut(&mut self.values)
-                    .insert(name.to_owned(), self.defaults.get(name).cloned().unwrap_or_default());
-            }
-            None => self.values = self.defaults.clone(),
+    fn at_defaults(&self) -> Self {
+        Self { values: self.defaults.clone(), as_of: self.default_as_of.clone(), ..self.clone() }
+    }
+
+    pub(super) fn copy(&mut self, name: &str, from: &Self) {
+        Arc::make_mut(&mut self.values).insert(name.to_owned(), from.get(name).to_owned());
+        if name == AS_OF {
+            self.as_of.clone_from(&from.as_of);
         }
-        Ok(())
+    }
+
+    /// Leaves the transaction's modes as they are.
+    pub(super) fn reset_all(&mut self) {
+        let before = std::mem::replace(self, self.at_defaults());
+        self.copy_modes(&before, "");
+    }
+
+    pub(super) fn copy_modes(&mut self, from: &Self, prefix: &str) {
+        for mode in MODES {
+            let value = from.get(&format!("{prefix}{mode}"));
+            if self.get(mode) != value {
+                Arc::make_mut(&mut self.values).insert(mode.to_owned(), value.to_owned());
+            }
+        }
+    }
+
+    pub(super) fn restore_default_modes(&mut self) {
+        self.copy_modes(&self.clone(), "default_");
+    }
+
+    pub(super) fn as_of(&self) -> Option<&AsOf> {
+        self.as_of.as_ref()
+    }
+
+    pub(super) fn branch(&self) -> Option<String> {
+        Some(self.get("tarn.branch").to_owned()).filter(|branch| !branch.is_empty())
+    }
+
+    pub(super) fn is_serializable(&self) -> bool {
+        self.get("transaction_isolation") == "serializable"
     }
 
     /// The column names and rows of `SHOW`.
@@ -187,7 +284,7 @@ impl Settings {
             .collect()
     }
 
-    fn get(&self, name: &str) -> &str {
+    pub(super) fn get(&self, name: &str) -> &str {
         self.values.get(name).map_or("", String::as_str)
     }
 

@@ -5,48 +5,40 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tarn_storage::Transform;
 
+use super::WrittenName;
+use super::columns::{self, ColumnDefinition, ConstraintDefinition};
 use super::statement::{refuse_clause, written_name};
 use super::tokens::{Words, parser, word};
-use super::{WrittenName, types};
+use crate::Result;
 use crate::error::{fail, unsupported};
-use crate::{Result, SqlType};
 
 #[derive(Debug)]
 pub(crate) struct CreateTable {
     pub name: WrittenName,
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
+    pub constraints: Vec<ConstraintDefinition>,
     pub partitioned_by: Vec<Term>,
     pub options: Vec<(String, String)>,
     pub query: Option<Box<ast::Query>>,
     pub with_data: bool,
 }
 
-#[derive(Debug)]
-pub(crate) struct ColumnDefinition {
-    pub name: String,
-    /// Left out where a query gives the types.
-    pub ty: Option<SqlType>,
-    pub not_null: bool,
-}
-
 /// A column, perhaps under a transform.
 #[derive(Debug)]
 pub(crate) struct Term {
-    pub column: String,
+    pub path: Vec<String>,
     pub transform: Transform,
 }
 
-const CONSTRAINTS: [&str; 8] =
-    ["constraint", "primary", "unique", "check", "foreign", "references", "default", "generated"];
-
-pub(super) fn parse(parser: &mut Parser) -> Result<CreateTable> {
+pub(super) fn parse(parser: &mut Parser, sql: &str) -> Result<CreateTable> {
     let if_not_exists = parser.eat("if not exists");
     let name = written_name(parser)?;
     let mut table = CreateTable {
         name,
         if_not_exists,
         columns: Vec::new(),
+        constraints: Vec::new(),
         partitioned_by: Vec::new(),
         options: Vec::new(),
         query: None,
@@ -56,7 +48,14 @@ pub(super) fn parse(parser: &mut Parser) -> Result<CreateTable> {
         if parser.peek_nth_token_ref(1).token == Token::RParen {
             return Err(unsupported("a table without columns"));
         }
-        table.columns = parser.list(column)?;
+        parser.list(|parser| {
+            refuse_clause(parser, "CREATE TABLE", &["like"])?;
+            match columns::starts_constraint(parser) {
+                true => table.constraints.push(columns::table_constraint(parser, sql)?),
+                false => table.columns.push(columns::column(parser, sql)?),
+            }
+            Ok(())
+        })?;
     }
     loop {
         if table.partitioned_by.is_empty() && parser.eat("partitioned by") {
@@ -93,23 +92,16 @@ pub(super) fn parse(parser: &mut Parser) -> Result<CreateTable> {
     Ok(table)
 }
 
-fn column(parser: &mut Parser) -> Result<ColumnDefinition> {
-    refuse_clause(parser, "CREATE TABLE", &CONSTRAINTS[..5])?;
-    refuse_clause(parser, "CREATE TABLE", &["like"])?;
-    let name = parser.name()?;
-    let has_type = !matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen);
-    let ty = has_type.then(|| types::parse(parser)).transpose()?;
-    let not_null = !parser.eat("null") && parser.eat("not null");
-    refuse_clause(parser, "a column", &CONSTRAINTS)?;
-    refuse_clause(parser, "a column", &["collate", "comment", "compression", "storage"])?;
-    Ok(ColumnDefinition { name, ty, not_null })
-}
-
-fn option(parser: &mut Parser) -> Result<(String, String)> {
+pub(super) fn option_key(parser: &mut Parser) -> Result<String> {
     let mut key = parser.option_value()?;
     while parser.consume_token(&Token::Period) {
         key = format!("{key}.{}", parser.option_value()?);
     }
+    Ok(key)
+}
+
+pub(super) fn option(parser: &mut Parser) -> Result<(String, String)> {
+    let key = option_key(parser)?;
     parser.expect_token(&Token::Eq)?;
     if !parser.eat("array") {
         return Ok((key, parser.option_value()?));
@@ -120,13 +112,13 @@ fn option(parser: &mut Parser) -> Result<(String, String)> {
     Ok((key, items.join(", ")))
 }
 
-fn term(parser: &mut Parser) -> Result<Term> {
+pub(super) fn term(parser: &mut Parser) -> Result<Term> {
     let function = word(&parser.peek_token_ref().token).filter(|_| parser.peek_nth_token_ref(1).token == Token::LParen);
-    let Some(function) = function else { return Ok(Term { column: parser.name()?, transform: Transform::Identity }) };
+    let Some(function) = function else { return Ok(Term { path: parser.path()?, transform: Transform::Identity }) };
     parser.advance_token();
     let (mut columns, mut numbers) = (Vec::new(), Vec::new());
     parser.list(|parser| match parser.peek_token_ref().token {
-        Token::Word(_) => parser.name().map(|name| columns.push(name)),
+        Token::Word(_) => parser.path().map(|path| columns.push(path)),
         _ => parser.option_value().map(|number| numbers.push(number)),
     })?;
     let count = |text: &str| match text.parse::<i32>() {
@@ -150,7 +142,7 @@ fn term(parser: &mut Parser) -> Result<Term> {
                 .with_hint(hint));
         }
     };
-    Ok(Term { column: columns.remove(0), transform })
+    Ok(Term { path: columns.remove(0), transform })
 }
 
 /// The value of `sorted_by`: each term, whether it descends, and whether NULLs come first.

@@ -1,18 +1,32 @@
 //! SQL text to statements. Queries are sqlparser's trees; the statements around them are ours, so
 //! that a clause we do not know is an error and can never be dropped.
 
+mod alter_table;
+mod as_of;
+mod change;
+mod columns;
 mod create_table;
 mod dialect;
 mod statement;
 mod tokens;
+mod transaction;
 pub(crate) mod types;
+mod upkeep;
 
 use sqlparser::ast::{self, Ident, ObjectName};
 use sqlparser::parser::ParserError;
 
-pub(crate) use create_table::{CreateTable, parse_sort_terms};
+pub(crate) use alter_table::{AlterTable, Alteration, ColumnChange, CreateReference};
+pub(crate) use as_of::AsOf;
+pub(crate) use change::{Assignment, Change, ChangeKind, Insert, Matching, Merge, MergeAction, OnConflict};
+pub(crate) use columns::{
+    ColumnDefinition, ConstraintDefinition, ConstraintKind, is_constant, parse_expr, with_columns_renamed,
+};
+pub(crate) use create_table::{CreateTable, Term, parse_sort_terms};
 pub(crate) use statement::{parse, parse_query};
 pub use tokens::split_statements;
+pub(crate) use transaction::{Control, Modes};
+pub(crate) use upkeep::{Optimize, Restore, Vacuum};
 
 use crate::error::{fail, unsupported};
 use crate::postgres::catalog::DATABASE;
@@ -21,7 +35,9 @@ use crate::{Error, Result, SqlState};
 #[derive(Debug)]
 pub(crate) enum Ast {
     Query(Box<ast::Query>),
-    Insert(Box<ast::Insert>),
+    Change(Box<Change>),
+    Truncate(Vec<WrittenName>),
+    AlterTable(AlterTable),
     CreateTable(Box<CreateTable>),
     CreateView(Box<CreateView>),
     CreateSchema {
@@ -29,10 +45,16 @@ pub(crate) enum Ast {
         if_not_exists: bool,
     },
     Drop(Drop),
+    Undrop(WrittenName),
+    Restore(Box<Restore>),
+    Optimize(Box<Optimize>),
+    Vacuum(Vacuum),
+    Transaction(Control),
     /// `None` puts the default back.
     Set {
         name: String,
         values: Option<Vec<String>>,
+        is_local: bool,
     },
     /// `None` is every setting, here and in the next two.
     Reset(Option<String>),
@@ -43,6 +65,32 @@ pub(crate) enum Ast {
         analyze: bool,
         statement: Box<Ast>,
     },
+}
+
+impl Ast {
+    /// What to call the statement, if it changes the warehouse.
+    pub(crate) fn write_name(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Change(change) => match change.kind {
+                ChangeKind::Insert(_) => "INSERT",
+                ChangeKind::Update { .. } => "UPDATE",
+                ChangeKind::Delete { .. } => "DELETE",
+                ChangeKind::Merge(_) => "MERGE",
+            },
+            Self::Truncate(_) => "TRUNCATE TABLE",
+            Self::AlterTable(_) => "ALTER TABLE",
+            Self::CreateTable(_) => "CREATE TABLE",
+            Self::CreateView(_) => "CREATE VIEW",
+            Self::CreateSchema { .. } => "CREATE SCHEMA",
+            Self::Drop(_) => "DROP",
+            Self::Undrop(_) => "UNDROP TABLE",
+            Self::Restore(_) => "RESTORE",
+            Self::Optimize(_) => "OPTIMIZE",
+            Self::Vacuum(vacuum) => return (!vacuum.is_dry_run).then_some("VACUUM"),
+            Self::Query(_) | Self::Explain { .. } | Self::Transaction(_) | Self::Show(_) => return None,
+            Self::Set { .. } | Self::Reset(_) | Self::Deallocate(_) | Self::DiscardAll => return None,
+        })
+    }
 }
 
 #[derive(Debug)]

@@ -4,8 +4,9 @@ use sqlparser::ast;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::tokens::{Words, offsets, parser};
-use super::{Ast, CreateView, Drop, DropKind, WrittenName, create_table};
+use super::tokens::{Words, offsets, parser, word};
+use super::{Ast, Control, CreateView, Drop, DropKind, WrittenName};
+use super::{alter_table, change, create_table, transaction, upkeep};
 use crate::error::unsupported;
 use crate::{Result, words};
 
@@ -28,7 +29,17 @@ pub(crate) fn parse_query(sql: &str) -> Result<Box<ast::Query>> {
     Ok(parser(sql)?.parse_query()?)
 }
 
-fn at_end(parser: &Parser) -> bool {
+/// Whether the token this far ahead starts a query.
+pub(super) fn starts_query(parser: &Parser, ahead: usize) -> bool {
+    let token = &parser.peek_nth_token_ref(ahead).token;
+    *token == Token::LParen || word(token).is_some_and(|word| ["select", "with", "values"].contains(&word.as_str()))
+}
+
+pub(super) fn cascades(parser: &mut Parser) -> bool {
+    !parser.eat("restrict") && parser.eat("cascade")
+}
+
+pub(super) fn at_end(parser: &Parser) -> bool {
     matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF)
 }
 
@@ -51,20 +62,29 @@ pub(super) fn refuse_clause(parser: &Parser, statement: &str, starts: &[&str]) -
 
 fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
     let first = parser.peek_word();
-    if ["select", "with", "values"].contains(&first.as_str()) || parser.peek_token_ref().token == Token::LParen {
+    if let Some(control) = transaction::parse(parser)? {
+        return Ok(Ast::Transaction(control));
+    }
+    if change::comes_next(parser) {
+        return Ok(Ast::Change(Box::new(change::parse(parser)?)));
+    }
+    if starts_query(parser, 0) {
         return Ok(Ast::Query(parser.parse_query()?));
     }
     let all_or_setting = |parser: &mut Parser| (!parser.eat("all")).then(|| setting_name(parser)).transpose();
     match first.as_str() {
-        "insert" => match parser.parse_statement()? {
-            ast::Statement::Insert(insert) => Ok(Ast::Insert(Box::new(insert))),
-            _ => Err(unsupported("this form of INSERT")),
-        },
         _ if parser.eat("table") => {
             Ok(Ast::Query(parse_query(&format!("SELECT * FROM {}", parser.parse_object_name(false)?))?))
         }
         _ if parser.eat("create") => create(parser, sql),
         _ if parser.eat("drop") => drop(parser),
+        _ if parser.eat("undrop table") => Ok(Ast::Undrop(written_name(parser)?)),
+        _ if parser.eat("alter table") => Ok(Ast::AlterTable(alter_table::parse(parser, sql, false)?)),
+        _ if parser.eat("alter view") => Ok(Ast::AlterTable(alter_table::parse(parser, sql, true)?)),
+        _ if parser.eat("truncate") => truncate(parser),
+        _ if parser.eat("restore") => Ok(Ast::Restore(Box::new(upkeep::restore(parser)?))),
+        _ if parser.eat("optimize") => Ok(Ast::Optimize(Box::new(upkeep::optimize(parser)?))),
+        _ if parser.eat("vacuum") => Ok(Ast::Vacuum(upkeep::vacuum(parser)?)),
         _ if parser.eat("set") => set(parser),
         _ if parser.eat("reset") => Ok(Ast::Reset(all_or_setting(parser)?)),
         _ if parser.eat("show") => Ok(Ast::Show(all_or_setting(parser)?)),
@@ -72,10 +92,6 @@ fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
         _ if parser.eat("discard all") => Ok(Ast::DiscardAll),
         _ if parser.eat("deallocate prepare") || parser.eat("deallocate") => {
             Ok(Ast::Deallocate((!parser.eat("all")).then(|| parser.name()).transpose()?))
-        }
-        "begin" | "start" | "commit" | "end" | "rollback" | "abort" | "savepoint" | "release" => {
-            let hint = "Each statement commits by itself. Turn on autocommit in the client.";
-            Err(unsupported(format!("a transaction block ({})", first.to_uppercase())).with_hint(hint))
         }
         word if word == "discard" || words::starts_statement(word) => Err(unsupported(word.to_uppercase())),
         _ => parser.mistake("a statement"),
@@ -107,7 +123,7 @@ fn create(parser: &mut Parser, sql: &str) -> Result<Ast> {
     if or_replace {
         refuse_clause(parser, "CREATE OR REPLACE", &["table", "schema"])?;
     } else if parser.eat("table") {
-        return Ok(Ast::CreateTable(Box::new(create_table::parse(parser)?)));
+        return Ok(Ast::CreateTable(Box::new(create_table::parse(parser, sql)?)));
     } else if parser.eat("schema") {
         let if_not_exists = parser.eat("if not exists");
         refuse_clause(parser, "CREATE SCHEMA", &["authorization"])?;
@@ -128,9 +144,21 @@ fn drop(parser: &mut Parser) -> Result<Ast> {
         DropKind::Schema => Ok(WrittenName { schema: None, name: parser.name()? }),
         _ => written_name(parser),
     })?;
-    let cascade = !parser.eat("restrict") && parser.eat("cascade");
+    let cascade = cascades(parser);
     refuse_clause(parser, "DROP", &["purge"])?;
     Ok(Ast::Drop(Drop { kind, names, if_exists, cascade }))
+}
+
+/// No table has a sequence, a child or a foreign key, so the options about those change nothing.
+fn truncate(parser: &mut Parser) -> Result<Ast> {
+    parser.eat("table");
+    let tables = parser.separated(|parser| {
+        parser.eat("only");
+        written_name(parser)
+    })?;
+    let _ = parser.eat("restart identity") || parser.eat("continue identity");
+    cascades(parser);
+    Ok(Ast::Truncate(tables))
 }
 
 fn setting_name(parser: &mut Parser) -> Result<String> {
@@ -146,8 +174,14 @@ fn setting_name(parser: &mut Parser) -> Result<String> {
 }
 
 fn set(parser: &mut Parser) -> Result<Ast> {
-    parser.eat("session");
-    refuse_clause(parser, "SET", &["local", "transaction", "characteristics", "authorization", "role", "constraints"])?;
+    let is_local = !parser.eat("session") && parser.eat("local");
+    if parser.eat("transaction") {
+        return Ok(Ast::Transaction(Control::SetModes(transaction::modes(parser)?)));
+    }
+    if parser.eat("characteristics as transaction") {
+        return Ok(Ast::Transaction(Control::SetDefaultModes(transaction::modes(parser)?)));
+    }
+    refuse_clause(parser, "SET", &["authorization", "role", "constraints"])?;
     let phrases = [("time zone", "timezone"), ("names", "client_encoding"), ("schema", "search_path")];
     let name = match phrases.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
         Some((_, name)) => name.to_owned(),
@@ -163,15 +197,14 @@ fn set(parser: &mut Parser) -> Result<Ast> {
         refuse_clause(parser, "SET TIME ZONE", &["interval"])?;
     }
     let is_default = parser.eat("default") || name == "timezone" && parser.eat("local");
-    Ok(Ast::Set { name, values: (!is_default).then(|| parser.separated(Words::option_value)).transpose()? })
+    Ok(Ast::Set { name, is_local, values: (!is_default).then(|| parser.separated(Words::option_value)).transpose()? })
 }
 
 fn explain(parser: &mut Parser, sql: &str) -> Result<Ast> {
     let mut analyze = parser.eat("analyze") || parser.eat("analyse");
     // The plan is always shown in full.
     parser.eat("verbose");
-    let follows = super::tokens::word(&parser.peek_nth_token_ref(1).token).unwrap_or_default();
-    if parser.peek_token_ref().token == Token::LParen && !["", "select", "with", "values"].contains(&follows.as_str()) {
+    if parser.peek_token_ref().token == Token::LParen && !starts_query(parser, 1) {
         let options = parser.list(|parser| {
             let name = parser.option_value()?;
             let has_value = !matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen);

@@ -4,7 +4,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::Tarn;
-use super::{name_of, too_deep};
+use super::{as_of, name_of, too_deep};
 use crate::error::{fail, unsupported};
 use crate::{Result, SqlState};
 
@@ -26,7 +26,8 @@ pub(super) fn parser(sql: &str) -> Result<Parser<'static>> {
     let tokens = Tokenizer::new(&Tarn, sql).tokenize_with_location();
     let tokens = tokens.map_err(|error| SqlState::SYNTAX_ERROR.error(format!("syntax error: {error}")))?;
     check(&tokens)?;
-    Ok(Parser::new(&Tarn).with_recursion_limit(DEEPEST_NESTING).with_tokens_with_locations(tokens))
+    let over = |tokens| Parser::new(&Tarn).with_recursion_limit(DEEPEST_NESTING).with_tokens_with_locations(tokens);
+    Ok(over(if as_of::may_occur(&tokens) { as_of::as_arguments(over(tokens))? } else { tokens }))
 }
 
 /// Bounds the depth of the tree, and refuses the clauses that sqlparser would take for mistakes.
@@ -55,9 +56,6 @@ fn check(tokens: &[TokenWithSpan]) -> Result<()> {
         negations = if recent[2] == "not" { negations + 1 } else { 0 };
         match recent.each_ref().map(String::as_str) {
             [_, _, "union" | "intersect" | "except"] => set_operations += 1,
-            [kind @ ("version" | "timestamp" | "system_time"), "as", "of"] => {
-                return Err(unsupported(format!("{} AS OF", kind.to_uppercase())));
-            }
             [_, "between", "symmetric"] => return Err(unsupported("BETWEEN SYMMETRIC")),
             ["following" | "preceding" | "row", "exclude", _] => return Err(unsupported("EXCLUDE in a window frame")),
             _ => {}
@@ -108,6 +106,9 @@ pub(super) trait Words {
 
     fn name(&mut self) -> Result<String>;
 
+    /// `name.name...`
+    fn path(&mut self) -> Result<Vec<String>>;
+
     /// `(item, ...)`
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
 
@@ -143,6 +144,14 @@ impl Words for Parser<'_> {
             return self.mistake("a name");
         }
         Ok(name_of(&self.parse_identifier()?))
+    }
+
+    fn path(&mut self) -> Result<Vec<String>> {
+        let mut path = vec![self.name()?];
+        while self.consume_token(&Token::Period) {
+            path.push(name_of(&self.parse_identifier()?));
+        }
+        Ok(path)
     }
 
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

@@ -1,8 +1,12 @@
 //! The engine through its public interface. What plain SQL can show is in `sqllogictests`.
 #![cfg(test)]
 
+mod faults;
 mod files;
+mod isolation;
 mod limits;
+mod model;
 mod pruning;
 mod scan;
 mod support;
+mod upkeep;

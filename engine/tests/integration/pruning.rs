@@ -141,7 +141,7 @@ fn create(lake: &mut Lake, column: &Column, transform: &str, random: &mut StdRng
 
 #[test]
 fn pruning_never_changes_an_answer() {
-    let seed = std::env::var("TARN_SEED").map_or(20_261_225, |seed| seed.parse().unwrap());
+    let seed = crate::support::seed().unwrap_or(20_261_225);
     let (mut random, mut lake) = (StdRng::seed_from_u64(seed), Lake::new());
     let levels = ["manifests:", "files:", "row groups:", "pages:"];
     let mut has_skipped = [false; 4];

@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tarn_engine::{Engine, Error, Format, Options, Response, Result, Session, Statement};
 use tempfile::TempDir;
@@ -7,8 +8,9 @@ use tokio::runtime::Runtime;
 /// A session on a warehouse of its own, for tests that need not be async.
 pub struct Lake {
     pub session: Session,
-    pub folder: TempDir,
-    runtime: Runtime,
+    pub engine: Engine,
+    pub folder: Arc<TempDir>,
+    pub runtime: Runtime,
 }
 
 impl Lake {
@@ -17,11 +19,49 @@ impl Lake {
     }
 
     pub fn with(adjust: impl FnOnce(&mut Options)) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::open(Arc::new(tempfile::tempdir().unwrap()), adjust)
+    }
+
+    pub fn open(folder: Arc<TempDir>, adjust: impl FnOnce(&mut Options)) -> Self {
         let mut options = Options::new(folder.path().join("warehouse"));
         adjust(&mut options);
+        Self::on(Engine::open(options).unwrap(), folder)
+    }
+
+    fn on(engine: Engine, folder: Arc<TempDir>) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { session: Engine::open(options).unwrap().session(), folder, runtime }
+        Self { session: engine.session(), engine, folder, runtime }
+    }
+
+    /// Another session of the same engine.
+    pub fn connect(&self) -> Self {
+        Self::on(self.engine.clone(), self.folder.clone())
+    }
+
+    /// A session that shares only the files, as one in another process does.
+    pub fn reopen(&self) -> Self {
+        Self::open(self.folder.clone(), |_| {})
+    }
+
+    /// Opens a copy of the warehouse's files.
+    pub fn copy(&self, adjust: impl FnOnce(&mut Options)) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        for file in files_under(self.folder.path()) {
+            let target = folder.path().join(file.strip_prefix(self.folder.path()).unwrap());
+            std::fs::create_dir_all(target.parent().unwrap()).unwrap();
+            std::fs::copy(file, target).unwrap();
+        }
+        Self::open(Arc::new(folder), adjust)
+    }
+
+    /// What `tarn check` would report.
+    pub fn problems(&self) -> Vec<String> {
+        self.runtime.block_on(self.engine.check()).unwrap().problems
+    }
+
+    #[track_caller]
+    pub fn value(&mut self, sql: &str) -> String {
+        self.run(sql).join(", ")
     }
 
     /// The last statement's rows, with blanks between values. `{}` in `sql` stands for the folder.
@@ -82,4 +122,14 @@ impl Lake {
             .map(std::result::Result::unwrap)
             .collect()
     }
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = glob::glob(&format!("{}/**/*", folder.display())).unwrap().map(std::result::Result::unwrap);
+    paths.filter(|path| path.is_file()).collect()
+}
+
+/// `TARN_SEED`, if it is set.
+pub fn seed() -> Option<u64> {
+    std::env::var("TARN_SEED").ok().map(|seed| seed.parse().unwrap())
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
-use tarn_engine::{Result, Session, SqlState, split_statements};
+use tarn_engine::{Result, Session, SqlState, TransactionStatus, split_statements};
 
 use super::{OutputFormat, report, run_script};
 use crate::signals::{Signal, Signals};
@@ -21,10 +21,15 @@ fn history_path() -> Option<PathBuf> {
 }
 
 /// Reads lines until they make whole statements. `None` means that the user has left.
-fn read_input(editor: &mut DefaultEditor) -> rustyline::Result<Option<String>> {
+fn read_input(editor: &mut DefaultEditor, status: TransactionStatus) -> rustyline::Result<Option<String>> {
     let mut input = String::new();
+    let mark = match status {
+        TransactionStatus::Open => "*",
+        TransactionStatus::Failed => "!",
+        _ => "",
+    };
     loop {
-        match editor.readline(if input.is_empty() { "tarn=> " } else { "tarn-> " }) {
+        match editor.readline(&format!("tarn{}{mark}> ", if input.is_empty() { '=' } else { '-' })) {
             Ok(line) if input.is_empty() && ["\\q", "exit", "quit"].contains(&line.trim().trim_end_matches(';')) => {
                 return Ok(None);
             }
@@ -49,7 +54,7 @@ fn read_input(editor: &mut DefaultEditor) -> rustyline::Result<Option<String>> {
     }
 }
 
-pub(super) async fn run(mut session: Session, format: OutputFormat, signals: &mut Signals) -> Result<()> {
+pub(super) async fn run(session: &mut Session, format: OutputFormat, signals: &mut Signals) -> Result<()> {
     let terminal_error =
         |error: ReadlineError| SqlState::IO_ERROR.error(format!("could not use the terminal: {error}"));
     let config = rustyline::Config::builder().max_history_size(2000).map_err(terminal_error)?.build();
@@ -58,7 +63,8 @@ pub(super) async fn run(mut session: Session, format: OutputFormat, signals: &mu
     history_path().inspect(|path| _ = editor.load_history(path));
     eprintln!("tarn {}. {HELP}", env!("CARGO_PKG_VERSION"));
     loop {
-        let mut reading = tokio::task::spawn_blocking(move || (read_input(&mut editor), editor));
+        let status = session.transaction_status();
+        let mut reading = tokio::task::spawn_blocking(move || (read_input(&mut editor, status), editor));
         let input;
         (input, editor) = loop {
             tokio::select! {
@@ -72,7 +78,7 @@ pub(super) async fn run(mut session: Session, format: OutputFormat, signals: &mu
         };
         let Some(script) = input.map_err(terminal_error)? else { return Ok(()) };
         let started = Instant::now();
-        match signals.cancelling(session.canceller(), run_script(&mut session, &script, format)).await {
+        match signals.cancelling(session.canceller(), run_script(session, &script, format)).await {
             (_, Some(Signal::Terminate)) => return Ok(()),
             (Ok(()), _) => eprintln!("Time: {:.1} ms", started.elapsed().as_secs_f64() * 1e3),
             (Err(error), _) => report(&error),

@@ -7,7 +7,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use tarn_engine::{Engine, Error, Response, Result, Session, SqlState, Statement, split_statements};
+use tarn_engine::{Engine, Error, Response, Result, Session, SqlState, Statement, TransactionStatus, split_statements};
 
 pub(crate) use render::OutputFormat;
 
@@ -49,6 +49,17 @@ pub(crate) fn report(error: &Error) {
 
 /// Runs each statement of `script` in turn, up to the first that fails.
 pub(crate) async fn run_script(session: &mut Session, script: &str, format: OutputFormat) -> Result<()> {
+    let result = run_statements(session, script, format).await;
+    result.inspect_err(|_| session.fail_transaction())
+}
+
+fn warn_of_rollback(session: &Session) {
+    if session.transaction_status() != TransactionStatus::Idle {
+        eprintln!("WARNING: the transaction was not committed, and is rolled back");
+    }
+}
+
+async fn run_statements(session: &mut Session, script: &str, format: OutputFormat) -> Result<()> {
     let (complete, rest) = split_statements(script);
     for text in complete.into_iter().chain([rest]) {
         for statement in Statement::parse(text)? {
@@ -81,7 +92,7 @@ pub(crate) async fn run(engine: Engine, arguments: Arguments, signals: &mut Sign
     let mut session = engine.session();
     let stopped = || SqlState::CANCELLED.error("stopped by a signal");
     if scripts.is_empty() && file.is_none() && std::io::stdin().is_terminal() {
-        return interactive::run(session, format, signals).await;
+        return interactive::run(&mut session, format, signals).await.map(|()| warn_of_rollback(&session));
     }
     if let Some(path) = file.or_else(|| scripts.is_empty().then(|| "-".into())) {
         tokio::select! {
@@ -93,5 +104,6 @@ pub(crate) async fn run(engine: Engine, arguments: Arguments, signals: &mut Sign
         let (result, signal) = signals.cancelling(session.canceller(), run_script(&mut session, &script, format)).await;
         result.and(signal.map_or(Ok(()), |_| Err(stopped())))?;
     }
+    warn_of_rollback(&session);
     Ok(())
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pgwire::messages::PgWireFrontendMessage as Incoming;
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus as Status};
 use pgwire::messages::startup::{Authentication, BackendKeyData, ParameterStatus, SecretKey};
-use tarn_engine::{Canceller, Format, Parameter, Response, Session, SqlState, Statement};
+use tarn_engine::{Canceller, Format, Parameter, Response, Session, SqlState, Statement, TransactionStatus};
 use tokio::net::TcpStream;
 
 use super::extended::{Portal, Prepared, unknown_statement};
@@ -79,11 +79,16 @@ impl Connection {
                 (_, Some(error)) => Err(error.into()),
                 (message, None) => self.handle(message).await,
             };
+            let result = match result {
+                Ok(()) if ends_exchange => self.socket.attend(&self.canceller, self.session.end_implicit()).await,
+                other => other,
+            };
             if let Err(failure) = result {
                 let Failure::Statement(error) = failure else { return Err(failure) };
                 if error.state == SqlState::INTERNAL {
                     tracing::error!("{error}");
                 }
+                self.session.fail_transaction();
                 self.socket.send_error("ERROR", &error)?;
                 self.is_skipping = true;
             }
@@ -112,13 +117,18 @@ impl Connection {
     /// Ends an exchange. With no transaction open, that also ends its portals.
     async fn ready(&mut self) -> Result<()> {
         self.is_skipping = false;
-        self.portals.clear();
+        let status = match self.session.transaction_status() {
+            TransactionStatus::Open => Status::Transaction,
+            TransactionStatus::Failed => Status::Error,
+            _ => Status::Idle,
+        };
+        self.portals.retain(|_, _| status == Status::Transaction);
         let settings = self.session.announced_settings();
         for (name, value) in settings.iter().filter(|setting| !self.announced.contains(setting)) {
             self.socket.send(ParameterStatus::new(name.to_string(), value.clone()))?;
         }
         self.announced = settings;
-        self.socket.send(ReadyForQuery::new(TransactionStatus::Idle))?;
+        self.socket.send(ReadyForQuery::new(status))?;
         self.socket.flush().await
     }
 
@@ -129,6 +139,9 @@ impl Connection {
             return self.socket.send(EmptyQueryResponse::new());
         }
         for statement in &statements {
+            if statements.len() > 1 {
+                self.session.begin_implicit();
+            }
             match self.execute(statement, &[]).await? {
                 Response::Done(tag) => self.socket.send(CommandComplete::new(tag))?,
                 Response::Rows(rows) => {

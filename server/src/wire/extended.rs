@@ -7,7 +7,7 @@ use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
 };
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
-use tarn_engine::{Column, Error, Format, Parameter, Response, SqlState, SqlType, Statement};
+use tarn_engine::{Column, Error, Format, Parameter, Response, SqlState, SqlType, Statement, TransactionStatus};
 
 use super::connection::Connection;
 use super::results::{Cursor, describe_rows};
@@ -150,6 +150,10 @@ impl Connection {
     pub(super) async fn execute_portal(&mut self, message: Execute) -> Result<()> {
         let name = message.name.unwrap_or_default();
         let mut portal = self.portals.remove(&name).ok_or_else(|| unknown_portal(&name))?;
+        // A statement by itself retries its conflicts. Several before one Sync commit together.
+        if self.session.transaction_status() == TransactionStatus::Idle && !self.socket.sync_comes_next().await? {
+            self.session.begin_implicit();
+        }
         match (&portal.prepared.statement, &portal.progress) {
             (None, _) => self.socket.send(EmptyQueryResponse::new())?,
             (_, Progress::Done) => {

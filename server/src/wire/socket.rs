@@ -87,11 +87,28 @@ impl Socket {
                     is_garbled.then(|| SqlState::INVALID_ENCODING.error("invalid byte sequence for encoding \"UTF8\"")),
                 ));
             }
-            tokio::select! {
-                is_open = Self::fill(&mut self.stream, &mut self.input) => if !is_open { return Err(Failure::Fatal(None)) },
-                () = self.stopping.cancelled() => return Err(stopping()),
-            }
+            self.wait_for_input().await?;
         }
+    }
+
+    async fn wait_for_input(&mut self) -> Result<()> {
+        tokio::select! {
+            is_open = Self::fill(&mut self.stream, &mut self.input) => if is_open { Ok(()) } else { Err(Failure::Fatal(None)) },
+            () = self.stopping.cancelled() => Err(stopping()),
+        }
+    }
+
+    /// Whether a Sync follows, with at most Flush and Close before it. A client can expect no reply
+    /// until it sends one more message, so waiting for that one is safe.
+    pub(super) async fn sync_comes_next(&mut self) -> Result<bool> {
+        if self.input.is_empty() {
+            self.wait_for_input().await?;
+        }
+        let mut rest = &self.input[..];
+        while let Some(([b'H' | b'C', length @ ..], _)) = rest.split_first_chunk::<5>() {
+            rest = rest.get(1 + u32::from_be_bytes(*length) as usize..).unwrap_or_default();
+        }
+        Ok(rest.first() == Some(&b'S'))
     }
 
     /// Runs `work`, and cancels it if the client goes or the server stops. Its ending is still

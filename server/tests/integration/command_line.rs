@@ -113,3 +113,36 @@ async fn a_signal_stops_the_server_cleanly_in_the_middle_of_a_write() {
     }
     assert_eq!(csv(folder.path(), "SELECT count(*) FROM t"), "count\n0\n");
 }
+
+#[test]
+fn a_backup_is_a_warehouse_and_a_check_names_what_it_lacks() {
+    let folder = tempfile::tempdir().unwrap();
+    let [original, copy, missing] = ["original", "copy", "missing"].map(|name| folder.path().join(name));
+    csv(
+        &original,
+        "CREATE TABLE t AS SELECT 1 AS n; ALTER TABLE t CREATE TAG old; UPDATE t SET n = 2; CREATE VIEW v AS SELECT * FROM t",
+    );
+    let _server = Server::start(&original, &["serve"]);
+    succeeds(tarn(&original, &["backup"]).arg(&copy));
+    fails(tarn(&original, &["backup"]).arg(&copy), "is not empty");
+    fails(tarn(&original, &["backup"]).arg(original.join("inside")), "inside the warehouse");
+    fails(&mut tarn(&missing, &["check"]), "there is no warehouse");
+
+    let file = csv(&original, "SELECT file_path FROM \"t$files\" VERSION AS OF 'old'");
+    let file = file.lines().last().unwrap().strip_prefix("file://").unwrap();
+    std::fs::remove_file(file).unwrap();
+    let checked = tarn(&original, &["check"]).output().unwrap();
+    assert!(!checked.status.success() && String::from_utf8_lossy(&checked.stdout).contains(file));
+    succeeds(&mut tarn(&copy, &["check"]));
+    assert_eq!(csv(&copy, "SELECT * FROM v, t VERSION AS OF 'old'"), "n,n\n2,1\n");
+}
+
+#[test]
+fn a_script_that_never_commits_is_rolled_back_with_a_warning() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = tarn(folder.path(), &["sql", "-c", "CREATE TABLE t (n int); BEGIN; INSERT INTO t VALUES (1)"])
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("rolled back"));
+    assert_eq!(csv(folder.path(), "TABLE t"), "n\n");
+}

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod command_line;
+mod crashes;
 mod protocol;
 mod support;
 mod wire;

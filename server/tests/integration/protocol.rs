@@ -69,3 +69,29 @@ fn a_malformed_message_closes_only_its_connection() {
     }
     assert_eq!(bystander.exchange(&[(b'Q', b"SELECT 1\0")]), "TDCZ");
 }
+
+#[test]
+fn statements_before_one_sync_commit_together() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), &["serve"]);
+    let (mut raw, execute): (_, (u8, &[u8])) = (Raw::connect(&server), (b'E', b"\0\0\0\0\0"));
+    let [insert, fail]: [(u8, &[u8]); 2] =
+        [(b'P', b"\0INSERT INTO t VALUES (1)\0\0\0"), (b'P', b"\0SELECT 1 / 0\0\0\0")];
+    assert_eq!(raw.exchange(&[(b'Q', b"CREATE TABLE t (n int)\0")]), "CZ");
+    assert_eq!(raw.exchange(&[insert, BIND, execute, fail, BIND, execute, SYNC]), "12C12E(22012)Z");
+    assert_eq!(raw.exchange(&[(b'Q', b"SELECT * FROM t\0")]), "TCZ");
+    assert_eq!(raw.exchange(&[insert, BIND, execute, BIND, execute, SYNC]), "12C2CZ");
+    assert_eq!(Raw::connect(&server).exchange(&[(b'Q', b"SELECT * FROM t\0")]), "TDDCZ");
+}
+
+#[test]
+fn a_portal_lasts_as_long_as_its_transaction() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), &["serve"]);
+    let (mut raw, one_row): (_, (u8, &[u8])) = (Raw::connect(&server), (b'E', b"\0\0\0\0\x01"));
+    assert_eq!(raw.exchange(&[(b'Q', b"BEGIN\0")]), "CZ");
+    assert_eq!(raw.exchange(&[(b'P', b"\0VALUES (1), (2), (3)\0\0\0"), BIND, one_row, SYNC]), "12DsZ");
+    assert_eq!(raw.exchange(&[one_row, SYNC]), "DsZ");
+    assert_eq!(raw.exchange(&[(b'Q', b"COMMIT\0")]), "CZ");
+    assert_eq!(raw.exchange(&[one_row, SYNC]), "E(34000)Z");
+}

@@ -1,13 +1,14 @@
 //! Names, and the metadata pointer that each stands for.
 
 mod sqlite;
+mod sqlite_changes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use sqlite::SqliteCatalog;
+pub(crate) use sqlite::{FILE_NAME, SqliteCatalog};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Name {
@@ -33,8 +34,24 @@ pub struct View {
     pub columns: Vec<String>,
     /// What each unqualified name in `sql` meant when the view was created.
     pub resolved_names: BTreeMap<String, String>,
-    /// The tables and views that `sql` names.
-    pub depends_on: BTreeSet<Name>,
+    pub depends_on: Vec<Dependency>,
+}
+
+/// A table or view as a view's text knows it, whatever has been renamed or added since.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dependency {
+    /// Its name now.
+    #[serde(flatten)]
+    pub name: Name,
+    /// Its name when the view was created, if that was another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Name>,
+    /// Its columns then, each with its field id, or its position in a view.
+    #[serde(default)]
+    pub columns: Vec<(String, i32)>,
+    /// The ids of those that the text uses.
+    #[serde(default)]
+    pub used: BTreeSet<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,36 +60,64 @@ pub enum Relation {
     View(View),
 }
 
+impl Relation {
+    pub(crate) fn metadata_location(&self) -> Option<&String> {
+        if let Self::Table { metadata_location } = self { Some(metadata_location) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DroppedTable {
+    pub dropped_at_ms: i64,
+    pub name: Name,
+    pub metadata_location: String,
+}
+
 /// The whole catalog at one instant.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CatalogState {
     pub schemas: BTreeSet<String>,
     pub relations: BTreeMap<Name, Relation>,
+    /// Oldest first.
+    pub dropped: BTreeSet<DroppedTable>,
 }
 
 impl CatalogState {
     /// The views that name `name` directly.
-    pub fn dependents<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Name> {
-        self.relations.iter().filter_map(move |(candidate, relation)| {
-            matches!(relation, Relation::View(view) if view.depends_on.contains(name)).then_some(candidate)
+    pub fn dependents<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = (&'a Name, &'a View)> {
+        self.relations.iter().filter_map(move |(candidate, relation)| match relation {
+            Relation::View(view) if view.depends_on.iter().any(|needed| needed.name == *name) => {
+                Some((candidate, view))
+            }
+            _ => None,
         })
+    }
+
+    /// Each table's name and metadata location.
+    pub fn tables(&self) -> impl Iterator<Item = (&Name, &String)> {
+        self.relations.iter().filter_map(|(name, relation)| Some((name, relation.metadata_location()?)))
+    }
+
+    /// As [`Self::tables`], and then the dropped ones.
+    pub(crate) fn stored_tables(&self) -> impl Iterator<Item = (&Name, &String)> {
+        self.tables().chain(self.dropped.iter().map(|table| (&table.name, &table.metadata_location)))
     }
 }
 
-/// One step of a commit. It conflicts unless the catalog is as the step expects.
+/// One step of a commit. It conflicts unless the catalog is as the step expects, and unless, after
+/// all the steps, every relation has its schema and every view has what it depends on.
 #[derive(Clone, Debug)]
-pub enum Change {
+pub(crate) enum Change {
     CreateSchema(String),
-    /// The schema must be empty by this step.
     DropSchema(String),
-    Create(Name, Relation),
-    Replace {
+    /// `None` is no relation. With `new` equal to `old`, it only requires that nothing changed.
+    Set {
         name: Name,
-        old: Relation,
-        new: Relation,
+        old: Option<Relation>,
+        new: Option<Relation>,
     },
-    /// No view may depend on the relation by this step.
-    Drop(Name),
+    RememberDropped(DroppedTable),
+    ForgetDropped(DroppedTable),
 }
 
 #[must_use]

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, TransactionBehavior};
 
-use super::{CatalogState, Change, Name, Outcome, Relation};
-use crate::{Error, Result};
+use super::{CatalogState, Change, DroppedTable, Name, Outcome, Relation, sqlite_changes};
+use crate::{Call, Error, Faults, Result};
 
+pub(crate) const FILE_NAME: &str = "catalog.db";
 const FORMAT_VERSION: i64 = 1;
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 
@@ -34,22 +35,19 @@ const CREATE_TABLES: &str = "
         dropped_at_ms INTEGER NOT NULL);
     INSERT OR IGNORE INTO iceberg_namespace_properties VALUES ('tarn', 'public', 'exists', 'true');";
 
-const SCHEMAS: &str = "
+pub(super) const SCHEMAS: &str = "
     SELECT namespace FROM iceberg_namespace_properties WHERE catalog_name = 'tarn'
     UNION SELECT table_namespace FROM iceberg_tables WHERE catalog_name = 'tarn'
     UNION SELECT namespace FROM tarn_views";
-
-const RELATIONS: &str = "
-    SELECT table_namespace AS namespace, table_name AS name FROM iceberg_tables WHERE catalog_name = 'tarn'
-    UNION ALL SELECT namespace, name FROM tarn_views";
-
-const ONE_TABLE: &str = "catalog_name = 'tarn' AND table_namespace = ?1 AND table_name = ?2";
 
 pub(crate) struct SqliteCatalog {
     path: PathBuf,
     /// Separate connections, so that a commit waiting for another process holds up no query.
     reader: Mutex<Reader>,
     writer: Mutex<Connection>,
+    /// Whether it is read without SQLite's locks, and so must be opened again to see a change.
+    is_frozen: bool,
+    faults: Faults,
 }
 
 struct Reader {
@@ -59,11 +57,11 @@ struct Reader {
 }
 
 impl SqliteCatalog {
-    /// Opens or creates `root/catalog.db`, and gives the folders that it has been opened in.
-    pub(crate) fn open(root: &Path) -> Result<(Self, Vec<PathBuf>)> {
-        let path = root.join("catalog.db");
+    /// Opens or creates the catalog in `root`, and gives the folders that it has been opened in.
+    pub(crate) fn open(root: &Path, faults: Faults) -> Result<(Self, Vec<PathBuf>)> {
+        let path = root.join(FILE_NAME);
         let fail = |error| catalog_error("open the catalog", &path, error);
-        let mut writer = connect(&path).map_err(fail)?;
+        let (mut writer, is_frozen) = connect(&path).map_err(fail)?;
         let version = initialise(&mut writer).map_err(fail)?;
         if version > FORMAT_VERSION {
             return Err(Error::Invalid(format!(
@@ -71,30 +69,49 @@ impl SqliteCatalog {
                 path.display()
             )));
         }
+        use_write_ahead_log(&writer).map_err(fail)?;
         let roots = register_root(&writer, root).map_err(fail)?;
-        let reader = Reader { connection: connect(&path).map_err(fail)?, cached: None };
-        Ok((Self { path, reader: Mutex::new(reader), writer: Mutex::new(writer) }, roots))
+        let reader = Mutex::new(Reader { connection: connect(&path).map_err(fail)?.0, cached: None });
+        Ok((Self { path, reader, writer: Mutex::new(writer), is_frozen, faults }, roots))
     }
 
     pub(crate) fn state(&self) -> Result<Arc<CatalogState>> {
-        self.reader.lock().state().map_err(|error| catalog_error("read the catalog", &self.path, error))
+        let action = "read the catalog";
+        self.faults.check(Call::ReadCatalog).map_err(|error| Error::io(action, self.path.display(), error))?;
+        let state = match self.is_frozen {
+            true => connect(&self.path).and_then(|(connection, _)| Reader { connection, cached: None }.state()),
+            false => self.reader.lock().state(),
+        };
+        state.map_err(|error| catalog_error(action, &self.path, error))
     }
 
     /// Makes all of `changes` or none. An error means none.
     pub(crate) fn commit(&self, changes: &[Change]) -> Result<Outcome> {
-        let fail = |error| catalog_error("write the catalog", &self.path, error);
+        let action = "write the catalog";
+        let fail = |error| catalog_error(action, &self.path, error);
         let mut connection = self.writer.lock();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(fail)?;
-        for change in changes {
-            if !apply(&transaction, change).map_err(fail)? {
-                return Ok(Outcome::Conflicted);
-            }
+        if !sqlite_changes::apply(&transaction, changes).map_err(fail)? {
+            return Ok(Outcome::Conflicted);
         }
-        match transaction.commit() {
-            Ok(()) => Ok(Outcome::Committed),
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Err(fail(error)),
-            Err(error) => Ok(Outcome::Unknown(fail(error).to_string())),
+        self.faults.check(Call::WriteCatalog).map_err(|error| Error::io(action, self.path.display(), error))?;
+        // Without room for its last frame, a commit is not in the log.
+        let is_certain = |code| matches!(code, Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull));
+        match self.faults.run(Call::Commit, || Ok(transaction.commit())) {
+            Ok(Ok(())) => Ok(Outcome::Committed),
+            Ok(Err(error)) if is_certain(error.sqlite_error_code()) => Err(fail(error)),
+            Ok(Err(error)) => Ok(Outcome::Unknown(fail(error).to_string())),
+            Err(error) => Ok(Outcome::Unknown(Error::io(action, self.path.display(), error).to_string())),
         }
+    }
+
+    /// Writes one instant of the catalog to a new file, and gives what it holds.
+    pub(crate) fn copy_to(&self, target: &Path) -> Result<CatalogState> {
+        let copy = || {
+            connect(&self.path)?.0.execute("VACUUM INTO ?1", [target.to_string_lossy()])?;
+            read_state(&Connection::open(target)?)
+        };
+        copy().map_err(|error| catalog_error("copy the catalog to", target, error))
     }
 }
 
@@ -113,13 +130,37 @@ impl Reader {
     }
 }
 
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(LOCK_WAIT)?;
-    // A rollback journal keeps the catalog one file, readable on a read-only disk. Its commit is the
-    // journal's removal, which only EXTRA syncs.
-    connection.pragma_update(None, "synchronous", "EXTRA")?;
-    Ok(connection)
+fn is_read_only(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen))
+}
+
+/// Also says whether the connection is frozen. A write-ahead log cannot be started in a read-only
+/// folder, but while there is none, the file alone is the whole catalog.
+fn connect(path: &Path) -> rusqlite::Result<(Connection, bool)> {
+    let open = || {
+        let connection = Connection::open(path)?;
+        connection.busy_timeout(LOCK_WAIT)?;
+        connection.pragma_update(None, "synchronous", "EXTRA")?;
+        connection.query_row("SELECT count(*) FROM sqlite_master", [], |_| Ok(()))?;
+        Ok(connection)
+    };
+    match open() {
+        Err(error) if is_read_only(&error) && path.exists() && !path.with_extension("db-wal").exists() => {
+            let escaped: String = path.to_string_lossy().bytes().map(|byte| format!("%{byte:02x}")).collect();
+            let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+            Ok((Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?, true))
+        }
+        opened => Ok((opened?, false)),
+    }
+}
+
+/// With it, readers never wait for a writer. Either mode is correct, so if another process is in the
+/// way, a later open makes the switch.
+fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
+    match connection.pragma_update(None, "journal_mode", "WAL") {
+        Err(error) if is_read_only(&error) || error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(()),
+        switched => switched,
+    }
 }
 
 /// Creates the tables if they are missing, and gives the format version.
@@ -152,7 +193,7 @@ fn register_root(connection: &Connection, root: &Path) -> rusqlite::Result<Vec<P
         let inserted = connection.execute("INSERT OR IGNORE INTO tarn_roots VALUES (?1)", [root.to_string_lossy()]);
         // A read-only copy gains no file, so no path will ever name its root.
         if let Err(error) = inserted
-            && !matches!(error.sqlite_error_code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen))
+            && !is_read_only(&error)
         {
             return Err(error);
         }
@@ -179,92 +220,21 @@ fn read_state(connection: &Connection) -> rusqlite::Result<CatalogState> {
         };
         state.relations.insert(Name { schema: row.get(0)?, name: row.get(1)? }, relation);
     }
+    let mut query = connection
+        .prepare_cached("SELECT namespace, name, metadata_location, dropped_at_ms FROM tarn_dropped_tables")?;
+    let dropped = query.query_map([], |row| {
+        let name = Name { schema: row.get(0)?, name: row.get(1)? };
+        Ok(DroppedTable { name, metadata_location: row.get(2)?, dropped_at_ms: row.get(3)? })
+    })?;
+    state.dropped = dropped.collect::<rusqlite::Result<_>>()?;
     Ok(state)
 }
 
-fn exists(connection: &Connection, query: &str, parameters: impl Params) -> rusqlite::Result<bool> {
+pub(super) fn exists(connection: &Connection, query: &str, parameters: impl Params) -> rusqlite::Result<bool> {
     Ok(connection.prepare_cached(query)?.query_row(parameters, |_| Ok(())).optional()?.is_some())
 }
 
-/// Applies one change, or gives `false` if the catalog is not as it expects.
-fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<bool> {
-    let has_schema =
-        |schema: &str| exists(connection, &format!("SELECT 1 FROM ({SCHEMAS}) WHERE namespace = ?1"), [schema]);
-    let has_relation = |name: &Name| {
-        let query = format!("SELECT 1 FROM ({RELATIONS}) WHERE namespace = ?1 AND name = ?2");
-        exists(connection, &query, [&name.schema, &name.name])
-    };
-    if let Change::Create(_, Relation::View(view)) | Change::Replace { new: Relation::View(view), .. } = change {
-        for needed in &view.depends_on {
-            if !has_relation(needed)? {
-                return Ok(false);
-            }
-        }
-    }
-    let changed = match change {
-        Change::CreateSchema(schema) if has_schema(schema)? => 0,
-        Change::CreateSchema(schema) => connection
-            .execute("INSERT INTO iceberg_namespace_properties VALUES ('tarn', ?1, 'exists', 'true')", [schema])?,
-        Change::DropSchema(schema) => {
-            let delete = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = 'tarn' AND namespace = ?1";
-            connection.execute(delete, [schema])?;
-            usize::from(!has_schema(schema)?)
-        }
-        Change::Create(name, _) if !has_schema(&name.schema)? || has_relation(name)? => 0,
-        Change::Create(name, relation) => {
-            let insert = match relation {
-                Relation::View(_) => "INSERT INTO tarn_views VALUES (?1, ?2, ?3)",
-                Relation::Table { .. } => {
-                    "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
-                     VALUES ('tarn', ?1, ?2, ?3, 'TABLE')"
-                }
-            };
-            connection.execute(insert, params![name.schema, name.name, stored_text(relation)?])?
-        }
-        Change::Replace { name, old, new } => {
-            let update = match new {
-                Relation::View(_) => {
-                    "UPDATE tarn_views SET definition = ?4 WHERE namespace = ?1 AND name = ?2 AND definition = ?3"
-                        .to_owned()
-                }
-                Relation::Table { .. } => format!(
-                    "UPDATE iceberg_tables SET metadata_location = ?4, previous_metadata_location = ?3
-                     WHERE {ONE_TABLE} AND metadata_location = ?3"
-                ),
-            };
-            connection.execute(&update, params![name.schema, name.name, stored_text(old)?, stored_text(new)?])?
-        }
-        Change::Drop(name) => drop_relation(connection, name)?,
-    };
-    Ok(changed == 1)
-}
-
-fn drop_relation(connection: &Connection, name: &Name) -> rusqlite::Result<usize> {
-    let key = [&name.schema, &name.name];
-    let dependent = "SELECT 1 FROM tarn_views, json_each(definition, '$.depends_on') AS needed
-                     WHERE needed.value ->> 'schema' = ?1 AND needed.value ->> 'name' = ?2";
-    if exists(connection, dependent, key)? {
-        return Ok(0);
-    }
-    // The files stay, for queries that have pinned them; this row is how they are found again.
-    let remember = format!(
-        "INSERT INTO tarn_dropped_tables SELECT ?1, ?2, metadata_location, ?3 FROM iceberg_tables WHERE {ONE_TABLE}"
-    );
-    connection.execute(&remember, params![name.schema, name.name, chrono::Utc::now().timestamp_millis()])?;
-    match connection.execute(&format!("DELETE FROM iceberg_tables WHERE {ONE_TABLE}"), key)? {
-        0 => connection.execute("DELETE FROM tarn_views WHERE namespace = ?1 AND name = ?2", key),
-        tables => Ok(tables),
-    }
-}
-
-fn stored_text(relation: &Relation) -> rusqlite::Result<String> {
-    match relation {
-        Relation::Table { metadata_location } => Ok(metadata_location.clone()),
-        Relation::View(view) => serde_json::to_string(view).map_err(json_error),
-    }
-}
-
-fn json_error(error: serde_json::Error) -> rusqlite::Error {
+pub(super) fn json_error(error: serde_json::Error) -> rusqlite::Error {
     rusqlite::Error::ToSqlConversionFailure(error.into())
 }
 

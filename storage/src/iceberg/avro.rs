@@ -10,7 +10,7 @@ use apache_avro::writer::datum::GenericDatumWriter;
 use apache_avro::{Codec, DeflateSettings, Schema, Writer};
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray};
 use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Int64Type};
 use serde_json::{Value as Json, json};
 
 use crate::{Error, Result};
@@ -107,6 +107,15 @@ impl Records {
 
     pub(super) fn binaries(&self, id: i32) -> Option<BinaryArray> {
         self.column(id)?.as_binary_opt().cloned()
+    }
+
+    /// Gives a row's list of ints or longs.
+    pub(super) fn integer_lists(&self, id: i32) -> impl Fn(usize) -> Option<Vec<i64>> {
+        let longs = self.column(id).and_then(|column| cast(column, &DataType::new_list(DataType::Int64, true)).ok());
+        move |row| {
+            let lists = longs.as_ref().filter(|lists| lists.is_valid(row))?.as_list::<i32>();
+            Some(lists.value(row).as_primitive::<Int64Type>().values().to_vec())
+        }
     }
 
     pub(super) fn record(&self, id: i32) -> Option<Records> {

@@ -1,120 +1,169 @@
-//! Writing the metadata files of a commit. The catalog swap that publishes them is the warehouse's.
+//! Turning a changed table into files: a snapshot for each changed branch, then the metadata file.
+//! The catalog swap that publishes them is the transaction's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use serde_json::{Map, json};
 use uuid::Uuid;
 
+use super::cache::Decoded;
+use super::changeset::Changeset;
+use super::entry::{Entry, Status};
+use super::history::{FIRST_ROWS_KEY, schema_since_key};
 use super::manifest_list::{self, ManifestFile};
-use super::metadata::{Snapshot, TableMetadata};
-use super::{NewDataFile, Table, WriteOptions, manifest_writer};
-use crate::{Error, Result};
+use super::metadata::{MetadataLogEntry, Snapshot, SnapshotLogEntry};
+use super::table::Version;
+use super::{DataFile, Meaning, Table, manifest_plan, manifest_writer, summary};
+use crate::Result;
+use crate::store::Uncommitted;
 
-/// Smaller manifests let the partition summaries skip more, and decode in parallel.
-const FILES_PER_MANIFEST: usize = 2000;
+/// Small files that are written and synced together.
+#[derive(Default)]
+pub(crate) struct NewFiles(pub Vec<(Arc<Uncommitted>, Vec<u8>)>);
 
-/// New data files on their way into a table. Its manifests are written once, for all attempts.
-pub(crate) struct Append {
-    snapshot_id: i64,
-    manifests: Vec<ManifestFile>,
-    added_bytes: i64,
+impl NewFiles {
+    pub(crate) fn add(&mut self, file: Arc<Uncommitted>, bytes: Vec<u8>) {
+        self.0.push((file, bytes));
+    }
 }
 
-impl Append {
-    /// Each file is noted in `written` before it is created, so that a failure can remove it.
-    pub(crate) async fn write_manifests(
-        table: &Table,
-        files: &[NewDataFile],
-        written: &mut Vec<String>,
-    ) -> Result<Self> {
-        let snapshot_id = rand::random_range(1..i64::MAX);
-        let spec = table.metadata.spec(table.metadata.default_spec_id)?;
+impl Table {
+    /// Gives the uncommitted changes their snapshots now, for a statement that needs to name them.
+    pub async fn seal(&mut self) -> Result<()> {
+        let mut new_files = NewFiles::default();
+        self.add_snapshots(&mut new_files).await?;
+        self.draft.files.extend(self.store().write_all(new_files).await?);
+        Ok(())
+    }
+
+    async fn add_snapshots(&mut self, new_files: &mut NewFiles) -> Result<()> {
+        for (branch, changes) in std::mem::take(&mut self.draft.changes) {
+            let (snapshot, next_row_id) =
+                self.with_version(Version::Branch(branch.clone())).next_snapshot(&changes, new_files).await?;
+            self.draft.files.extend(changes.added.iter().map(|added| added.file.clone()));
+            let metadata = Arc::make_mut(&mut self.metadata);
+            (metadata.last_sequence_number, metadata.next_row_id) = (snapshot.sequence_number, next_row_id);
+            metadata.set_head(&branch, snapshot.snapshot_id);
+            metadata.snapshots.push(Arc::new(snapshot));
+        }
+        Ok(())
+    }
+
+    /// This version with `changes` made, and the table's next row id after it.
+    async fn next_snapshot(&self, changes: &Changeset, new_files: &mut NewFiles) -> Result<(Snapshot, Option<i64>)> {
+        self.settings()?.check_allow_writing()?;
+        let (snapshot_id, sequence_number) = (rand::random_range(1..i64::MAX), self.metadata.last_sequence_number + 1);
+        let (mut deleted, mut obsolete) = (Vec::new(), changes.dangling.clone());
+        for (file, rows) in changes.deleted.values() {
+            let file = DataFile { masked: Some(rows.clone()), ..file.clone() };
+            deleted.push((self.deleted_positions(&file).await?, file));
+        }
+        let own_deletes = changes.touched().flat_map(|file| &file.deletes).filter(|d| d.referenced_file.is_some());
+        obsolete.extend(own_deletes.map(|deletes| deletes.id()));
+        let deleted: Vec<_> = deleted.iter().map(|(rows, file)| (file, rows.clone())).collect();
+        let added = changes.added.iter().map(|added| (*added.entry).clone());
+        let added = added.chain(self.encode_deletes(&deleted, new_files)?).map(|file| Entry::added(snapshot_id, file));
+        obsolete.extend(changes.removed.keys().map(|location| (location.clone(), None)));
+
+        let (rewritten, kept) =
+            manifest_plan::arrange(self, snapshot_id, added.collect(), &obsolete, changes.merges_manifests).await?;
         let mut manifests = Vec::new();
-        for files in files.chunks(FILES_PER_MANIFEST) {
-            let location = table.new_location("metadata", &format!("{}-m{}.avro", Uuid::new_v4(), manifests.len()))?;
-            let (bytes, listed) = manifest_writer::encode(location.clone(), table.schema(), spec, snapshot_id, files)?;
-            written.push(location.clone());
-            table.store().write_all(vec![(location, bytes)]).await?;
+        for entries in &rewritten {
+            let file = self.new_file("metadata", &format!("{}-m{}.avro", Uuid::new_v4(), manifests.len()))?;
+            let (bytes, listed) =
+                manifest_writer::encode(self, file.location.clone(), snapshot_id, sequence_number, entries)?;
+            new_files.add(file, bytes);
             manifests.push(listed);
         }
-        Ok(Self { snapshot_id, manifests, added_bytes: files.iter().map(|file| file.size).sum() })
-    }
+        manifests.extend(kept);
+        let first_row_id = self.has_lineage().then(|| self.metadata.next_row_id.unwrap_or(0));
+        let next_row_id = first_row_id.map(|first| assign_row_ids(&mut manifests, first));
 
-    /// Writes the table's next version on top of `base`, and gives its metadata file's location.
-    pub(crate) async fn write_version(&self, base: &Table, written: &mut Vec<String>) -> Result<String> {
-        let mut metadata = TableMetadata::clone(&base.metadata);
-        // History must run forwards even if the clock does not.
-        metadata.last_updated_ms = chrono::Utc::now().timestamp_millis().max(base.metadata.last_updated_ms + 1);
-        let mut files = Vec::new();
-        if !self.manifests.is_empty() {
-            files.push(self.add_snapshot(base, &mut metadata).await?);
-        }
-        if let Some(previous) = &base.metadata_location {
-            metadata
-                .metadata_log
-                .push(json!({"metadata-file": previous, "timestamp-ms": base.metadata.last_updated_ms}));
-            let kept = WriteOptions::from_properties(&metadata.properties)?.metadata_log_entries;
-            metadata.metadata_log.drain(..metadata.metadata_log.len().saturating_sub(kept));
-        }
-        let version = base.metadata_location.as_deref().and_then(version_of).map_or(0, |version| version + 1);
-        let location = base.new_location("metadata", &format!("{version:05}-{}.metadata.json", Uuid::new_v4()))?;
-        let bytes = serde_json::to_vec(&metadata).map_err(|error| Error::Invalid(error.to_string()))?;
-        files.push((location.clone(), bytes));
-        written.extend(files.iter().map(|(location, _)| location.clone()));
-        base.store().write_all(files).await?;
-        Ok(location)
-    }
-
-    /// Makes the new snapshot current, and gives its manifest list to write.
-    async fn add_snapshot(&self, base: &Table, metadata: &mut TableMetadata) -> Result<(String, Vec<u8>)> {
-        let sequence_number = metadata.last_sequence_number + 1;
-        let numbered = |manifest: &ManifestFile| ManifestFile {
-            sequence_number,
-            min_sequence_number: sequence_number,
-            ..manifest.clone()
-        };
-        let mut manifests: Vec<_> = self.manifests.iter().map(numbered).collect();
-        manifests.extend(base.manifest_list().await?.iter().cloned());
+        let changed = rewritten.iter().flatten().filter(|entry| entry.status != Status::Existing);
+        let mut summary = summary::of(self.snapshot().map(Arc::as_ref), changed, &manifests);
+        summary.extend(describe(changes));
+        let list = self.new_file("metadata", &format!("snap-{snapshot_id}-{}.avro", Uuid::new_v4()))?;
         let snapshot = Snapshot {
-            snapshot_id: self.snapshot_id,
-            parent_snapshot_id: metadata.current_snapshot_id,
+            snapshot_id,
+            parent_snapshot_id: self.snapshot_id(),
             sequence_number,
-            timestamp_ms: metadata.last_updated_ms,
-            manifest_list: base
-                .new_location("metadata", &format!("snap-{}-{}.avro", self.snapshot_id, Uuid::new_v4()))?,
-            summary: self.summary(metadata.current_snapshot(), &manifests),
-            schema_id: Some(metadata.current_schema_id),
-            other: Map::new(),
+            timestamp_ms: chrono::Utc::now().timestamp_millis(),
+            manifest_list: list.location.clone(),
+            summary,
+            schema_id: Some(self.metadata.current_schema_id),
+            first_row_id,
+            added_rows: next_row_id.zip(first_row_id).map(|(next, first)| next - first),
+            ..Snapshot::default()
         };
-        let list = (snapshot.manifest_list.clone(), manifest_list::encode(&snapshot, &manifests)?);
-        metadata.last_sequence_number = sequence_number;
-        metadata.current_snapshot_id = Some(self.snapshot_id);
-        metadata.snapshot_log.push(json!({"snapshot-id": self.snapshot_id, "timestamp-ms": snapshot.timestamp_ms}));
-        metadata.snapshots.push(snapshot);
-        let main = metadata.refs.entry("main".into()).or_default();
-        main.extend([("snapshot-id".into(), json!(self.snapshot_id)), ("type".into(), json!("branch"))]);
-        Ok(list)
+        new_files.add(list, manifest_list::encode(&snapshot, self.format_version(), &manifests)?);
+        self.cache.insert(&snapshot.manifest_list, Decoded::List(manifests.into()));
+        self.snapshot().iter().for_each(|parent| self.cache.forget(&parent.manifest_list));
+        Ok((snapshot, next_row_id))
     }
 
-    fn summary(&self, parent: Option<&Snapshot>, all: &[ManifestFile]) -> BTreeMap<String, String> {
-        let count = |manifests: &[ManifestFile], measure: fn(&ManifestFile) -> Option<i64>| {
-            manifests.iter().filter(|manifest| !manifest.holds_deletes).map(measure).sum::<Option<i64>>()
-        };
-        let carried = |key: &str| parent.map_or(Some(0), |parent| parent.summary.get(key)?.parse::<i64>().ok());
-        let counts = [
-            ("added-data-files", count(&self.manifests, ManifestFile::live_files)),
-            ("added-records", count(&self.manifests, ManifestFile::live_rows)),
-            ("added-files-size", Some(self.added_bytes)),
-            ("total-data-files", count(all, ManifestFile::live_files)),
-            ("total-records", count(all, ManifestFile::live_rows)),
-            ("total-files-size", carried("total-files-size").and_then(|size| size.checked_add(self.added_bytes))),
-            ("total-delete-files", carried("total-delete-files")),
-            ("total-position-deletes", carried("total-position-deletes")),
-            ("total-equality-deletes", carried("total-equality-deletes")),
-        ];
-        let counts = counts.into_iter().filter_map(|(key, count)| Some((key.to_owned(), count?.to_string())));
-        counts.chain([("operation".into(), "append".into()), ("engine-name".into(), "tarn".into())]).collect()
+    /// Becomes the table's next version, as of `timestamp_ms`. Gives the metadata files that fall
+    /// off the end of its log.
+    pub(crate) async fn finish(&mut self, timestamp_ms: i64, new_files: &mut NewFiles) -> Result<Vec<String>> {
+        self.add_snapshots(new_files).await?;
+        let (committed, kept_versions) = (self.draft.committed.clone(), self.settings()?.metadata_log_entries);
+        let (old, metadata) = (committed.as_deref(), Arc::make_mut(&mut self.metadata));
+        metadata.last_updated_ms = timestamp_ms;
+        // All that a transaction did becomes visible at one instant, in every table.
+        let is_new = |snapshot: &Snapshot| snapshot.sequence_number > old.map_or(0, |old| old.last_sequence_number);
+        for snapshot in metadata.snapshots.iter_mut().rev().take_while(|snapshot| is_new(snapshot)) {
+            *snapshot = Arc::new(snapshot.stamped(timestamp_ms));
+        }
+        let old_head = old.and_then(|old| old.current_snapshot_id);
+        if let Some(snapshot_id) = metadata.current_snapshot_id.filter(|head| Some(*head) != old_head) {
+            metadata.snapshot_log.push(SnapshotLogEntry { snapshot_id, timestamp_ms });
+            metadata.properties.extend(old_head.is_none().then(|| (FIRST_ROWS_KEY.into(), timestamp_ms.to_string())));
+        }
+        if old.is_none_or(|old| old.current_schema_id != metadata.current_schema_id) {
+            metadata.properties.insert(schema_since_key(metadata.current_schema_id), timestamp_ms.to_string());
+        }
+        metadata.metadata_log.extend(old.map(|old| MetadataLogEntry {
+            metadata_file: self.metadata_location.clone(),
+            timestamp_ms: old.last_updated_ms,
+        }));
+        let forgotten = metadata.metadata_log.drain(..metadata.metadata_log.len().saturating_sub(kept_versions));
+        let forgotten = forgotten.map(|entry| entry.metadata_file).collect();
+
+        let version = old.and_then(|_| version_of(&self.metadata_location)).map_or(0, |version| version + 1);
+        let file = self.new_file("metadata", &metadata_file_name(version))?;
+        self.metadata_location.clone_from(&file.location);
+        new_files.add(file, self.metadata.to_json()?);
+        Ok(forgotten)
     }
+}
+
+/// Gives each data manifest that has none a range of row ids, and returns the next free id.
+fn assign_row_ids(manifests: &mut [ManifestFile], mut next: i64) -> i64 {
+    for manifest in manifests.iter_mut().filter(|listed| !listed.holds_deletes && listed.first_row_id.is_none()) {
+        manifest.first_row_id = Some(next);
+        next = next.saturating_add(manifest.live_rows().unwrap_or(0));
+    }
+    next
+}
+
+fn describe(changes: &Changeset) -> BTreeMap<String, String> {
+    let loses_rows = !changes.removed.is_empty() || !changes.deleted.is_empty();
+    let operation = match (changes.added.is_empty(), loses_rows) {
+        (true, false) if changes.dangling.is_empty() && !changes.merges_manifests => "append",
+        _ if changes.meaning == Meaning::Compaction => "replace",
+        (_, false) => "append",
+        (true, true) => "delete",
+        (false, true) => "overwrite",
+    };
+    let mut entries = BTreeMap::from([("operation".into(), operation.into()), ("engine-name".into(), "tarn".into())]);
+    if let Meaning::UpdatesBy(ids) = &changes.meaning {
+        let ids: BTreeSet<_> = ids.iter().collect();
+        entries.insert(summary::UPDATE_KEY.into(), serde_json::json!(ids).to_string());
+    }
+    entries
+}
+
+pub(crate) fn metadata_file_name(version: u64) -> String {
+    format!("{version:05}-{}.metadata.json", Uuid::new_v4())
 }
 
 /// The number at the start of a metadata file's name.

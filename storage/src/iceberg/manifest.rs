@@ -1,44 +1,53 @@
 //! A manifest, decoded once into Arrow columns and pruned as vectors.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, StringArray};
+use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, StringArray};
 use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
 
 use super::avro::{RecordLists, Records, get, get_bytes};
+use super::entry::{BOUND_MAPS, COUNT_MAPS, Entry, Status};
+use super::manifest_list::ManifestFile;
+use super::partition::PartitionSpec;
+use super::{ColumnMetrics, Content, FileEntry, Partition};
 use crate::{Bounds, Error, Result, Type, Value, Zone};
 
-const STATUS_DELETED: i64 = 2;
-
 #[derive(Debug)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     /// Entries that are part of the snapshot, and not a record of a removal.
     pub live: BooleanBuffer,
     pub locations: StringArray,
     pub formats: StringArray,
     pub rows: Int64Array,
     pub sizes: Int64Array,
+    entries: Records,
     files: Records,
     /// By whether the id is a partition field's, then the id. Built when a filter first needs them.
     bounds: Mutex<HashMap<(bool, i32), Arc<Bounds>>>,
 }
 
-/// One of a file's maps from field id to statistic.
-struct StatisticMap {
+/// One of the files' maps from field id to statistic.
+struct StatisticMap<V> {
     lists: RecordLists,
     keys: Int64Array,
+    values: V,
 }
 
-impl StatisticMap {
-    fn new(files: &Records, id: i32, key_id: i32) -> Option<Self> {
+impl<V> StatisticMap<V> {
+    fn new(files: &Records, (_, id, key_id): (&str, i32, i32), read: fn(&Records, i32) -> Option<V>) -> Option<Self> {
         let lists = files.list(id)?;
-        Some(Self { keys: lists.items.integers(key_id)?, lists })
+        Some(Self { keys: lists.items.integers(key_id)?, values: read(&lists.items, key_id + 1)?, lists })
+    }
+
+    /// Each field id of a file, and where its value is.
+    fn items(&self, file: usize) -> impl Iterator<Item = (i32, usize)> {
+        self.lists.items_of(file).map(|item| (self.keys.value(item) as i32, item))
     }
 
     fn find(&self, file: usize, field_id: i32) -> Option<usize> {
-        self.lists.items_of(file).find(|item| self.keys.value(*item) == i64::from(field_id))
+        self.items(file).find(|(id, _)| *id == field_id).map(|(_, item)| item)
     }
 }
 
@@ -48,11 +57,12 @@ impl Manifest {
         let assemble = || {
             let files = entries.record(2)?;
             Some(Self {
-                live: entries.integers(0)?.values().iter().map(|status| *status != STATUS_DELETED).collect(),
+                live: entries.integers(0)?.values().iter().map(|status| *status != Status::Deleted as i64).collect(),
                 locations: files.strings(100)?,
                 formats: files.strings(101)?,
                 rows: files.integers(103)?,
                 sizes: files.integers(104)?,
+                entries,
                 files,
                 bounds: Mutex::default(),
             })
@@ -65,7 +75,19 @@ impl Manifest {
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
-        self.files.memory_bytes()
+        self.entries.memory_bytes()
+    }
+
+    pub(crate) fn live_locations(&self) -> impl Iterator<Item = &str> {
+        self.live.set_indices().map(|entry| self.locations.value(entry))
+    }
+
+    fn count_maps(&self) -> [Option<StatisticMap<Int64Array>>; 4] {
+        COUNT_MAPS.map(|map| StatisticMap::new(&self.files, map, Records::integers))
+    }
+
+    fn bound_maps(&self) -> [Option<StatisticMap<BinaryArray>>; 2] {
+        BOUND_MAPS.map(|map| StatisticMap::new(&self.files, map, Records::binaries))
     }
 
     fn cached(&self, key: (bool, i32), ty: &Type, zones: impl FnOnce() -> Option<Vec<Zone>>) -> Option<Arc<Bounds>> {
@@ -93,18 +115,15 @@ impl Manifest {
     /// Each file's statistics of a column.
     pub(super) fn column_bounds(&self, field_id: i32, ty: &Type) -> Option<Arc<Bounds>> {
         self.cached((false, field_id), ty, || {
-            let counts = |[id, key_id, value_id]: [i32; 3]| {
-                let map = StatisticMap::new(&self.files, id, key_id);
-                let values = map.as_ref().and_then(|map| map.lists.items.integers(value_id));
-                move |file| get(values.as_ref(), map.as_ref()?.find(file, field_id)?)
-            };
-            let bounds = |[id, key_id, value_id]: [i32; 3]| {
-                let map = StatisticMap::new(&self.files, id, key_id);
-                let values = map.as_ref().and_then(|map| map.lists.items.binaries(value_id));
-                move |file| Value::from_bytes(get_bytes(values.as_ref(), map.as_ref()?.find(file, field_id)?)?, ty)
-            };
-            let [values, nulls, nans] = [[109, 119, 120], [110, 121, 122], [137, 138, 139]].map(counts);
-            let [lower, upper] = [[125, 126, 127], [128, 129, 130]].map(bounds);
+            let [_, values, nulls, nans] = self
+                .count_maps()
+                .map(|map| move |file| map.as_ref().and_then(|map| get(Some(&map.values), map.find(file, field_id)?)));
+            let [lower, upper] = self.bound_maps().map(|map| {
+                move |file| {
+                    let map = map.as_ref()?;
+                    Value::from_bytes(get_bytes(Some(&map.values), map.find(file, field_id)?)?, ty)
+                }
+            });
             let zone = |file| {
                 let (nulls, nans) = (nulls(file), nans(file));
                 let special = nulls.unwrap_or(0).saturating_add(nans.unwrap_or(0));
@@ -118,5 +137,120 @@ impl Manifest {
             };
             Some((0..self.len()).map(zone).collect())
         })
+    }
+
+    /// The entries under `listed`, from which they inherit what they leave out.
+    pub(super) fn rows_under<'a>(&'a self, listed: &'a ManifestFile, spec: &PartitionSpec) -> EntryRows<'a> {
+        let stored_ids = self.files.integers(142);
+        let mut next_id = listed.first_row_id;
+        let first_row_ids = (0..self.len()).filter(|_| listed.first_row_id.is_some()).map(|entry| {
+            get(stored_ids.as_ref(), entry).or_else(|| {
+                let first = next_id.filter(|_| self.live.value(entry))?;
+                next_id = first.checked_add(self.rows.value(entry));
+                Some(first)
+            })
+        });
+        let partition = self.files.record(102);
+        let column = |id| partition.as_ref()?.column(id).cloned();
+        EntryRows {
+            manifest: self,
+            listed,
+            first_row_ids: first_row_ids.collect(),
+            partition: spec.fields.iter().map(|field| column(field.field_id)).collect(),
+            sequence_numbers: self.entries.integers(3),
+            sort_orders: self.files.integers(140),
+        }
+    }
+}
+
+/// A manifest's entries, one at a time.
+pub(super) struct EntryRows<'a> {
+    pub manifest: &'a Manifest,
+    listed: &'a ManifestFile,
+    first_row_ids: Vec<Option<i64>>,
+    partition: Vec<Option<ArrayRef>>,
+    sequence_numbers: Option<Int64Array>,
+    sort_orders: Option<Int64Array>,
+}
+
+impl EntryRows<'_> {
+    pub(super) fn sequence_number(&self, entry: usize) -> i64 {
+        get(self.sequence_numbers.as_ref(), entry).unwrap_or(self.listed.sequence_number)
+    }
+
+    pub(super) fn first_row_id(&self, entry: usize) -> Option<i64> {
+        *self.first_row_ids.get(entry)?
+    }
+
+    pub(super) fn sort_order_id(&self, entry: usize) -> Option<i32> {
+        get(self.sort_orders.as_ref(), entry).map(|id| id as i32)
+    }
+
+    pub(super) fn partition(&self, entry: usize) -> Result<Partition> {
+        let value = |column: &Option<ArrayRef>| match column {
+            Some(column) if column.logical_nulls().is_some_and(|nulls| nulls.is_null(entry)) => Some(None),
+            column => Value::from_array(column.as_ref()?, entry).map(Some),
+        };
+        let values = self.partition.iter().map(value).collect::<Option<_>>();
+        let unreadable = || Error::corrupt(&self.listed.location, "its partition values do not fit their spec");
+        Ok(Partition { spec_id: self.listed.spec_id, values: values.ok_or_else(unreadable)? })
+    }
+
+    /// The live entries in full, as a later manifest would carry them.
+    pub(super) fn carried(&self) -> Result<Vec<Entry>> {
+        let (manifest, files) = (self.manifest, &self.manifest.files);
+        let [snapshot_ids, file_sequence_numbers] = [1, 4].map(|id| manifest.entries.integers(id));
+        let [contents, offsets, lengths] = [134, 144, 145].map(|id| files.integers(id));
+        let [split_offsets, equality_ids] = [132, 135].map(|id| files.integer_lists(id));
+        let (keys, referenced) = (files.binaries(131), files.strings(143));
+        let (counts, bounds) = (manifest.count_maps(), manifest.bound_maps());
+        let columns = |entry| {
+            let mut columns = BTreeMap::<i32, ColumnMetrics>::new();
+            for (which, map) in counts.iter().enumerate().filter_map(|(which, map)| Some((which, map.as_ref()?))) {
+                for (id, item) in map.items(entry) {
+                    let column = columns.entry(id).or_default();
+                    *[&mut column.size, &mut column.values, &mut column.nulls, &mut column.nans][which] =
+                        get(Some(&map.values), item);
+                }
+            }
+            for (which, map) in bounds.iter().enumerate().filter_map(|(which, map)| Some((which, map.as_ref()?))) {
+                for (id, item) in map.items(entry) {
+                    let column = columns.entry(id).or_default();
+                    *[&mut column.lower, &mut column.upper][which] = get_bytes(Some(&map.values), item).map(Vec::from);
+                }
+            }
+            columns.into_iter().map(|(field_id, column)| ColumnMetrics { field_id, ..column }).collect()
+        };
+        let carry = |entry| {
+            let file = FileEntry {
+                content: match get(contents.as_ref(), entry) {
+                    None | Some(0) => Content::Data,
+                    Some(1) => Content::PositionDeletes,
+                    Some(2) => Content::EqualityDeletes,
+                    Some(other) => return Err(Error::Unsupported(format!("a file with content type {other}"))),
+                },
+                location: manifest.locations.value(entry).to_owned(),
+                format: manifest.formats.value(entry).to_owned(),
+                partition: self.partition(entry)?,
+                rows: manifest.rows.value(entry),
+                size: manifest.sizes.value(entry),
+                columns: columns(entry),
+                key_metadata: get_bytes(keys.as_ref(), entry).map(Vec::from),
+                split_offsets: split_offsets(entry),
+                equality_ids: equality_ids(entry).map(|ids| ids.into_iter().map(|id| id as i32).collect()),
+                sort_order_id: self.sort_order_id(entry),
+                first_row_id: self.first_row_id(entry),
+                referenced_file: referenced.as_ref().filter(|r| r.is_valid(entry)).map(|r| r.value(entry).to_owned()),
+                blob: get(offsets.as_ref(), entry).zip(get(lengths.as_ref(), entry)),
+            };
+            Ok(Entry {
+                status: Status::Existing,
+                snapshot_id: get(snapshot_ids.as_ref(), entry).unwrap_or(self.listed.added_snapshot_id),
+                sequence_number: Some(self.sequence_number(entry)),
+                file_sequence_number: get(file_sequence_numbers.as_ref(), entry).or(Some(self.listed.sequence_number)),
+                file,
+            })
+        };
+        manifest.live.set_indices().map(carry).collect()
     }
 }

@@ -1,14 +1,17 @@
 //! A snapshot's list of manifests, with a summary of each one's partition values.
 
+use std::sync::Arc;
+
 use apache_avro::types::Value as Avro;
 use serde_json::json;
 
 use super::avro::{self, Records, get, get_bytes, optional, optional_field, record, record_type, required_field};
+use super::manifest::Manifest;
 use super::metadata::Snapshot;
 use crate::{Error, Result, Type, Value, Zone};
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct ManifestFile {
+pub struct ManifestFile {
     pub location: String,
     pub length: i64,
     pub spec_id: i32,
@@ -21,10 +24,13 @@ pub(super) struct ManifestFile {
     pub row_counts: [Option<i64>; 3],
     pub partitions: Vec<FieldSummary>,
     pub key_metadata: Option<Vec<u8>>,
+    pub first_row_id: Option<i64>,
+    /// The entries of a manifest that has no file.
+    pub(crate) in_memory: Option<Arc<Manifest>>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct FieldSummary {
+pub struct FieldSummary {
     pub contains_null: bool,
     pub contains_nan: Option<bool>,
     pub lower: Option<Vec<u8>>,
@@ -32,7 +38,7 @@ pub(super) struct FieldSummary {
 }
 
 impl ManifestFile {
-    pub(super) fn live_files(&self) -> Option<i64> {
+    pub(crate) fn live_files(&self) -> Option<i64> {
         self.file_counts[0]?.checked_add(self.file_counts[1]?)
     }
 
@@ -58,8 +64,8 @@ impl ManifestFile {
 pub(super) fn decode(location: &str, bytes: &[u8]) -> Result<Vec<ManifestFile>> {
     let records = Records::decode(location, bytes)?;
     let paths = records.strings(500).ok_or_else(|| Error::corrupt(location, "it is not a manifest list"))?;
-    let [length, spec_id, content, sequence, min_sequence, snapshot] =
-        [501, 502, 517, 515, 516, 503].map(|id| records.integers(id));
+    let [length, spec_id, content, sequence, min_sequence, snapshot, first_row_id] =
+        [501, 502, 517, 515, 516, 503, 520].map(|id| records.integers(id));
     let (files, rows) =
         ([504, 505, 506].map(|id| records.integers(id)), [512, 513, 514].map(|id| records.integers(id)));
     let key_metadata = records.binaries(519);
@@ -84,11 +90,13 @@ pub(super) fn decode(location: &str, bytes: &[u8]) -> Result<Vec<ManifestFile>> 
         row_counts: rows.each_ref().map(|counts| get(counts.as_ref(), row)),
         partitions: summaries.as_ref().map_or(0..0, |lists| lists.items_of(row)).map(summary).collect(),
         key_metadata: get_bytes(key_metadata.as_ref(), row).map(Vec::from),
+        first_row_id: get(first_row_id.as_ref(), row),
+        in_memory: None,
     };
     Ok((0..records.len()).map(manifest).collect())
 }
 
-pub(super) fn encode(snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<Vec<u8>> {
+pub(super) fn encode(snapshot: &Snapshot, format_version: u8, manifests: &[ManifestFile]) -> Result<Vec<u8>> {
     if manifests.iter().any(|manifest| manifest.file_counts.contains(&None) || manifest.row_counts.contains(&None)) {
         return Err(Error::Unsupported("writing to a table whose manifests have no row counts".into()));
     }
@@ -101,26 +109,25 @@ pub(super) fn encode(snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<
             optional_field(511, "upper_bound", "bytes"),
         ],
     );
-    let schema = record_type(
-        "manifest_file",
-        vec![
-            required_field(500, "manifest_path", "string"),
-            required_field(501, "manifest_length", "long"),
-            required_field(502, "partition_spec_id", "int"),
-            required_field(517, "content", "int"),
-            required_field(515, "sequence_number", "long"),
-            required_field(516, "min_sequence_number", "long"),
-            required_field(503, "added_snapshot_id", "long"),
-            required_field(504, "added_files_count", "int"),
-            required_field(505, "existing_files_count", "int"),
-            required_field(506, "deleted_files_count", "int"),
-            required_field(512, "added_rows_count", "long"),
-            required_field(513, "existing_rows_count", "long"),
-            required_field(514, "deleted_rows_count", "long"),
-            optional_field(507, "partitions", json!({"type": "array", "element-id": 508, "items": summary_type})),
-            optional_field(519, "key_metadata", "bytes"),
-        ],
-    );
+    let mut fields = vec![
+        required_field(500, "manifest_path", "string"),
+        required_field(501, "manifest_length", "long"),
+        required_field(502, "partition_spec_id", "int"),
+        required_field(517, "content", "int"),
+        required_field(515, "sequence_number", "long"),
+        required_field(516, "min_sequence_number", "long"),
+        required_field(503, "added_snapshot_id", "long"),
+        required_field(504, "added_files_count", "int"),
+        required_field(505, "existing_files_count", "int"),
+        required_field(506, "deleted_files_count", "int"),
+        required_field(512, "added_rows_count", "long"),
+        required_field(513, "existing_rows_count", "long"),
+        required_field(514, "deleted_rows_count", "long"),
+        optional_field(507, "partitions", json!({"type": "array", "element-id": 508, "items": summary_type})),
+        optional_field(519, "key_metadata", "bytes"),
+    ];
+    fields.extend((format_version >= 3).then(|| optional_field(520, "first_row_id", "long")));
+    let schema = record_type("manifest_file", fields);
     let bytes = |bytes: &Option<Vec<u8>>| optional(bytes.clone().map(Avro::Bytes));
     let summary = |s: &FieldSummary| {
         let nan = optional(s.contains_nan.map(Avro::Boolean));
@@ -140,13 +147,15 @@ pub(super) fn encode(snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<
         values.extend(m.row_counts.iter().flatten().map(|count| Avro::Long(*count)));
         values.push(optional(Some(Avro::Array(m.partitions.iter().map(summary).collect()))));
         values.push(bytes(&m.key_metadata));
+        values.extend((format_version >= 3).then(|| optional(m.first_row_id.map(Avro::Long))));
         record(&schema, values)
     });
-    let metadata = [
+    let mut metadata = vec![
         ("snapshot-id", snapshot.snapshot_id.to_string()),
         ("parent-snapshot-id", snapshot.parent_snapshot_id.map_or("null".into(), |id| id.to_string())),
         ("sequence-number", snapshot.sequence_number.to_string()),
-        ("format-version", "2".into()),
+        ("format-version", format_version.to_string()),
     ];
+    metadata.extend(snapshot.first_row_id.map(|id| ("first-row-id", id.to_string())));
     avro::encode(&schema, &metadata, records)
 }

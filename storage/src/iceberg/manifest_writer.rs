@@ -1,150 +1,155 @@
-//! Encoding newly written data files as a manifest.
+//! Encoding entries as a manifest.
 
 use apache_avro::types::Value as Avro;
 use serde_json::{Value as Json, json};
 
-use super::PartitionKey;
 use super::avro::{self, optional, optional_field, record, record_type, required_field};
+use super::entry::{BOUND_MAPS, COUNT_MAPS, Entry, Status};
 use super::manifest_list::{FieldSummary, ManifestFile};
-use super::partition::PartitionSpec;
+use super::{ColumnMetrics, Content, FileEntry, Table};
 use crate::schema::decimal_width;
-use crate::{Error, Result, Schema, Type, Value};
+use crate::{Error, Result, Type, Value};
 
-const STATUS_ADDED: i32 = 1;
-const CONTENT_DATA: i32 = 0;
-
-#[derive(Clone, Debug)]
-pub(crate) struct NewDataFile {
-    pub location: String,
-    pub partition: PartitionKey,
-    pub rows: i64,
-    pub size: i64,
-    pub columns: Vec<ColumnMetrics>,
-    pub split_offsets: Vec<i64>,
-    pub sort_order_id: i32,
+/// The Avro types of one manifest's entries.
+struct Layout {
+    partition_types: Vec<Type>,
+    partition: Json,
+    /// An item of each map of statistics.
+    statistics: Vec<Json>,
+    file: Json,
+    entry: Json,
+    is_version_3: bool,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct ColumnMetrics {
-    pub field_id: i32,
-    pub size: i64,
-    pub values: Option<i64>,
-    pub nulls: Option<i64>,
-    pub nans: Option<i64>,
-    pub lower: Option<Vec<u8>>,
-    pub upper: Option<Vec<u8>>,
-}
-
-/// The name, field id, key id and value type of each statistics map, and how to get its values.
-type Statistic = (&'static str, i32, i32, &'static str, fn(&ColumnMetrics) -> Option<Avro>);
-
-const STATISTICS: [Statistic; 6] = [
-    ("column_sizes", 108, 117, "long", |c| Some(Avro::Long(c.size))),
-    ("value_counts", 109, 119, "long", |c| c.values.map(Avro::Long)),
-    ("null_value_counts", 110, 121, "long", |c| c.nulls.map(Avro::Long)),
-    ("nan_value_counts", 137, 138, "long", |c| c.nans.map(Avro::Long)),
-    ("lower_bounds", 125, 126, "bytes", |c| c.lower.clone().map(Avro::Bytes)),
-    ("upper_bounds", 128, 129, "bytes", |c| c.upper.clone().map(Avro::Bytes)),
-];
-
-/// Gives the manifest's bytes and its entry for the list. Sequence numbers are left to be
-/// inherited, so the same manifest serves every retry of a commit.
-pub(super) fn encode(
-    location: String,
-    schema: &Schema,
-    spec: &PartitionSpec,
-    snapshot_id: i64,
-    files: &[NewDataFile],
-) -> Result<(Vec<u8>, ManifestFile)> {
-    let types = spec.fields.iter().map(|field| spec.find(field.field_id, schema).map(|(_, ty)| ty));
-    let types: Vec<Type> = types
-        .collect::<Option<_>>()
-        .ok_or_else(|| Error::Invalid("the partition spec does not fit the schema".into()))?;
-    let partition_fields = spec.fields.iter().zip(&types);
-    let partition_fields =
-        partition_fields.map(|(f, ty)| optional_field(f.field_id, &avro_name(&f.name), avro_type(ty, f.field_id)));
-    let partition_type = record_type("r102", partition_fields.collect());
-    let entry_types = STATISTICS.map(|(_, _, key_id, value_type, _)| {
-        let fields = vec![required_field(key_id, "key", "int"), required_field(key_id + 1, "value", value_type)];
-        record_type(&format!("k{key_id}_v{}", key_id + 1), fields)
-    });
-    let mut file_fields = vec![
-        required_field(134, "content", "int"),
-        required_field(100, "file_path", "string"),
-        required_field(101, "file_format", "string"),
-        required_field(102, "partition", partition_type.clone()),
-        required_field(103, "record_count", "long"),
-        required_field(104, "file_size_in_bytes", "long"),
-    ];
-    file_fields.extend(STATISTICS.iter().zip(&entry_types).map(|((name, id, ..), entry)| {
-        optional_field(*id, name, json!({"type": "array", "logicalType": "map", "items": entry}))
-    }));
-    file_fields.push(optional_field(
-        132,
-        "split_offsets",
-        json!({"type": "array", "element-id": 133, "items": "long"}),
-    ));
-    file_fields.push(optional_field(140, "sort_order_id", "int"));
-    let file_type = record_type("r2", file_fields);
-    let entry_type = record_type(
-        "manifest_entry",
-        vec![
+impl Layout {
+    fn new(table: &Table, spec_id: i32) -> Result<Self> {
+        let (fields, is_version_3) = (table.partition_fields(spec_id)?, table.format_version() >= 3);
+        let partition = fields.iter().map(|(id, name, ty)| optional_field(*id, &avro_name(name), avro_type(ty, *id)));
+        let partition = record_type("r102", partition.collect());
+        let mut file = vec![
+            required_field(134, "content", "int"),
+            required_field(100, "file_path", "string"),
+            required_field(101, "file_format", "string"),
+            required_field(102, "partition", partition.clone()),
+            required_field(103, "record_count", "long"),
+            required_field(104, "file_size_in_bytes", "long"),
+        ];
+        let maps = COUNT_MAPS.map(|map| (map, "long")).into_iter().chain(BOUND_MAPS.map(|map| (map, "bytes")));
+        let statistics = maps.map(|((name, id, key_id), value_type)| {
+            let fields = vec![required_field(key_id, "key", "int"), required_field(key_id + 1, "value", value_type)];
+            let item = record_type(&format!("k{key_id}_v{}", key_id + 1), fields);
+            file.push(optional_field(id, name, json!({"type": "array", "logicalType": "map", "items": item})));
+            item
+        });
+        let statistics = statistics.collect();
+        file.extend([
+            optional_field(131, "key_metadata", "bytes"),
+            optional_field(132, "split_offsets", json!({"type": "array", "element-id": 133, "items": "long"})),
+            optional_field(135, "equality_ids", json!({"type": "array", "element-id": 136, "items": "int"})),
+            optional_field(140, "sort_order_id", "int"),
+            optional_field(143, "referenced_data_file", "string"),
+        ]);
+        let later = [(142, "first_row_id"), (144, "content_offset"), (145, "content_size_in_bytes")];
+        file.extend(later.iter().filter(|_| is_version_3).map(|(id, name)| optional_field(*id, name, "long")));
+        let file = record_type("r2", file);
+        let entry = vec![
             required_field(0, "status", "int"),
             optional_field(1, "snapshot_id", "long"),
             optional_field(3, "sequence_number", "long"),
             optional_field(4, "file_sequence_number", "long"),
-            required_field(2, "data_file", file_type.clone()),
-        ],
-    );
-
-    let partitions = files.iter().map(|file| {
-        let values = file.partition.iter().zip(&types);
-        let values =
-            values.map(|(value, ty)| value.as_ref().map(|value| avro_value(value, ty)).transpose().map(optional));
-        Ok(record(&partition_type, values.collect::<Result<_>>()?))
-    });
-    let entries = files.iter().zip(partitions.collect::<Result<Vec<_>>>()?).map(|(file, partition)| {
-        let mut values = vec![
-            CONTENT_DATA.into(),
-            file.location.as_str().into(),
-            "PARQUET".into(),
-            partition,
-            file.rows.into(),
-            file.size.into(),
+            required_field(2, "data_file", file.clone()),
         ];
-        values.extend(STATISTICS.iter().zip(&entry_types).map(|((.., statistic), entry)| {
-            let pairs = file.columns.iter().filter_map(|c| Some(record(entry, vec![c.field_id.into(), statistic(c)?])));
-            optional(Some(Avro::Array(pairs.collect())))
+        let (partition_types, entry) =
+            (fields.into_iter().map(|(.., ty)| ty).collect(), record_type("manifest_entry", entry));
+        Ok(Self { partition_types, partition, statistics, file, entry, is_version_3 })
+    }
+
+    fn partition_record(&self, file: &FileEntry) -> Result<Avro> {
+        let values = file.partition.values.iter().zip(&self.partition_types);
+        let values = values.map(|(value, ty)| value.as_ref().map(|v| avro_value(v, ty)).transpose().map(optional));
+        Ok(record(&self.partition, values.collect::<Result<_>>()?))
+    }
+
+    fn entry_record(&self, entry: &Entry, partition: Avro) -> Avro {
+        let (file, long) = (&entry.file, |value: Option<i64>| optional(value.map(Avro::Long)));
+        let (location, format) = (file.location.as_str().into(), file.format.as_str().into());
+        let mut values =
+            vec![(file.content as i32).into(), location, format, partition, file.rows.into(), file.size.into()];
+        let statistic = |column: &ColumnMetrics, which: usize| match which.checked_sub(COUNT_MAPS.len()) {
+            None => [column.size, column.values, column.nulls, column.nans][which].map(Avro::Long),
+            Some(which) => [&column.lower, &column.upper][which].clone().map(Avro::Bytes),
+        };
+        values.extend(self.statistics.iter().enumerate().map(|(which, item)| {
+            let pair =
+                |column: &ColumnMetrics| Some(record(item, vec![column.field_id.into(), statistic(column, which)?]));
+            optional(Some(Avro::Array(file.columns.iter().filter_map(pair).collect())))
         }));
-        values.push(optional(Some(Avro::Array(file.split_offsets.iter().copied().map(Avro::Long).collect()))));
-        values.push(optional(Some(file.sort_order_id.into())));
-        let (snapshot, file) = (optional(Some(snapshot_id.into())), record(&file_type, values));
-        record(&entry_type, vec![STATUS_ADDED.into(), snapshot, optional(None), optional(None), file])
-    });
+        values.extend([
+            optional(file.key_metadata.clone().map(Avro::Bytes)),
+            optional(file.split_offsets.as_ref().map(|all| Avro::Array(all.iter().copied().map(Avro::Long).collect()))),
+            optional(file.equality_ids.as_ref().map(|all| Avro::Array(all.iter().copied().map(Avro::Int).collect()))),
+            optional(file.sort_order_id.map(Avro::Int)),
+            optional(file.referenced_file.clone().map(Avro::String)),
+        ]);
+        let (offset, length) = file.blob.unzip();
+        values.extend([file.first_row_id, offset, length].into_iter().filter(|_| self.is_version_3).map(long));
+        let numbers = [Some(entry.snapshot_id), entry.sequence_number, entry.file_sequence_number].map(long);
+        let fields = [(entry.status as i32).into()].into_iter().chain(numbers).chain([record(&self.file, values)]);
+        record(&self.entry, fields.collect())
+    }
+}
+
+/// Gives the manifest's bytes and its entry for the list. There is at least one entry, and all
+/// have the same spec, and are all data or all deletes.
+pub(super) fn encode(
+    table: &Table,
+    location: String,
+    snapshot_id: i64,
+    sequence_number: i64,
+    entries: &[Entry],
+) -> Result<(Vec<u8>, ManifestFile)> {
+    let (spec_id, holds_deletes) = (entries[0].file.partition.spec_id, entries[0].file.content != Content::Data);
+    let (layout, spec) = (Layout::new(table, spec_id)?, table.metadata.spec(spec_id)?);
+    // Readers bind the spec to the manifest's own schema.
+    let fits = |schema: &&crate::Schema| spec.fields.iter().all(|field| schema.locate(field.source_id).is_some());
+    let schema = table.schemas().find(fits).unwrap_or(table.schema());
     let metadata = [
         ("schema", json!(schema).to_string()),
         ("schema-id", schema.schema_id.to_string()),
         ("partition-spec", json!(spec.fields).to_string()),
-        ("partition-spec-id", spec.spec_id.to_string()),
-        ("format-version", "2".into()),
-        ("content", "data".into()),
+        ("partition-spec-id", spec_id.to_string()),
+        ("format-version", table.format_version().to_string()),
+        ("content", if holds_deletes { "deletes" } else { "data" }.into()),
     ];
-    let bytes = avro::encode(&entry_type, &metadata, entries)?;
+    let partitions = entries.iter().map(|entry| layout.partition_record(&entry.file)).collect::<Result<Vec<_>>>()?;
+    let records = entries.iter().zip(partitions).map(|(entry, partition)| layout.entry_record(entry, partition));
+    let bytes = avro::encode(&layout.entry, &metadata, records)?;
+
+    let total = |measure: fn(&FileEntry) -> i64| {
+        [Status::Added, Status::Existing, Status::Deleted].map(|status| {
+            Some(entries.iter().filter(|e| e.status == status).map(|e| measure(&e.file)).fold(0, i64::saturating_add))
+        })
+    };
+    let live = entries.iter().filter(|entry| entry.status != Status::Deleted);
+    let summaries = layout.partition_types.iter().enumerate().map(|(position, ty)| summarise(entries, position, ty));
     let listed = ManifestFile {
         location,
         length: bytes.len() as i64,
-        spec_id: spec.spec_id,
+        spec_id,
+        holds_deletes,
+        sequence_number,
+        min_sequence_number: live.filter_map(|entry| entry.sequence_number).min().unwrap_or(sequence_number),
         added_snapshot_id: snapshot_id,
-        file_counts: [files.len() as i64, 0, 0].map(Some),
-        row_counts: [files.iter().map(|file| file.rows).sum(), 0, 0].map(Some),
-        partitions: types.iter().enumerate().map(|(position, ty)| summarise(files, position, ty)).collect(),
+        file_counts: total(|_| 1),
+        row_counts: total(|file| file.rows),
+        partitions: summaries.collect(),
         ..ManifestFile::default()
     };
     Ok((bytes, listed))
 }
 
-fn summarise(files: &[NewDataFile], position: usize, ty: &Type) -> FieldSummary {
-    let values = || files.iter().map(|file| file.partition[position].as_ref());
+fn summarise(entries: &[Entry], position: usize, ty: &Type) -> FieldSummary {
+    let values = || entries.iter().map(|entry| entry.file.partition.values[position].as_ref());
     let ordinary = || values().flatten().filter(|value| !value.is_nan());
     FieldSummary {
         contains_null: values().any(|value| value.is_none()),

@@ -1,6 +1,7 @@
 //! The table metadata file. Keys that we do not know survive a rewrite, in `other`.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
@@ -8,7 +9,9 @@ use serde_json::{Map, Value as Json};
 use super::partition::{PartitionSpec, SortOrder};
 use crate::{Error, Result, Schema};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+pub const MAIN: &str = "main";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct TableMetadata {
     pub format_version: u8,
@@ -29,21 +32,23 @@ pub(crate) struct TableMetadata {
     pub properties: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current_snapshot_id: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_row_id: Option<i64>,
+    #[serde(default, skip_serializing)]
+    pub snapshots: Vec<Arc<Snapshot>>,
     #[serde(default)]
-    pub snapshots: Vec<Snapshot>,
+    pub refs: BTreeMap<String, Reference>,
     #[serde(default)]
-    pub refs: BTreeMap<String, Map<String, Json>>,
+    pub snapshot_log: Vec<SnapshotLogEntry>,
     #[serde(default)]
-    pub snapshot_log: Vec<Json>,
-    #[serde(default)]
-    pub metadata_log: Vec<Json>,
+    pub metadata_log: Vec<MetadataLogEntry>,
     #[serde(flatten)]
     pub other: Map<String, Json>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) struct Snapshot {
+pub struct Snapshot {
     pub snapshot_id: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent_snapshot_id: Option<i64>,
@@ -54,9 +59,79 @@ pub(crate) struct Snapshot {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub summary: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub schema_id: Option<i32>,
+    pub(crate) schema_id: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_row_id: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) added_rows: Option<i64>,
     #[serde(flatten)]
-    pub other: Map<String, Json>,
+    pub(crate) other: Map<String, Json>,
+    /// Every commit writes every snapshot again, so each is encoded only once.
+    #[serde(skip)]
+    pub(crate) json: OnceLock<Vec<u8>>,
+}
+
+/// A tag or a branch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Reference {
+    pub snapshot_id: i64,
+    #[serde(rename = "type")]
+    pub kind: ReferenceKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_ref_age_ms: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_snapshots_to_keep: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_snapshot_age_ms: Option<i64>,
+    #[serde(flatten)]
+    pub(crate) other: Map<String, Json>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReferenceKind {
+    Branch,
+    Tag,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct SnapshotLogEntry {
+    pub snapshot_id: i64,
+    pub timestamp_ms: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct MetadataLogEntry {
+    pub metadata_file: String,
+    pub timestamp_ms: i64,
+}
+
+impl Snapshot {
+    pub fn operation(&self) -> &str {
+        self.summary.get("operation").map_or("", String::as_str)
+    }
+
+    pub(crate) fn count(&self, key: &str) -> Option<i64> {
+        self.summary.get(key)?.parse().ok()
+    }
+
+    pub(super) fn stamped(&self, timestamp_ms: i64) -> Self {
+        Self { timestamp_ms, json: OnceLock::new(), ..self.clone() }
+    }
+}
+
+impl Reference {
+    pub(super) fn new(kind: ReferenceKind, snapshot_id: i64) -> Self {
+        let (max_ref_age_ms, min_snapshots_to_keep, max_snapshot_age_ms, other) = Default::default();
+        Self { snapshot_id, kind, max_ref_age_ms, min_snapshots_to_keep, max_snapshot_age_ms, other }
+    }
+
+    pub fn is_branch(&self) -> bool {
+        self.kind == ReferenceKind::Branch
+    }
 }
 
 impl TableMetadata {
@@ -72,7 +147,7 @@ impl TableMetadata {
         }
         let damaged = |error| Error::corrupt(location, error);
         let version = serde_json::from_slice::<Version>(bytes).map_err(damaged)?.number;
-        if !(1..=2).contains(&version) {
+        if !(1..=3).contains(&version) {
             return Err(Error::Unsupported(format!("Iceberg format version {version}, in \"{location}\",")));
         }
         let mut metadata: Self = serde_json::from_slice(bytes).map_err(damaged)?;
@@ -80,15 +155,41 @@ impl TableMetadata {
         if !metadata.schemas.iter().any(|schema| schema.schema_id == metadata.current_schema_id) {
             return Err(Error::corrupt(location, "its current schema is missing"));
         }
-        if metadata.current_snapshot_id.is_some() && metadata.current_snapshot().is_none() {
-            return Err(Error::corrupt(location, "its current snapshot is missing"));
+        metadata.current_snapshot_id.into_iter().for_each(|head| metadata.set_head(MAIN, head));
+        if let Some(name) = metadata.refs.keys().find(|name| metadata.head(name).is_none()) {
+            return Err(Error::corrupt(location, format!("the snapshot of \"{name}\" is missing")));
         }
         Ok(metadata)
     }
 
+    pub(super) fn to_json(&self) -> Result<Vec<u8>> {
+        let failed = |error: serde_json::Error| Error::Invalid(format!("could not encode table metadata: {error}"));
+        let mut json = serde_json::to_vec(self).map_err(failed)?;
+        json.pop();
+        json.extend(br#","snapshots":["#);
+        for (position, snapshot) in self.snapshots.iter().enumerate() {
+            if snapshot.json.get().is_none() {
+                let _ = snapshot.json.set(serde_json::to_vec(snapshot).map_err(failed)?);
+            }
+            json.extend((position > 0).then_some(b','));
+            json.extend_from_slice(snapshot.json.wait());
+        }
+        json.extend(b"]}");
+        Ok(json)
+    }
+
+    /// A guess, for the cache.
+    pub(super) fn memory_bytes(&self) -> usize {
+        let fields: usize = self.schemas.iter().map(|schema| schema.fields.len()).sum();
+        2048 * self.snapshots.len() + 256 * (fields + self.metadata_log.len() + self.properties.len())
+    }
+
+    pub(crate) fn schema_by_id(&self, id: i32) -> Option<&Schema> {
+        self.schemas.iter().find(|schema| schema.schema_id == id)
+    }
+
     pub(crate) fn schema(&self) -> &Schema {
-        let current = self.schemas.iter().find(|schema| schema.schema_id == self.current_schema_id);
-        current.expect("checked when the metadata was parsed or built")
+        self.schema_by_id(self.current_schema_id).expect("checked when the metadata was parsed or built")
     }
 
     pub(crate) fn spec(&self, id: i32) -> Result<&PartitionSpec> {
@@ -100,7 +201,20 @@ impl TableMetadata {
         self.sort_orders.iter().find(|order| order.order_id == self.default_sort_order_id)
     }
 
-    pub(crate) fn current_snapshot(&self) -> Option<&Snapshot> {
-        self.snapshots.iter().rev().find(|snapshot| Some(snapshot.snapshot_id) == self.current_snapshot_id)
+    pub(crate) fn snapshot(&self, id: i64) -> Option<&Arc<Snapshot>> {
+        self.snapshots.iter().rev().find(|snapshot| snapshot.snapshot_id == id)
+    }
+
+    /// The snapshot of a tag or a branch.
+    pub(crate) fn head(&self, name: &str) -> Option<&Arc<Snapshot>> {
+        self.snapshot(self.refs.get(name)?.snapshot_id)
+    }
+
+    pub(super) fn set_head(&mut self, branch: &str, snapshot_id: i64) {
+        let new = Reference::new(ReferenceKind::Branch, snapshot_id);
+        self.refs.entry(branch.to_owned()).or_insert(new).snapshot_id = snapshot_id;
+        if branch == MAIN {
+            self.current_snapshot_id = Some(snapshot_id);
+        }
     }
 }

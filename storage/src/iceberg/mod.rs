@@ -1,24 +1,42 @@
-//! The Apache Iceberg table format, version 2.
+//! The Apache Iceberg table format, versions 2 and 3.
 
 mod avro;
+mod cache;
+mod changeset;
 mod commit;
 mod definition;
+mod deletes;
+mod diff;
+mod entry;
+mod evolve;
+mod history;
 mod manifest;
 mod manifest_list;
+mod manifest_plan;
 mod manifest_writer;
 mod metadata;
 mod partition;
 mod plan;
 mod properties;
+mod rebase;
+mod references;
+mod summary;
 mod table;
 mod transform;
 
-pub(crate) use commit::Append;
+pub(crate) use cache::{Decoded, MetadataCache};
+pub use changeset::{AddedFile, Meaning, RowChange};
+pub(crate) use commit::{NewFiles, metadata_file_name};
 pub use definition::{PartitionTerm, SortTerm, TableDefinition};
-pub(crate) use manifest_writer::{ColumnMetrics, NewDataFile};
+pub use deletes::{DeleteFile, Positions};
+pub use diff::{FileDifference, Step};
+pub use entry::{ColumnMetrics, Content, FileEntry, Partition};
+pub use manifest_list::{FieldSummary, ManifestFile};
+pub(crate) use manifest_plan::mergeable;
+pub use metadata::{MAIN, Reference, ReferenceKind, Snapshot, SnapshotLogEntry};
 pub(crate) use partition::{PartitionKey, TransformedColumn};
 pub use plan::{ColumnSummary, DataFile, PlanCounts, ScanPlan};
-pub(crate) use properties::WriteOptions;
-pub(crate) use table::MetadataCache;
+pub use properties::{Operation, Properties, RowPolicy};
+pub(crate) use table::Draft;
 pub use table::Table;
 pub use transform::Transform;

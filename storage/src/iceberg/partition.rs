@@ -39,7 +39,7 @@ pub(crate) struct SortOrder {
     pub other: Map<String, Json>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct SortField {
     pub source_id: i32,

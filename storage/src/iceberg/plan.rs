@@ -1,25 +1,51 @@
-//! From a snapshot and a predicate to the data files that may match: manifests, then partitions,
+//! From a version and a predicate to the data files that may match: manifests, then partitions,
 //! then each file's column statistics.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Manifest;
+use super::deletes::DeleteIndex;
+use super::entry::Entry;
+use super::manifest::EntryRows;
 use super::manifest_list::ManifestFile;
-use super::{Table, Transform};
-use crate::{Bounds, Error, Predicate, Result};
+use super::{DeleteFile, FileEntry, Partition, Positions, Table, Transform};
+use crate::{Bounds, Error, Predicate, Result, Value};
+
+/// Above every real sequence number, so that no committed delete reaches an uncommitted file.
+pub(super) const UNCOMMITTED_SEQUENCE: i64 = i64::MAX;
 
 /// A Parquet file to read, whatever kind of table it came from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
     pub location: String,
     pub size: u64,
+    /// Deleted ones included.
     pub rows: u64,
-    /// Columns that partition the file by identity. If it lacks one, its values are not NULL.
-    pub partition_columns: Vec<i32>,
+    pub partition: Partition,
+    /// The field id and value of each column that partitions the file by identity. It may lack them.
+    pub constants: Vec<(i32, Option<Value>)>,
+    pub sequence_number: i64,
+    pub first_row_id: Option<i64>,
+    pub sort_order_id: Option<i32>,
+    pub deletes: Vec<Arc<DeleteFile>>,
+    /// More rows to leave out, which no file lists.
+    pub masked: Option<Arc<Positions>>,
+}
+
+impl DataFile {
+    pub fn is_committed(&self) -> bool {
+        self.sequence_number != UNCOMMITTED_SEQUENCE
+    }
+
+    pub fn has_deletes(&self) -> bool {
+        !self.deletes.is_empty() || self.masked.is_some()
+    }
+
+    pub fn equality_deletes(&self) -> impl Iterator<Item = &Arc<DeleteFile>> {
+        self.deletes.iter().filter(|file| file.equality_ids.is_some())
+    }
 }
 
 /// What each level kept and skipped.
@@ -47,49 +73,58 @@ pub struct ColumnSummary {
 }
 
 impl Table {
-    /// The manifests that hold data files, oldest first.
-    fn data_manifests<'a>(&self, list: &'a [ManifestFile]) -> Result<Vec<&'a ManifestFile>> {
-        let mut filled: Vec<_> = list.iter().filter(|manifest| manifest.live_files() != Some(0)).collect();
-        if filled.iter().any(|manifest| manifest.holds_deletes) {
-            return Err(Error::Unsupported(format!("reading table \"{}\", which has delete files,", self.name)));
-        }
-        filled.sort_by_key(|manifest| manifest.sequence_number);
+    /// The manifests that hold files, oldest first, ending with those of uncommitted files.
+    pub(super) fn filled<'a>(&'a self, list: &'a [ManifestFile]) -> Result<Vec<&'a ManifestFile>> {
+        let pending = self.changes().map_or(Ok([].as_slice()), |changes| changes.manifests(self))?;
+        let mut filled: Vec<_> = list.iter().chain(pending).filter(|listed| listed.live_files() != Some(0)).collect();
+        filled.sort_by_key(|listed| listed.sequence_number);
         Ok(filled)
     }
 
-    pub async fn plan(&self, predicate: &Predicate) -> Result<ScanPlan> {
-        let (list, schema) = (self.manifest_list().await?, self.schema());
-        let listed = self.data_manifests(&list)?;
-        let mut plan = ScanPlan::default();
-
-        let mut projections = HashMap::new();
-        let mut is_kept = vec![false; listed.len()];
+    /// Whether each manifest's partitions may match, and the predicate as each spec sees it.
+    fn prune_manifests(
+        &self,
+        listed: &[&ManifestFile],
+        predicate: &Predicate,
+    ) -> Result<(Vec<bool>, HashMap<i32, Predicate>)> {
+        let (mut is_kept, mut projections) = (vec![false; listed.len()], HashMap::new());
         for spec_id in listed.iter().map(|manifest| manifest.spec_id).collect::<BTreeSet<_>>() {
             let spec = self.metadata.spec(spec_id)?;
-            let projected = spec.project(predicate, schema);
+            let projected = spec.project(predicate, self.schema());
             let members: Vec<_> = (0..listed.len()).filter(|at| listed[*at].spec_id == spec_id).collect();
             let kept = projected.may_match(members.len(), |field_id| {
-                let (position, ty) = spec.find(field_id, schema)?;
+                let (position, ty) = spec.find(field_id, self.schema())?;
                 let zones: Vec<_> = members.iter().map(|at| listed[*at].zone(position, &ty)).collect();
                 Some(Arc::new(Bounds::new(&ty, &zones)))
             });
             kept.set_indices().for_each(|member| is_kept[members[member]] = true);
-            projections.insert(spec_id, (spec, projected));
+            projections.insert(spec_id, projected);
         }
-        let mut kept = Vec::new();
-        for (manifest, is_kept) in listed.iter().zip(is_kept) {
-            match is_kept {
-                true => kept.push(*manifest),
-                false => plan.counts.files_skipped_by_partition += manifest.live_files().unwrap_or(0) as usize,
+        Ok((is_kept, projections))
+    }
+
+    pub async fn plan(&self, predicate: &Predicate) -> Result<ScanPlan> {
+        let (list, schema) = (self.manifest_list().await?, self.schema());
+        let listed = self.filled(&list)?;
+        let (is_kept, projections) = self.prune_manifests(&listed, predicate)?;
+        let (mut plan, mut data, mut deletes) = (ScanPlan::default(), Vec::new(), Vec::new());
+        for (manifest, is_kept) in listed.into_iter().zip(is_kept) {
+            match (manifest.holds_deletes, is_kept) {
+                (true, _) => deletes.extend(is_kept.then_some(manifest)),
+                (false, true) => data.push(manifest),
+                (false, false) => {
+                    plan.counts.manifests_skipped += 1;
+                    plan.counts.files_skipped_by_partition += manifest.live_files().unwrap_or(0) as usize;
+                }
             }
         }
-        plan.counts.manifests_kept = kept.len();
-        plan.counts.manifests_skipped = listed.len() - kept.len();
+        plan.counts.manifests_kept = data.len();
+        let deletes = DeleteIndex::new(&self.metadata, self.entries_of(&deletes).await?)?;
 
-        for (entry, manifest) in kept.iter().zip(self.cache.manifests(&kept).await?) {
-            let (spec, projected) = &projections[&entry.spec_id];
-            let by_partition =
-                projected.may_match(manifest.len(), |id| manifest.partition_bounds(id, &spec.find(id, schema)?.1));
+        for (listed, manifest) in data.iter().zip(self.cache.manifests(&data).await?) {
+            let spec = self.metadata.spec(listed.spec_id)?;
+            let by_partition = projections[&listed.spec_id]
+                .may_match(manifest.len(), |id| manifest.partition_bounds(id, &spec.find(id, schema)?.1));
             let in_partition = &by_partition & &manifest.live;
             plan.counts.files_skipped_by_partition += manifest.live.count_set_bits() - in_partition.count_set_bits();
             if in_partition.count_set_bits() == 0 {
@@ -99,10 +134,58 @@ impl Table {
                 predicate.may_match(manifest.len(), |id| manifest.column_bounds(id, &schema.locate(id)?.1.ty));
             let matching = &in_partition & &by_bounds;
             plan.counts.files_skipped_by_bounds += in_partition.count_set_bits() - matching.count_set_bits();
-            let identities = spec.fields.iter().filter(|field| field.transform == Transform::Identity);
-            add_files(&mut plan.files, &manifest, &matching, identities.map(|field| field.source_id).collect())?;
+            if matching.count_set_bits() > 0 {
+                let rows = manifest.rows_under(listed, spec);
+                for entry in matching.set_indices().filter(|entry| !self.has_removed(manifest.locations.value(*entry)))
+                {
+                    plan.files.push(self.data_file(&rows, entry, &deletes)?);
+                }
+            }
         }
+        plan.files.sort_by_key(|file| file.sequence_number);
         Ok(plan)
+    }
+
+    fn has_removed(&self, location: &str) -> bool {
+        self.changes().is_some_and(|changes| changes.removed.contains_key(location))
+    }
+
+    fn data_file(&self, rows: &EntryRows, entry: usize, deletes: &DeleteIndex) -> Result<DataFile> {
+        let (location, format) = (rows.manifest.locations.value(entry), rows.manifest.formats.value(entry));
+        if !format.eq_ignore_ascii_case("parquet") {
+            return Err(Error::Unsupported(format!("the {format} data file \"{location}\"")));
+        }
+        let (partition, sequence_number) = (rows.partition(entry)?, rows.sequence_number(entry));
+        let fields = self.metadata.spec(partition.spec_id)?.fields.iter().zip(&partition.values);
+        let identities = fields.filter(|(field, _)| field.transform == Transform::Identity);
+        Ok(DataFile {
+            location: location.to_owned(),
+            size: rows.manifest.sizes.value(entry) as u64,
+            rows: rows.manifest.rows.value(entry) as u64,
+            constants: identities.map(|(field, value)| (field.source_id, value.clone())).collect(),
+            deletes: deletes.for_file(location, &partition, sequence_number),
+            masked: self.changes().and_then(|changes| Some(changes.deleted.get(location)?.1.clone())),
+            first_row_id: rows.first_row_id(entry),
+            sort_order_id: rows.sort_order_id(entry),
+            partition,
+            sequence_number,
+        })
+    }
+
+    /// The live entries of some manifests.
+    pub(super) async fn entries_of(&self, listed: &[&ManifestFile]) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for (listed, manifest) in listed.iter().zip(self.cache.manifests(listed).await?) {
+            entries.extend(manifest.rows_under(listed, self.metadata.spec(listed.spec_id)?).carried()?);
+        }
+        Ok(entries)
+    }
+
+    /// Every data file and delete file of this version.
+    pub async fn files(&self) -> Result<Vec<FileEntry>> {
+        let list = self.manifest_list().await?;
+        let entries = self.entries_of(&self.filled(&list)?).await?.into_iter();
+        Ok(entries.map(|entry| entry.file).filter(|file| !self.has_removed(&file.location)).collect())
     }
 
     /// The number of rows, and a summary of each column.
@@ -110,7 +193,8 @@ impl Table {
         /// Estimates are not worth reading the manifests that pruning would skip.
         const MOST_MANIFESTS: usize = 16;
         let list = self.manifest_list().await?;
-        let listed = self.data_manifests(&list)?;
+        let mut listed = self.filled(&list)?;
+        listed.retain(|manifest| !manifest.holds_deletes);
         let rows = listed.iter().filter_map(|manifest| manifest.live_rows()).fold(0, i64::saturating_add);
         let manifests = if listed.len() <= MOST_MANIFESTS { self.cache.manifests(&listed).await? } else { Vec::new() };
         let columns = self.schema().fields.iter().map(|field| {
@@ -120,25 +204,4 @@ impl Table {
         });
         Ok((rows.max(0) as u64, columns.collect()))
     }
-}
-
-fn add_files(
-    files: &mut Vec<DataFile>,
-    manifest: &Manifest,
-    chosen: &BooleanBuffer,
-    partition_columns: Vec<i32>,
-) -> Result<()> {
-    for entry in chosen.set_indices() {
-        let (location, format) = (manifest.locations.value(entry), manifest.formats.value(entry));
-        if !format.eq_ignore_ascii_case("parquet") {
-            return Err(Error::Unsupported(format!("the {format} data file \"{location}\"")));
-        }
-        files.push(DataFile {
-            location: location.to_owned(),
-            size: manifest.sizes.value(entry) as u64,
-            rows: manifest.rows.value(entry) as u64,
-            partition_columns: partition_columns.clone(),
-        });
-    }
-    Ok(())
 }

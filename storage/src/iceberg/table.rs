@@ -1,134 +1,144 @@
-//! One version of a table, and the cache of the immutable files that describe it.
+//! One version of a table, with whatever a transaction has changed in it so far.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
-use quick_cache::{Weighter, sync::Cache};
-use rayon::prelude::*;
-
-use super::manifest::Manifest;
-use super::manifest_list::{self, ManifestFile};
-use super::metadata::TableMetadata;
+use super::changeset::Changeset;
+use super::manifest_list::ManifestFile;
+use super::metadata::{MAIN, Snapshot, TableMetadata};
 use super::partition::{Direction, NullOrder};
-use super::{PartitionTerm, SortTerm};
-use crate::error::blocking;
-use crate::{Error, Name, Result, Schema, Store};
+use super::{MetadataCache, PartitionTerm, Properties, SortTerm};
+use crate::store::{Lock, NewFolder, Uncommitted};
+use crate::{Error, Field, Name, Result, Schema, Store, Type};
 
-const CACHE_BYTES: u64 = 256 << 20;
-const MANIFESTS_READ_AT_ONCE: usize = 32;
-
-#[derive(Clone)]
-enum Decoded {
-    Metadata(Arc<TableMetadata>),
-    List(Arc<[ManifestFile]>),
-    Manifest(Arc<Manifest>),
-}
-
-#[derive(Clone)]
-struct ByBytes;
-
-impl Weighter<String, (Decoded, usize)> for ByBytes {
-    fn weight(&self, _: &String, (_, bytes): &(Decoded, usize)) -> u64 {
-        *bytes as u64 + 1
-    }
-}
-
-/// Metadata files by location. They never change, so nothing is invalidated.
-pub(crate) struct MetadataCache {
-    pub store: Store,
-    files: Cache<String, (Decoded, usize), ByBytes>,
-}
-
-impl std::fmt::Debug for MetadataCache {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("MetadataCache")
-    }
-}
-
-impl MetadataCache {
-    pub(crate) fn new(store: Store) -> Self {
-        Self { store, files: Cache::with_weighter(256, CACHE_BYTES, ByBytes) }
-    }
-
-    async fn metadata(&self, location: &str) -> Result<Arc<TableMetadata>> {
-        if let Some((Decoded::Metadata(metadata), _)) = self.files.get(location) {
-            return Ok(metadata);
-        }
-        let bytes = self.store.read(location).await?;
-        let metadata = Arc::new(TableMetadata::parse(location, &bytes)?);
-        self.files.insert(location.to_owned(), (Decoded::Metadata(metadata.clone()), 4 * bytes.len()));
-        Ok(metadata)
-    }
-
-    async fn manifest_list(&self, location: &str) -> Result<Arc<[ManifestFile]>> {
-        if let Some((Decoded::List(list), _)) = self.files.get(location) {
-            return Ok(list);
-        }
-        let list: Arc<[_]> = manifest_list::decode(location, &self.store.read(location).await?)?.into();
-        self.files.insert(location.to_owned(), (Decoded::List(list.clone()), 512 * list.len()));
-        Ok(list)
-    }
-
-    pub(super) async fn manifests(&self, listed: &[&ManifestFile]) -> Result<Vec<Arc<Manifest>>> {
-        let lookup = |file: &&ManifestFile| match self.files.get(&file.location) {
-            Some((Decoded::Manifest(manifest), _)) => Some(manifest),
-            _ => None,
-        };
-        let mut found: Vec<_> = listed.iter().map(lookup).collect();
-        let missing: Vec<_> = (0..listed.len()).filter(|at| found[*at].is_none()).collect();
-        for group in missing.chunks(MANIFESTS_READ_AT_ONCE) {
-            let files: Vec<ManifestFile> = group.iter().map(|at| listed[*at].clone()).collect();
-            let contents = try_join_all(files.iter().map(|file| self.store.read(&file.location))).await?;
-            let decode = |(file, bytes): (ManifestFile, bytes::Bytes)| {
-                let manifest = Manifest::decode(&file.location, &bytes)?;
-                // A file cut between two blocks still decodes.
-                if file.live_files().is_some_and(|expected| (manifest.live.count_set_bits() as i64) < expected) {
-                    return Err(Error::corrupt(&file.location, "it has fewer entries than its manifest list says"));
-                }
-                Ok(Arc::new(manifest))
-            };
-            let decoded: Vec<_> = blocking(move || files.into_par_iter().zip(contents).map(decode).collect()).await?;
-            for (at, manifest) in group.iter().zip(decoded) {
-                let entry = (Decoded::Manifest(manifest.clone()), manifest.memory_bytes());
-                self.files.insert(listed[*at].location.clone(), entry);
-                found[*at] = Some(manifest);
-            }
-        }
-        Ok(found.into_iter().flatten().collect())
-    }
-}
-
-/// A table as one metadata file describes it. Later commits do not change it.
+/// A value: later commits do not change it, and changing it commits nothing until a
+/// [`crate::Transaction`] takes it.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub(crate) name: Name,
-    /// `None` until the table's creation is committed.
-    pub(crate) metadata_location: Option<String>,
+    /// For a new table, a name for it that no file has.
+    pub(crate) metadata_location: String,
     pub(crate) metadata: Arc<TableMetadata>,
     pub(crate) cache: Arc<MetadataCache>,
+    pub(crate) version: Version,
+    pub(crate) draft: Draft,
+    pub(crate) hold: Option<Arc<Lock>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Version {
+    /// The branch's head and its uncommitted changes, under the current schema.
+    Branch(String),
+    /// With no snapshot, the table before its first rows.
+    Past { snapshot: Option<Arc<Snapshot>>, schema_id: i32 },
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Draft {
+    /// What the metadata file holds. `None` for a new table.
+    pub committed: Option<Arc<TableMetadata>>,
+    /// By branch. Each becomes one snapshot.
+    pub changes: BTreeMap<String, Arc<Changeset>>,
+    /// The files of snapshots that are in the metadata, but not committed.
+    pub files: Vec<Arc<Uncommitted>>,
+    pub folder: Option<Arc<NewFolder>>,
 }
 
 impl Table {
+    pub(crate) fn new(
+        name: Name,
+        metadata_location: String,
+        metadata: Arc<TableMetadata>,
+        cache: Arc<MetadataCache>,
+        draft: Draft,
+    ) -> Self {
+        Self { name, metadata_location, metadata, cache, version: Version::Branch(MAIN.into()), draft, hold: None }
+    }
+
     pub(crate) async fn load(name: Name, location: &str, cache: Arc<MetadataCache>) -> Result<Self> {
         let metadata = cache.metadata(location).await?;
-        Ok(Self { name, metadata_location: Some(location.to_owned()), metadata, cache })
+        let draft = Draft { committed: Some(metadata.clone()), ..Draft::default() };
+        Ok(Self::new(name, location.to_owned(), metadata, cache, draft))
+    }
+
+    /// Keeps `VACUUM` from this version and all later ones, for as long as the table or a clone lives.
+    pub async fn held(mut self) -> Result<Self> {
+        if let Some(snapshot) = self.snapshot() {
+            self.hold = Some(self.cache.hold(&snapshot.manifest_list).await?);
+        }
+        Ok(self)
     }
 
     pub fn name(&self) -> &Name {
         &self.name
     }
 
+    pub fn format_version(&self) -> u8 {
+        self.metadata.format_version
+    }
+
+    /// Whether rows carry `_row_id` and `_last_updated_sequence_number`.
+    pub fn has_lineage(&self) -> bool {
+        self.format_version() >= 3
+    }
+
     pub fn schema(&self) -> &Schema {
-        self.metadata.schema()
+        match &self.version {
+            Version::Past { schema_id, .. } => self.metadata.schema_by_id(*schema_id).unwrap_or(self.metadata.schema()),
+            Version::Branch(_) => self.metadata.schema(),
+        }
+    }
+
+    /// This version's schema, then the others, newest first.
+    pub(crate) fn schemas(&self) -> impl Iterator<Item = &Schema> {
+        std::iter::once(self.schema()).chain(self.metadata.schemas.iter().rev())
+    }
+
+    /// A field that holds one value a row, even if it has been dropped.
+    pub fn field(&self, id: i32) -> Option<&Field> {
+        self.schemas().find_map(|schema| Some(schema.locate(id)?.1))
+    }
+
+    /// The column that holds such a field, without the other fields of any struct on the way.
+    pub fn column_holding(&self, id: i32) -> Option<Field> {
+        self.schemas().find_map(|schema| schema.column_holding(id))
     }
 
     pub fn properties(&self) -> &BTreeMap<String, String> {
         &self.metadata.properties
     }
 
+    pub fn settings(&self) -> Result<Properties> {
+        Properties::read(self.properties())
+    }
+
+    pub fn snapshot(&self) -> Option<&Arc<Snapshot>> {
+        match &self.version {
+            Version::Past { snapshot, .. } => snapshot.as_ref(),
+            Version::Branch(branch) => self.metadata.head(branch),
+        }
+    }
+
     pub fn snapshot_id(&self) -> Option<i64> {
-        self.metadata.current_snapshot_id
+        self.snapshot().map(|snapshot| snapshot.snapshot_id)
+    }
+
+    /// `None` for a past version.
+    pub fn branch(&self) -> Option<&str> {
+        if let Version::Branch(branch) = &self.version { Some(branch) } else { None }
+    }
+
+    pub(crate) fn changes(&self) -> Option<&Arc<Changeset>> {
+        self.draft.changes.get(self.branch()?)
+    }
+
+    /// Whether more than rows have changed, so that a concurrent commit cannot be built upon.
+    pub(crate) fn is_edited(&self) -> bool {
+        self.draft.committed.as_ref().is_none_or(|committed| !Arc::ptr_eq(committed, &self.metadata))
+    }
+
+    pub(crate) fn with_version(&self, version: Version) -> Self {
+        Self { version, ..self.clone() }
     }
 
     pub fn store(&self) -> &Store {
@@ -138,6 +148,20 @@ impl Table {
     pub fn partitioned_by(&self) -> Result<Vec<PartitionTerm>> {
         let fields = self.metadata.spec(self.metadata.default_spec_id)?.fields.iter();
         Ok(fields.map(|f| PartitionTerm { source_id: f.source_id, transform: f.transform.clone() }).collect())
+    }
+
+    /// The id, name and type of each field of a partition spec.
+    pub fn partition_fields(&self, spec_id: i32) -> Result<Vec<(i32, String, Type)>> {
+        let fields = self.metadata.spec(spec_id)?.fields.iter().map(|field| {
+            let ty = self.field(field.source_id).and_then(|source| field.transform.result_type(&source.ty));
+            let unknown = || Error::Unsupported(format!("the partition field \"{}\" of \"{}\"", field.name, self.name));
+            Ok((field.field_id, field.name.clone(), ty.ok_or_else(unknown)?))
+        });
+        fields.collect()
+    }
+
+    pub fn spec_ids(&self) -> impl Iterator<Item = i32> {
+        self.metadata.partition_specs.iter().map(|spec| spec.spec_id)
     }
 
     pub fn sorted_by(&self) -> Vec<SortTerm> {
@@ -152,18 +176,26 @@ impl Table {
     }
 
     /// Where a new file of this table goes: under the table's folder as it is on this machine now.
-    pub(crate) fn new_location(&self, folder: &str, file: &str) -> Result<String> {
-        Ok(Store::location_of(&self.store().path(&self.metadata.location)?.join(folder).join(file)))
+    pub(crate) fn new_file(&self, folder: &str, file: &str) -> Result<Arc<Uncommitted>> {
+        let location = Store::location_of(&self.store().path(&self.metadata.location)?.join(folder).join(file));
+        Ok(Uncommitted::new(self.store().clone(), location, self.draft.folder.clone()))
     }
 
-    pub(super) async fn manifest_list(&self) -> Result<Arc<[ManifestFile]>> {
-        let Some(snapshot) = self.metadata.current_snapshot() else { return Ok(Arc::new([])) };
+    /// The snapshot's manifests, without any uncommitted change.
+    pub async fn manifest_list(&self) -> Result<Arc<[ManifestFile]>> {
+        let Some(snapshot) = self.snapshot() else { return Ok(Arc::new([])) };
         let list = self.cache.manifest_list(&snapshot.manifest_list).await?;
-        // A list cut between two blocks still decodes, and would silently lose rows.
-        let listed: Option<i64> = list.iter().filter(|m| !m.holds_deletes).map(ManifestFile::live_files).sum();
-        let expected = snapshot.summary.get("total-data-files").and_then(|count| count.parse::<i64>().ok());
+        // A list cut between two blocks still decodes, and would silently lose rows or deletes.
+        let is_short = |(key, holds_deletes)| {
+            let listed = list.iter().filter(|manifest| manifest.holds_deletes == holds_deletes);
+            listed
+                .map(ManifestFile::live_files)
+                .sum::<Option<i64>>()
+                .zip(snapshot.count(key))
+                .is_some_and(|(a, b)| a < b)
+        };
         if snapshot.summary.get("engine-name").is_some_and(|engine| engine == "tarn")
-            && listed.zip(expected).is_some_and(|(a, b)| a < b)
+            && [("total-data-files", false), ("total-delete-files", true)].into_iter().any(is_short)
         {
             return Err(Error::corrupt(&snapshot.manifest_list, "it lists fewer files than its snapshot has"));
         }

@@ -109,20 +109,24 @@ impl Transform {
                 }
                 let op = if matches!(op, Lt | LtEq) { LtEq } else { GtEq };
                 let mut parts = vec![leaf(Test::Compare(op, bound))];
-                parts.extend(self.wrapped_partition(source).map(|wrapped| leaf(Test::Compare(Eq, wrapped))));
+                parts.extend(self.wrapped_partitions(source).map(|wrapped| leaf(Test::Compare(Eq, wrapped))));
                 Predicate::Any(parts)
             }
         })
     }
 
-    /// The partition that the type's smallest values wrap round to, out of order with the rest.
-    fn wrapped_partition(&self, source: &Type) -> Option<Value> {
-        let smallest = Value::Int(match (self, source) {
-            (Self::Truncate(_), Type::Int) => i32::MIN.into(),
-            (Self::Truncate(_), Type::Long) => i64::MIN.into(),
-            _ => return None,
-        });
-        self.apply(smallest.clone(), source).filter(|partition| *partition > smallest)
+    /// The partitions that the type's smallest values wrap round to, out of order with the rest. A
+    /// long may have been widened from an int.
+    fn wrapped_partitions(&self, source: &Type) -> impl Iterator<Item = Value> {
+        let smallest = [(Type::Int, i32::MIN.into()), (Type::Long, i64::MIN.into())];
+        let types = match (self, source) {
+            (Self::Truncate(_), Type::Int) => 1,
+            (Self::Truncate(_), Type::Long) => 2,
+            _ => 0,
+        };
+        smallest.into_iter().take(types).filter_map(|(ty, smallest)| {
+            self.apply(Value::Int(smallest), &ty).filter(|partition| *partition > Value::Int(smallest))
+        })
     }
 }
 

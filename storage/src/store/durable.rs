@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use super::{Call, Faults};
 use crate::{Error, Result};
 
 /// A file under a name that nothing had. No reader learns the name before the commit, so it is
@@ -11,27 +12,34 @@ use crate::{Error, Result};
 pub(crate) struct NewFile {
     file: File,
     path: PathBuf,
+    faults: Faults,
 }
 
 impl NewFile {
-    pub(crate) fn create(path: &Path) -> Result<Self> {
+    pub(crate) fn create(path: &Path, faults: &Faults) -> Result<Self> {
         if let Some(folder) = path.parent() {
             create_directory(folder)?;
         }
-        let file = File::create_new(path).map_err(|error| Error::io("create", path.display(), error))?;
-        Ok(Self { file, path: path.to_owned() })
+        let file = faults
+            .run(Call::Write, || File::create_new(path))
+            .map_err(|error| Error::io("create", path.display(), error))?;
+        Ok(Self { file, path: path.to_owned(), faults: faults.clone() })
     }
 
     /// Syncs the contents and gives their size. The name needs [`sync_directory`] too.
     pub(crate) fn sync(&self) -> Result<u64> {
-        let size = self.file.sync_all().and_then(|()| self.file.metadata()).map(|meta| meta.len());
+        let size = self
+            .faults
+            .run(Call::Write, || self.file.sync_all())
+            .and_then(|()| self.file.metadata())
+            .map(|meta| meta.len());
         size.map_err(|error| Error::io("sync", self.path.display(), error))
     }
 }
 
 impl Write for NewFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        self.faults.run(Call::Write, || self.file.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

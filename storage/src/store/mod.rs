@@ -1,7 +1,11 @@
 //! The one place that turns locations into files: reads through `object_store`, and durable writes.
 
 mod durable;
+mod faults;
+mod locks;
+mod uncommitted;
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,8 +16,12 @@ use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 pub(crate) use durable::{NewFile, create_directory, sync_directory};
+pub use faults::{Call, Fault, Faults};
+pub(crate) use locks::{Access, Lock};
+pub(crate) use uncommitted::{NewFolder, Uncommitted};
 
 use crate::error::blocking;
+use crate::iceberg::NewFiles;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -22,20 +30,21 @@ pub struct Store {
     root: PathBuf,
     /// Every folder that this warehouse has lived in, deepest first.
     known_roots: Arc<[PathBuf]>,
+    pub(crate) faults: Faults,
 }
 
 impl Store {
     /// Iceberg's paths are absolute, so a location under a former root is looked up under `root`:
     /// a copied warehouse must never read or write the original's files.
-    pub(crate) fn new(root: PathBuf, mut known_roots: Vec<PathBuf>) -> Self {
+    pub(crate) fn new(root: PathBuf, mut known_roots: Vec<PathBuf>, faults: Faults) -> Self {
         known_roots.push(root.clone());
         known_roots.sort_by_key(|known| std::cmp::Reverse(known.components().count()));
-        Self { objects: Arc::new(LocalFileSystem::new()), root, known_roots: known_roots.into() }
+        Self { objects: Arc::new(LocalFileSystem::new()), root, known_roots: known_roots.into(), faults }
     }
 
     /// A store for files outside any warehouse, which takes each path as it is.
     pub fn plain_files() -> Self {
-        Self::new(PathBuf::from("/"), Vec::new())
+        Self::new(PathBuf::from("/"), Vec::new(), Faults::default())
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -58,6 +67,7 @@ impl Store {
     }
 
     fn object_path(&self, location: &str) -> Result<object_store::path::Path> {
+        self.faults.check(Call::Read).map_err(|error| Error::io("read", location, error))?;
         object_store::path::Path::from_absolute_path(self.path(location)?)
             .map_err(|error| Error::io("read", location, io::Error::other(error)))
     }
@@ -97,30 +107,46 @@ impl Store {
         })
     }
 
-    /// Writes new files into one folder. They and their names are on disk when this returns.
-    pub(crate) async fn write_all(&self, files: Vec<(String, Vec<u8>)>) -> Result<()> {
+    /// The files and their names are on disk when this returns.
+    pub(crate) async fn write_all(&self, NewFiles(files): NewFiles) -> Result<Vec<Arc<Uncommitted>>> {
+        /// Files that are written before any is synced share the work of one journal commit.
+        const OPEN_AT_ONCE: usize = 16;
         let store = self.clone();
         blocking(move || {
-            let mut folder = None;
-            for (location, bytes) in files {
-                let path = store.path(&location)?;
-                let mut file = NewFile::create(&path)?;
-                file.write_all(&bytes).map_err(|error| Error::io("write", path.display(), error))?;
-                file.sync()?;
-                folder = path.parent().map(Path::to_owned);
+            let mut folders = BTreeSet::new();
+            for group in files.chunks(OPEN_AT_ONCE) {
+                let written = group.iter().map(|(file, bytes)| {
+                    let path = store.path(&file.location)?;
+                    let mut file = NewFile::create(&path, &store.faults)?;
+                    file.write_all(bytes).map_err(|error| Error::io("write", path.display(), error))?;
+                    folders.extend(path.parent().map(Path::to_owned));
+                    Ok(file)
+                });
+                written.collect::<Result<Vec<_>>>()?.iter().try_for_each(|file| file.sync().map(drop))?;
             }
-            folder.map_or(Ok(()), |folder| sync_directory(&folder))
+            folders.iter().try_for_each(|folder| store.sync_folder(folder))?;
+            Ok(files.into_iter().map(|(file, _)| file).collect())
         })
         .await
     }
 
+    pub(crate) fn sync_folder(&self, folder: &Path) -> Result<()> {
+        self.faults.check(Call::Write).map_err(|error| Error::io("sync", folder.display(), error))?;
+        sync_directory(folder)
+    }
+
+    /// A file that is already gone is no failure.
+    pub(crate) fn remove(&self, path: &Path) -> Result<()> {
+        match self.faults.run(Call::Remove, || std::fs::remove_file(path)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io("remove", path.display(), error)),
+            _ => Ok(()),
+        }
+    }
+
     /// Removes a file that no commit refers to. A failure leaves only an orphan.
     pub(crate) fn discard(&self, location: &str) {
-        if let Ok(path) = self.path(location)
-            && let Err(error) = std::fs::remove_file(&path)
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            tracing::warn!("could not remove the unused file {}: {error}", path.display());
+        if let Err(error) = self.path(location).and_then(|path| self.remove(&path)) {
+            tracing::warn!("an unused file stays: {error}");
         }
     }
 }
@@ -131,7 +157,7 @@ mod tests {
 
     #[test]
     fn former_roots_resolve_under_the_present_one() {
-        let store = Store::new("/lake/copy".into(), vec!["/lake".into()]);
+        let store = Store::new("/lake/copy".into(), vec!["/lake".into()], Faults::default());
         let resolve = |location| store.path(location).unwrap();
         assert_eq!(resolve("file:///lake/t/a"), Path::new("/lake/copy/t/a"));
         assert_eq!(resolve("file:/lake/copy/t/b"), Path::new("/lake/copy/t/b"));

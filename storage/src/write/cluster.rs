@@ -14,7 +14,7 @@ use super::sort_key::SortKey;
 use super::spill::SpillFile;
 use super::{Destination, batch_bytes};
 use crate::Result;
-use crate::iceberg::{NewDataFile, PartitionKey, TransformedColumn};
+use crate::iceberg::{AddedFile, PartitionKey, TransformedColumn};
 
 /// The size of the pieces that runs are cut into. A merge holds one piece of each run.
 const PIECE_BYTES: usize = 512 << 10;
@@ -31,7 +31,6 @@ pub(super) struct Clusterer {
     destination: Arc<Destination>,
     partitioning: Vec<TransformedColumn>,
     sort_key: Option<SortKey>,
-    limit_bytes: usize,
     buffer: Vec<RecordBatch>,
     buffered_bytes: usize,
     spill: Option<SpillFile>,
@@ -40,17 +39,17 @@ pub(super) struct Clusterer {
 
 impl Clusterer {
     /// `None` if the table is neither partitioned nor sorted.
-    pub(super) fn new(destination: &Arc<Destination>, limit_bytes: usize) -> Result<Option<Self>> {
+    pub(super) fn new(destination: &Arc<Destination>) -> Result<Option<Self>> {
         let table = &destination.table;
         let terms = table.partitioned_by()?;
         let partitioning =
             terms.iter().map(|term| TransformedColumn::new(table.schema(), term.source_id, &term.transform));
-        let (partitioning, sort_key) = (partitioning.collect::<Result<Vec<_>>>()?, SortKey::of(table)?);
+        let (partitioning, sort_key) =
+            (partitioning.collect::<Result<Vec<_>>>()?, SortKey::of(table, destination.options.z_order.as_ref())?);
         Ok((!partitioning.is_empty() || sort_key.is_some()).then(|| Self {
             destination: destination.clone(),
             partitioning,
             sort_key,
-            limit_bytes,
             buffer: Vec::new(),
             buffered_bytes: 0,
             spill: None,
@@ -61,10 +60,10 @@ impl Clusterer {
     pub(super) fn write(&mut self, batch: RecordBatch) -> Result<()> {
         self.buffered_bytes += batch_bytes(&batch) + ROW_OVERHEAD_BYTES * batch.num_rows();
         self.buffer.push(batch);
-        if self.buffered_bytes >= self.limit_bytes { self.spill_buffer() } else { Ok(()) }
+        if self.buffered_bytes >= self.destination.options.buffer_bytes { self.spill_buffer() } else { Ok(()) }
     }
 
-    pub(super) fn finish(mut self) -> Result<Vec<NewDataFile>> {
+    pub(super) fn finish(mut self) -> Result<Vec<AddedFile>> {
         let mut buffered = self.arrange_buffer()?;
         let mut partitions = std::mem::take(&mut self.runs);
         buffered.keys().for_each(|key| _ = partitions.entry(key.clone()).or_default());

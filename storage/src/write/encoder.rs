@@ -14,8 +14,7 @@ use rayon::prelude::*;
 
 use super::metrics::{Leaf, count_nans, leaves};
 use super::parquet_schema::parquet_schema;
-use crate::iceberg::WriteOptions;
-use crate::{Error, Result, Schema};
+use crate::{Error, Properties, Result, Schema};
 
 pub(super) struct Encoder {
     arrow_schema: SchemaRef,
@@ -36,7 +35,7 @@ fn encoding_error(error: ParquetError) -> Error {
 }
 
 impl Encoder {
-    pub(super) fn new(schema: &Schema, options: &WriteOptions) -> Result<Self> {
+    pub(super) fn new(schema: &Schema, options: &Properties) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(options.compression)
             .set_data_page_size_limit(options.page_bytes)

@@ -76,7 +76,7 @@ pub(super) fn file_metrics(leaves: &[Leaf], footer: &ParquetMetaData, nans: &[Ve
 impl Leaf {
     fn metrics(&self, chunks: &[(&ColumnChunkMetaData, i64)]) -> ColumnMetrics {
         let (field_id, ty) = (self.field.id, &self.field.ty);
-        let size = chunks.iter().map(|(chunk, _)| chunk.compressed_size()).sum();
+        let size = Some(chunks.iter().map(|(chunk, _)| chunk.compressed_size()).sum());
         if self.repeated {
             return ColumnMetrics { field_id, size, ..ColumnMetrics::default() };
         }

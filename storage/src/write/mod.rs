@@ -12,66 +12,43 @@ mod parquet_schema;
 mod rolling;
 mod sort_key;
 mod spill;
+mod z_order;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
-use parking_lot::Mutex;
 
-use crate::iceberg::{NewDataFile, WriteOptions};
-use crate::store::sync_directory;
-use crate::{Error, Result, Table};
+use crate::{AddedFile, Error, Field, Properties, Result, Table};
 use cluster::Clusterer;
 use encoder::Encoder;
 use rolling::RollingWriter;
+pub use z_order::ZOrder;
 
-/// Files that no snapshot refers to yet. Dropping them uncommitted removes them.
-pub struct WrittenFiles {
-    pub(crate) table: Table,
-    pub(crate) data: Vec<NewDataFile>,
-    pub(crate) uncommitted: Vec<String>,
-}
-
-impl WrittenFiles {
-    pub fn none(table: Table) -> Self {
-        Self { table, data: Vec::new(), uncommitted: Vec::new() }
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.data.iter().map(|file| file.rows as u64).sum()
-    }
-}
-
-impl Drop for WrittenFiles {
-    fn drop(&mut self) {
-        self.uncommitted.iter().for_each(|location| self.table.store().discard(location));
-        if self.table.metadata_location.is_none()
-            && let Ok(folder) = self.table.store().path(&self.table.metadata.location)
-        {
-            // These fail unless empty, so a table that was committed keeps what it has.
-            let _ = std::fs::remove_dir(folder.join("metadata"));
-            if !folder.join("metadata").exists() {
-                let _ = std::fs::remove_dir(folder.join("data"));
-                let _ = std::fs::remove_dir(folder);
-            }
-        }
-    }
+#[derive(Clone, Default)]
+pub struct WriteOptions {
+    /// Bounds the rows held for partitioning and sorting.
+    pub buffer_bytes: usize,
+    /// Setting it makes the call in progress fail soon.
+    pub cancelled: Arc<AtomicBool>,
+    /// Whether the batches end with the two columns of [`Field::lineage`].
+    pub has_lineage: bool,
+    /// Replaces the table's sort order.
+    pub z_order: Option<ZOrder>,
 }
 
 /// What all the files of one write share.
 struct Destination {
     table: Table,
+    properties: Properties,
     options: WriteOptions,
     encoder: Encoder,
-    written: Mutex<WrittenFiles>,
-    cancelled: Arc<AtomicBool>,
 }
 
 impl Destination {
     fn check_cancelled(&self) -> Result<()> {
-        if self.cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+        if self.options.cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 }
 
@@ -87,21 +64,13 @@ pub struct TableWriter {
 }
 
 impl TableWriter {
-    /// `buffer_bytes` bounds the rows held for partitioning and sorting. Setting `cancelled` makes
-    /// the call in progress fail soon.
-    pub fn new(table: Table, buffer_bytes: usize, cancelled: Arc<AtomicBool>) -> Result<Self> {
-        if table.metadata.format_version != 2 {
-            return Err(Error::Unsupported(format!("writing to \"{}\", an Iceberg version 1 table,", table.name)));
-        }
-        let options = WriteOptions::from_properties(table.properties())?;
-        let destination = Arc::new(Destination {
-            encoder: Encoder::new(table.schema(), &options)?,
-            written: Mutex::new(WrittenFiles::none(table.clone())),
-            table,
-            options,
-            cancelled,
-        });
-        let route = match Clusterer::new(&destination, buffer_bytes)? {
+    pub fn new(table: Table, options: WriteOptions) -> Result<Self> {
+        let (properties, mut schema) = (table.settings()?, table.schema().clone());
+        table.check_is_writable().and(properties.check_allow_writing())?;
+        schema.fields.extend(Field::lineage().into_iter().filter(|_| options.has_lineage));
+        let encoder = Encoder::new(&schema, &properties)?;
+        let destination = Arc::new(Destination { table, properties, options, encoder });
+        let route = match Clusterer::new(&destination)? {
             Some(clusterer) => Route::Clustered(Box::new(clusterer)),
             None => Route::Direct(Box::new(RollingWriter::new(
                 destination.clone(),
@@ -135,17 +104,16 @@ impl TableWriter {
     }
 
     /// Closes and syncs every file.
-    pub fn finish(self) -> Result<WrittenFiles> {
+    pub fn finish(self) -> Result<Vec<AddedFile>> {
         let data = match self.route {
             Route::Direct(writer) => writer.finish()?,
             Route::Clustered(clusterer) => clusterer.finish()?,
         };
         let table = &self.destination.table;
         if !data.is_empty() {
-            sync_directory(&table.store().path(&table.metadata.location)?.join("data"))?;
+            table.store().sync_folder(&table.store().path(&table.metadata.location)?.join("data"))?;
         }
-        let uncommitted = std::mem::take(&mut self.destination.written.lock().uncommitted);
-        Ok(WrittenFiles { table: table.clone(), data, uncommitted })
+        Ok(data)
     }
 }
 

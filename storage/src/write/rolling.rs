@@ -11,9 +11,9 @@ use rayon::prelude::*;
 use super::encoder::EncodedRowGroup;
 use super::metrics::file_metrics;
 use super::{Destination, batch_bytes};
-use crate::iceberg::{NewDataFile, PartitionKey};
-use crate::store::NewFile;
-use crate::{Error, Result};
+use crate::iceberg::PartitionKey;
+use crate::store::{NewFile, Uncommitted};
+use crate::{AddedFile, Error, FileEntry, Partition, Result};
 
 /// Bounds the full row groups that wait to be encoded together.
 const WAITING_BYTES: usize = 64 << 20;
@@ -25,7 +25,7 @@ pub(super) struct RollingWriter {
     full_groups: Vec<RowGroup>,
     filling: RowGroup,
     open: Option<OpenFile>,
-    closed: Vec<NewDataFile>,
+    closed: Vec<AddedFile>,
 }
 
 #[derive(Default)]
@@ -36,8 +36,8 @@ struct RowGroup {
 }
 
 struct OpenFile {
-    location: String,
     writer: SerializedFileWriter<NewFile>,
+    file: Arc<Uncommitted>,
     nans: Vec<Vec<i64>>,
 }
 
@@ -55,7 +55,7 @@ impl RollingWriter {
     }
 
     pub(super) fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
-        let options = &self.destination.options;
+        let options = &self.destination.properties;
         // Files end only between row groups, so a small target needs small groups.
         let (most_rows, most_bytes) =
             (options.row_group_rows, options.row_group_bytes.min(options.target_file_bytes.div_ceil(4)));
@@ -78,7 +78,7 @@ impl RollingWriter {
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Result<Vec<NewDataFile>> {
+    pub(super) fn finish(mut self) -> Result<Vec<AddedFile>> {
         if self.filling.rows > 0 {
             self.full_groups.push(std::mem::take(&mut self.filling));
         }
@@ -95,8 +95,8 @@ impl RollingWriter {
         let encoded = std::mem::take(&mut self.full_groups).into_par_iter().map(|group| encoder.encode(&group.batches));
         for group in encoded.collect::<Result<Vec<_>>>()? {
             let mut file = self.open.take().map_or_else(|| self.create(), Ok)?;
-            file.append(group).map_err(|error| write_error(&file.location, error))?;
-            match file.writer.bytes_written() >= self.destination.options.target_file_bytes {
+            file.append(group).map_err(|error| write_error(&file.file.location, error))?;
+            match file.writer.bytes_written() >= self.destination.properties.target_file_bytes {
                 true => self.close(file)?,
                 false => self.open = Some(file),
             }
@@ -107,25 +107,28 @@ impl RollingWriter {
     fn create(&self) -> Result<OpenFile> {
         let table = &self.destination.table;
         // Partition values stay out of the path: manifests hold them, and they are users' text.
-        let location = table.new_location("data", &format!("{}.parquet", uuid::Uuid::new_v4()))?;
-        self.destination.written.lock().uncommitted.push(location.clone());
-        let file = NewFile::create(&table.store().path(&location)?)?;
-        let writer = self.destination.encoder.start_file(file).map_err(|error| write_error(&location, error))?;
-        Ok(OpenFile { location, writer, nans: Vec::new() })
+        let file = table.new_file("data", &format!("{}.parquet", uuid::Uuid::new_v4()))?;
+        let sink = NewFile::create(&table.store().path(&file.location)?, &table.store().faults)?;
+        let writer = self.destination.encoder.start_file(sink).map_err(|error| write_error(&file.location, error))?;
+        Ok(OpenFile { writer, file, nans: Vec::new() })
     }
 
-    fn close(&mut self, mut file: OpenFile) -> Result<()> {
-        let footer = file.writer.finish().map_err(|error| write_error(&file.location, error))?;
-        let size = file.writer.inner().sync()?;
-        self.closed.push(NewDataFile {
-            location: file.location,
-            partition: self.partition.clone(),
+    fn close(&mut self, OpenFile { mut writer, file, nans }: OpenFile) -> Result<()> {
+        let footer = writer.finish().map_err(|error| write_error(&file.location, error))?;
+        let Destination { table, encoder, options, .. } = self.destination.as_ref();
+        let offsets = footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64);
+        let entry = FileEntry {
+            location: file.location.clone(),
+            format: "PARQUET".into(),
+            partition: Partition { spec_id: table.metadata.default_spec_id, values: self.partition.clone() },
             rows: footer.file_metadata().num_rows(),
-            size: size as i64,
-            columns: file_metrics(&self.destination.encoder.leaves, &footer, &file.nans),
-            split_offsets: footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
-            sort_order_id: self.destination.table.metadata.default_sort_order_id,
-        });
+            size: writer.inner().sync()? as i64,
+            columns: file_metrics(&encoder.leaves, &footer, &nans),
+            split_offsets: Some(offsets.collect()),
+            sort_order_id: options.z_order.is_none().then_some(table.metadata.default_sort_order_id),
+            ..FileEntry::default()
+        };
+        self.closed.push(AddedFile { entry: Arc::new(entry), file });
         Ok(())
     }
 }

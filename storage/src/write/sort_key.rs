@@ -4,19 +4,26 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch};
 use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 
+use super::ZOrder;
 use crate::iceberg::TransformedColumn;
 use crate::{Result, Table, Transform, Type, Value};
 
 pub(super) struct SortKey {
     columns: Vec<TransformedColumn>,
+    z_order: Option<ZOrder>,
     converter: RowConverter,
 }
 
 impl SortKey {
     /// `None` for an unsorted table.
-    pub(super) fn of(table: &Table) -> Result<Option<Self>> {
+    pub(super) fn of(table: &Table, z_order: Option<&ZOrder>) -> Result<Option<Self>> {
+        if z_order.is_some() {
+            let converter = RowConverter::new(vec![SortField::new(DataType::UInt64)])?;
+            return Ok(Some(Self { columns: Vec::new(), z_order: z_order.cloned(), converter }));
+        }
         let empty = RecordBatch::new_empty(Arc::new(table.schema().to_arrow()));
         let (mut columns, mut fields) = (Vec::new(), Vec::new());
         for term in table.sorted_by() {
@@ -28,11 +35,12 @@ impl SortKey {
         if columns.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self { columns, converter: RowConverter::new(fields)? }))
+        Ok(Some(Self { columns, z_order: None, converter: RowConverter::new(fields)? }))
     }
 
     pub(super) fn rows(&self, batch: &RecordBatch) -> Result<Rows> {
         let columns = self.columns.iter().map(|column| key_column(column, batch));
+        let columns = columns.chain(self.z_order.iter().map(|order| order.keys(batch)));
         Ok(self.converter.convert_columns(&columns.collect::<Result<Vec<_>>>()?)?)
     }
 }

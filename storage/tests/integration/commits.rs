@@ -2,8 +2,6 @@ use tarn_storage::*;
 
 use crate::support::*;
 
-const BUFFER: usize = 1 << 20;
-
 async fn keys(warehouse: &Warehouse) -> Vec<i64> {
     contents(&current(warehouse).await).await.concat().into_iter().map(|(key, _)| key).collect()
 }
@@ -12,14 +10,17 @@ async fn keys(warehouse: &Warehouse) -> Vec<i64> {
 async fn racing_appends_all_land_once() {
     let folder = tempfile::tempdir().unwrap();
     let first = Warehouse::open(folder.path()).unwrap();
-    create(&first, definition(), BUFFER, []).await;
+    create_plain(&first, []).await;
     let writers = (0..4).map(|writer| {
         // A handle of its own shares no lock with the others, like another process.
         let warehouse = Warehouse::open(folder.path()).unwrap();
         tokio::spawn(async move {
-            let stale = current(&warehouse).await;
+            let mut stale = Vec::new();
             for key in writer * 5..writer * 5 + 5 {
-                warehouse.append(write(stale.clone(), BUFFER, [key])).await.unwrap();
+                stale.push(appending(&warehouse, [key]).await);
+            }
+            for transaction in stale {
+                commit(&transaction).await.unwrap();
             }
         })
     });
@@ -33,10 +34,12 @@ async fn racing_appends_all_land_once() {
 async fn rows_for_a_dropped_table_do_not_reach_its_successor() {
     let folder = tempfile::tempdir().unwrap();
     let warehouse = Warehouse::open(folder.path()).unwrap();
-    let late = write(create(&warehouse, definition(), BUFFER, [1]).await, BUFFER, [2]);
-    assert_eq!(warehouse.commit(vec![Change::Drop(name())]).await.unwrap(), Outcome::Committed);
-    create(&warehouse, definition(), BUFFER, [3]).await;
-    assert!(matches!(warehouse.append(late).await, Err(Error::Conflict(_))));
+    create_plain(&warehouse, [1]).await;
+    let (late, mut dropping) = (appending(&warehouse, [2]).await, warehouse.begin_statement().await.unwrap());
+    dropping.drop_relation(&name());
+    commit(&dropping).await.unwrap();
+    create_plain(&warehouse, [3]).await;
+    assert!(matches!(commit(&late).await, Err(Error::Conflict(_))));
     assert_eq!(keys(&warehouse).await, [3]);
 }
 
@@ -44,10 +47,12 @@ async fn rows_for_a_dropped_table_do_not_reach_its_successor() {
 async fn a_commit_is_all_or_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let warehouse = Warehouse::open(folder.path()).unwrap();
-    create(&warehouse, definition(), BUFFER, [1]).await;
+    create_plain(&warehouse, [1]).await;
     let before = warehouse.catalog().await.unwrap();
-    let changes = vec![Change::CreateSchema("fresh".into()), Change::DropSchema("public".into())];
-    assert_eq!(warehouse.commit(changes).await.unwrap(), Outcome::Conflicted);
+    let mut transaction = appending(&warehouse, [2]).await;
+    transaction.create_schema("fresh");
+    transaction.drop_schema("public");
+    assert_eq!(transaction.rebase().await.unwrap().publish().await.unwrap(), Outcome::Conflicted);
     assert_eq!(warehouse.catalog().await.unwrap(), before);
 }
 
@@ -55,7 +60,7 @@ async fn a_commit_is_all_or_nothing() {
 async fn unknown_metadata_survives_a_commit() {
     let folder = tempfile::tempdir().unwrap();
     let warehouse = Warehouse::open(folder.path()).unwrap();
-    let store = create(&warehouse, definition(), BUFFER, [1]).await.store().clone();
+    let store = create_plain(&warehouse, [1]).await.store().clone();
     let read = |location: &str| {
         serde_json::from_slice::<serde_json::Value>(&std::fs::read(store.path(location).unwrap()).unwrap()).unwrap()
     };
@@ -66,7 +71,7 @@ async fn unknown_metadata_survives_a_commit() {
     std::fs::write(store.path(&location).unwrap(), metadata.to_string()).unwrap();
 
     let reopened = Warehouse::open(folder.path()).unwrap();
-    reopened.append(write(current(&reopened).await, BUFFER, [2])).await.unwrap();
+    commit(&appending(&reopened, [2]).await).await.unwrap();
     let metadata = read(&metadata_location(&reopened).await);
     assert_eq!((&metadata["from-the-future"], &metadata["snapshots"][0]["from-the-future"]), (&1.into(), &2.into()));
     assert_eq!(metadata["snapshots"][1]["parent-snapshot-id"], metadata["snapshots"][0]["snapshot-id"]);
@@ -75,7 +80,7 @@ async fn unknown_metadata_survives_a_commit() {
 #[tokio::test]
 async fn a_copied_warehouse_never_touches_the_original() {
     let (original, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    create(&Warehouse::open(original.path()).unwrap(), definition(), BUFFER, [1]).await;
+    create_plain(&Warehouse::open(original.path()).unwrap(), [1]).await;
     let before = files_under(original.path());
     for file in &before {
         let target = copy.path().join(file.strip_prefix(original.path()).unwrap());
@@ -83,7 +88,7 @@ async fn a_copied_warehouse_never_touches_the_original() {
         std::fs::copy(file, target).unwrap();
     }
     let warehouse = Warehouse::open(copy.path()).unwrap();
-    warehouse.append(write(current(&warehouse).await, BUFFER, [2])).await.unwrap();
+    commit(&appending(&warehouse, [2]).await).await.unwrap();
     assert_eq!(files_under(original.path()), before);
     drop(original);
     assert_eq!(keys(&Warehouse::open(copy.path()).unwrap()).await, [1, 2]);
@@ -92,7 +97,7 @@ async fn a_copied_warehouse_never_touches_the_original() {
 #[tokio::test]
 async fn a_manifest_or_list_cut_anywhere_is_an_error() {
     let folder = tempfile::tempdir().unwrap();
-    create(&Warehouse::open(folder.path()).unwrap(), definition(), BUFFER, [1]).await;
+    create_plain(&Warehouse::open(folder.path()).unwrap(), [1]).await;
     for path in
         files_under(folder.path()).iter().filter(|path| path.extension().is_some_and(|extension| extension == "avro"))
     {

@@ -13,15 +13,16 @@ pub fn name() -> Name {
 }
 
 /// A `key` column, and a `position` column that records the order of the input.
-pub fn definition() -> TableDefinition {
+fn definition() -> TableDefinition {
     TableDefinition::new(Schema::new(vec![
         Field::new("key", Type::Long, true),
         Field::new("position", Type::Long, true),
     ]))
 }
 
-pub fn write(table: Table, buffer_bytes: usize, keys: impl IntoIterator<Item = i64>) -> WrittenFiles {
-    let mut writer = TableWriter::new(table, buffer_bytes, Arc::default()).unwrap();
+/// The table with the rows added, and not committed.
+pub fn write(mut table: Table, buffer_bytes: usize, keys: impl IntoIterator<Item = i64>) -> Table {
+    let mut writer = TableWriter::new(table.clone(), WriteOptions { buffer_bytes, ..WriteOptions::default() }).unwrap();
     for rows in keys.into_iter().zip(0..).collect::<Vec<(i64, i64)>>().chunks(500) {
         let column =
             |pick: fn(&(i64, i64)) -> i64| Arc::new(Int64Array::from_iter_values(rows.iter().map(pick))) as ArrayRef;
@@ -31,17 +32,42 @@ pub fn write(table: Table, buffer_bytes: usize, keys: impl IntoIterator<Item = i
             )
             .unwrap();
     }
-    writer.finish().unwrap()
+    table.append(writer.finish().unwrap()).unwrap();
+    table
+}
+
+pub async fn commit(transaction: &Transaction) -> Result<()> {
+    let mut turns = Turns::default();
+    turns.take_for(transaction).await;
+    assert_eq!(transaction.rebase().await?.publish().await?, Outcome::Committed);
+    Ok(())
+}
+
+/// A transaction that has added the rows.
+pub async fn appending(warehouse: &Warehouse, keys: impl IntoIterator<Item = i64>) -> Transaction {
+    let mut transaction = warehouse.begin_statement().await.unwrap();
+    transaction.put_table(write(transaction.table(&name()).await.unwrap(), 1 << 20, keys));
+    transaction
+}
+
+pub fn new_table(warehouse: &Warehouse) -> Table {
+    warehouse.new_table(name(), definition()).unwrap()
 }
 
 pub async fn create(
     warehouse: &Warehouse,
-    definition: TableDefinition,
+    table: Table,
     buffer_bytes: usize,
     keys: impl IntoIterator<Item = i64>,
 ) -> Table {
-    warehouse.append(write(warehouse.stage_table(name(), definition).unwrap(), buffer_bytes, keys)).await.unwrap();
+    let mut transaction = warehouse.begin_statement().await.unwrap();
+    transaction.put_table(write(table, buffer_bytes, keys));
+    commit(&transaction).await.unwrap();
     current(warehouse).await
+}
+
+pub async fn create_plain(warehouse: &Warehouse, keys: impl IntoIterator<Item = i64>) -> Table {
+    create(warehouse, new_table(warehouse), 1 << 20, keys).await
 }
 
 pub async fn metadata_location(warehouse: &Warehouse) -> String {
@@ -71,6 +97,7 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut files: Vec<_> =
         entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.retain(|file| !file.to_string_lossy().ends_with("-shm") && !file.to_string_lossy().ends_with("-wal"));
     files.sort();
     files
 }

@@ -56,10 +56,11 @@ const PG_CATALOG: [(&str, i64, &str); 23] = [
         "pg_constraint",
         2606,
         "oid:oid conname:name connamespace:oid contype:char conrelid:oid conindid:oid conparentid:oid confrelid:oid conkey:int2[]
-         connoinherit:bool conislocal:bool coninhcount:int4 convalidated:bool",
+         connoinherit:bool conislocal:bool coninhcount:int4 convalidated:bool condeferrable:bool condeferred:bool",
     ),
     ("pg_description", 2609, "objoid:oid classoid:oid objsubid:int4 description:text"),
-    ("pg_index", 2610, "indexrelid:oid indrelid:oid indisunique:bool indisprimary:bool indkey:int2[]"),
+    ("pg_index", 2610, "indexrelid:oid indrelid:oid indisunique:bool indisprimary:bool indisclustered:bool indisvalid:bool
+         indisreplident:bool indkey:int2[]"),
     ("pg_inherits", 2611, "inhrelid:oid inhparent:oid inhseqno:int4 inhdetachpending:bool"),
     (
         "pg_policy",

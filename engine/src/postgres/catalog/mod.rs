@@ -1,12 +1,13 @@
 //! `pg_catalog` and `information_schema`: ordinary tables, built from the statement's pinned catalog.
 
 mod definitions;
+mod description;
 mod objects;
 mod rows;
 
 pub(crate) use definitions::find_table;
+pub(crate) use description::Description;
 pub(crate) use objects::{Objects, name_of, oid_of};
-pub(crate) use rows::Attribute;
 
 pub(crate) const DATABASE: &str = "tarn";
 pub(crate) const ADMINISTRATOR: &str = "tarn";

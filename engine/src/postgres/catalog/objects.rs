@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tarn_storage::{CatalogState, Name, Relation};
 
 use super::definitions::{SYSTEM_TABLES, find_table};
+use super::description::ShownConstraint;
 use super::{ADMINISTRATOR, SYSTEM_SCHEMAS};
 use crate::error::fail;
 use crate::postgres::kernel::call_by_row;
@@ -25,6 +26,8 @@ pub(crate) struct Objects {
     oids: OnceLock<Oids>,
     /// Structs and maps, which get an OID when `pg_attribute` first shows them.
     nested_types: Mutex<BTreeMap<i64, SqlType>>,
+    /// Each constraint's table, name and definition, likewise.
+    constraints: Mutex<BTreeMap<i64, (Name, String, String)>>,
 }
 
 pub(super) struct Oids {
@@ -50,12 +53,26 @@ impl Objects {
             .filter(|schema| state.schemas.contains(*schema) || SYSTEM_SCHEMAS.contains(schema))
             .map(str::to_owned)
             .collect();
-        Self { state, search_path, oids: OnceLock::new(), nested_types: Mutex::default() }
+        Self {
+            state,
+            search_path,
+            oids: OnceLock::new(),
+            nested_types: Mutex::default(),
+            constraints: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn with_state(&self, state: Arc<CatalogState>) -> Self {
+        Self::new(state, &self.search_path)
     }
 
     /// Where an object with no schema in its name is created.
     pub(crate) fn current_schema(&self) -> Option<&str> {
         self.search_path.first().map(String::as_str)
+    }
+
+    pub(crate) fn searches(&self, schema: &str) -> bool {
+        self.search_path.iter().any(|searched| searched == schema)
     }
 
     pub(crate) fn has_schema(&self, schema: &str) -> bool {
@@ -112,6 +129,30 @@ impl Objects {
         let is_builtin = SqlType::from_oid(ty.oid())
             .is_some_and(|builtin| builtin.with_modifier(ty.modifier()).to_string() == ty.to_string());
         if is_builtin { ty.oid().into() } else { allot(&mut self.nested_types.lock(), &ty.to_string(), ty.clone()) }
+    }
+
+    /// A key's index has the same OID.
+    pub(super) fn constraint_oid(&self, table: &Name, constraint: &ShownConstraint) -> i64 {
+        let key = format!("{}\0{}\0{}", table.schema, table.name, constraint.name);
+        allot(
+            &mut self.constraints.lock(),
+            &key,
+            (table.clone(), constraint.name.clone(), constraint.definition.clone()),
+        )
+    }
+
+    pub(crate) fn constraint_definition(&self, oid: i64) -> Option<String> {
+        self.constraints.lock().get(&oid).map(|(.., definition)| definition.clone())
+    }
+
+    /// A key has no index, but clients read its columns from this text.
+    pub(crate) fn index_definition(&self, oid: i64) -> Option<String> {
+        let (table, name, definition) = self.constraints.lock().get(&oid)?.clone();
+        let [name, schema, table] = [name, table.schema, table.name].map(|name| quote_name(&name));
+        Some(format!(
+            "CREATE UNIQUE INDEX {name} ON {schema}.{table} USING iceberg {}",
+            &definition[definition.find('(')?..]
+        ))
     }
 
     pub(crate) fn type_of(&self, oid: i64) -> Option<SqlType> {

@@ -7,22 +7,15 @@ use arrow::datatypes::Schema;
 use tarn_storage::{Name, Relation};
 
 use super::definitions::{SystemTable, find_table};
-use super::{ADMINISTRATOR, ADMINISTRATOR_OID, DATABASE};
+use super::description::{Attribute, Description};
+use super::{ADMINISTRATOR, ADMINISTRATOR_OID, DATABASE, Objects};
 use crate::Result;
 use crate::postgres::{BUILTINS, Context, SqlType, input};
 
 const ICEBERG_METHOD_OID: i64 = 2;
 
-/// A column of a table or view.
-#[derive(Clone)]
-pub(crate) struct Attribute {
-    pub name: String,
-    pub ty: SqlType,
-    pub not_null: bool,
-}
-
-/// Gives the columns of a user's table or view.
-pub(crate) type Describe<'a> = &'a mut dyn FnMut(&Name) -> Result<Vec<Attribute>>;
+/// Describes a user's table or view.
+pub(crate) type Describe<'a> = &'a mut dyn FnMut(&Name) -> Result<Description>;
 
 /// Values as text, by column. One left out is false, zero or an empty flag, or else NULL.
 type Row = Vec<(&'static str, String)>;
@@ -57,21 +50,37 @@ fn rows(table: &str, context: &Context, describe: Describe) -> Result<Vec<Row>> 
     let (objects, owner) = (&context.objects, ADMINISTRATOR_OID);
     let (schemas, relations) = (objects.oids().schemas.iter(), objects.oids().relations.iter());
     let is_view = |name: &Name| matches!(objects.state.relations.get(name), Some(Relation::View(_)));
+    let is_table = |name: &Name| matches!(objects.state.relations.get(name), Some(Relation::Table { .. }));
     Ok(match table {
         "pg_namespace" => schemas.map(|(oid, name)| row![oid: oid, nspname: name, nspowner: owner]).collect(),
         "schemata" => schemas
             .map(|(_, name)| row![catalog_name: DATABASE, schema_name: name, schema_owner: ADMINISTRATOR])
             .collect(),
         "pg_class" => {
-            let class = |(oid, name): (&i64, &Name)| {
+            let mut rows = Vec::new();
+            for (oid, name) in relations {
                 let (kind, method, identity) =
                     if is_view(name) { ('v', 0, 'n') } else { ('r', ICEBERG_METHOD_OID, 'd') };
-                row![
-                    oid: oid, relname: name.name, relnamespace: objects.schema_oid(&name.schema).unwrap_or(0), relowner: owner,
-                    relam: method, relpersistence: 'p', relkind: kind, relispopulated: true, relreplident: identity,
-                ]
-            };
-            relations.map(class).collect()
+                let constraints = if is_table(name) { describe(name)?.constraints } else { Vec::new() };
+                let (checks, keys): (Vec<_>, Vec<_>) =
+                    constraints.iter().partition(|constraint| constraint.kind == 'c');
+                let shared = row![relnamespace: objects.schema_oid(&name.schema).unwrap_or(0), relowner: owner, relpersistence: 'p', relispopulated: true];
+                let own = row![
+                    oid: oid, relname: name.name, relam: method, relkind: kind, relreplident: identity,
+                    relchecks: checks.len(), relhasindex: !keys.is_empty(),
+                ];
+                // Clients look for a key's index.
+                let indexes = keys.iter().map(|key| row![oid: objects.constraint_oid(name, key), relname: key.name, relkind: 'i', relreplident: 'n']);
+                rows.extend(std::iter::once(own).chain(indexes).map(|row| [row, shared.clone()].concat()));
+            }
+            rows
+        }
+        "pg_attrdef" | "pg_constraint" | "pg_index" => {
+            let mut rows = Vec::new();
+            for (oid, name) in relations.filter(|(_, name)| is_table(name)) {
+                rows.extend(rules_of(table, objects, *oid, name, &describe(name)?));
+            }
+            rows
         }
         "pg_tables" => {
             let tables = relations.filter(|(_, name)| !is_view(name));
@@ -90,19 +99,19 @@ fn rows(table: &str, context: &Context, describe: Describe) -> Result<Vec<Row>> 
         "pg_attribute" | "columns" => {
             let mut rows = Vec::new();
             for (oid, name) in relations {
-                let system = |(name, ty): &(&str, SqlType)| Attribute {
-                    name: name.to_string(),
-                    ty: ty.clone(),
-                    not_null: false,
-                };
-                let attributes = find_table(name)
-                    .map_or_else(|| describe(name), |table| Ok(table.columns.iter().map(system).collect()))?;
+                let attributes = match find_table(name) {
+                    Some(system) => {
+                        Description::of_columns(system.columns.iter().map(|(name, ty)| (name.to_string(), ty.clone())))
+                    }
+                    None => describe(name)?,
+                }
+                .attributes;
                 rows.extend(attributes.iter().zip(1..).map(|(attribute, position)| match table {
                     "columns" => standard_column(name, attribute, position),
                     _ => row![
                         attrelid: oid, attname: attribute.name, atttypid: objects.type_oid(&attribute.ty), attstattarget: -1,
                         attlen: attribute.ty.size(), attnum: position, atttypmod: attribute.ty.modifier(), attstorage: 'p',
-                        attnotnull: attribute.not_null, attislocal: true,
+                        attnotnull: attribute.not_null, atthasdef: attribute.default.is_some(), attislocal: true,
                     ],
                 }));
             }
@@ -122,6 +131,29 @@ fn rows(table: &str, context: &Context, describe: Describe) -> Result<Vec<Row>> 
     })
 }
 
+/// The rows of `system_table` for one table's defaults or constraints.
+fn rules_of(system_table: &str, objects: &Objects, oid: i64, name: &Name, description: &Description) -> Vec<Row> {
+    if system_table == "pg_attrdef" {
+        let defaults = description.attributes.iter().zip(1..).filter_map(|(own, at)| Some((own.default.as_ref()?, at)));
+        return defaults
+            .map(|(sql, position)| row![oid: oid + position, adrelid: oid, adnum: position, adbin: sql])
+            .collect();
+    }
+    let rows = description.constraints.iter().filter_map(|constraint| {
+        let (own, is_key) = (objects.constraint_oid(name, constraint), constraint.kind != 'c');
+        let columns = format!("{{{}}}", constraint.columns.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
+        if system_table == "pg_index" {
+            let is_primary = constraint.kind == 'p';
+            return is_key.then(|| row![indexrelid: own, indrelid: oid, indisunique: true, indisprimary: is_primary, indisvalid: true, indkey: columns]);
+        }
+        Some(row![
+            oid: own, conname: constraint.name, connamespace: objects.schema_oid(&name.schema).unwrap_or(0), contype: constraint.kind,
+            conrelid: oid, conindid: if is_key { own } else { 0 }, conkey: columns, conislocal: true, convalidated: true,
+        ])
+    });
+    rows.collect()
+}
+
 fn standard_column(table: &Name, attribute: &Attribute, position: i32) -> Row {
     let ty = &attribute.ty;
     let (data_type, udt_name) = match ty.wire_element() {
@@ -132,6 +164,7 @@ fn standard_column(table: &Name, attribute: &Attribute, position: i32) -> Row {
         table_catalog: DATABASE, table_schema: table.schema, table_name: table.name, column_name: attribute.name,
         ordinal_position: position, is_nullable: if attribute.not_null { "NO" } else { "YES" }, data_type: data_type, udt_name: udt_name,
     ];
+    row.extend(attribute.default.iter().flat_map(|sql| row![column_default: sql]));
     row.extend(match ty {
         SqlType::Varchar(Some(length)) | SqlType::Char(Some(length)) => row![character_maximum_length: length],
         SqlType::Numeric(n) if n.padded => row![numeric_precision: n.precision, numeric_scale: n.scale],

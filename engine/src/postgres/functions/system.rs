@@ -17,7 +17,7 @@ use crate::postgres::{ObjectKind, Typed};
 pub(super) fn resolve(call: &Call) -> Resolved {
     let (context, objects) = (call.context, call.context.objects.clone());
     let name = |text: Option<&str>| Ok(Some(Typed::untyped(text.map(str::to_owned)).retyped(Name)));
-    // The catalog has no comments, expressions, constraints or statistics objects to describe.
+    // The catalog has no comments or statistics objects to describe.
     let nothing = |required, types: &[SqlType]| call.by_row(call.leading(required, types), Text, |_| text_value(None));
     match (call.name, call.arguments.as_slice()) {
         ("version", []) => {
@@ -76,8 +76,16 @@ pub(super) fn resolve(call: &Call) -> Resolved {
         ("to_regclass", _) => call.by_row(&[Text], SqlType::Object(ObjectKind::Class), move |v| {
             Ok(ScalarValue::Int64(objects.find(ObjectKind::Class, text_at(v, 0)).ok()))
         }),
-        ("pg_get_expr", _) => nothing(2, &[Text, Oid, Bool]),
-        ("pg_get_constraintdef", _) => nothing(1, &[Oid, Bool]),
+        ("pg_get_expr", _) => call.by_row(call.leading(2, &[Text, Oid, Bool]), Text, |v| Ok(v[0].clone())),
+        ("pg_get_constraintdef", _) => call.by_row(call.leading(1, &[Oid, Bool]), Text, move |v| {
+            text_value(objects.constraint_definition(integer_at(v, 0)))
+        }),
+        ("pg_get_indexdef", _) => call.by_row(call.leading(1, &[Oid, Int4, Bool]), Text, move |v| {
+            if v.len() > 1 && integer_at(v, 1) != 0 {
+                return Err(crate::error::unsupported("pg_get_indexdef of one column"));
+            }
+            text_value(objects.index_definition(integer_at(v, 0)))
+        }),
         ("pg_get_statisticsobjdef_columns", _) => nothing(1, &[Oid]),
         ("obj_description" | "shobj_description", _) => nothing(1, &[Oid, Text]),
         ("col_description", _) => nothing(2, &[Oid, Int4]),

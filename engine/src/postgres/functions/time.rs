@@ -14,16 +14,16 @@ use crate::postgres::datetime::{Zone, checked_timestamp, fields, out_of_range};
 
 pub(super) fn resolve(call: &Call) -> Resolved {
     let (context, zone) = (call.context, call.context.zone);
-    let now = |ty: SqlType| {
-        cast(
-            context,
-            Typed::new(lit(ScalarValue::TimestampMicrosecond(Some(context.now), Some("+00:00".into()))), Timestamptz),
-            &ty,
-        )
-    };
+    let instant =
+        |micros| Typed::new(lit(ScalarValue::TimestampMicrosecond(Some(micros), Some("+00:00".into()))), Timestamptz);
+    let now = |ty: SqlType| cast(context, instant(context.now), &ty);
     let is_temporal = |ty: &SqlType| ty.is_instant() || matches!(ty, Time | SqlType::Interval);
     let result = match (call.name, call.arguments.as_slice()) {
-        ("now" | "current_timestamp" | "statement_timestamp" | "transaction_timestamp", []) => now(Timestamptz)?,
+        ("now" | "current_timestamp" | "transaction_timestamp", []) => now(Timestamptz)?,
+        ("statement_timestamp", []) => instant(context.statement_start),
+        ("clock_timestamp", []) => crate::postgres::kernel::call_volatile(call.name, Timestamptz, [], |a| {
+            a.build::<arrow::datatypes::TimestampMicrosecondType>(|_| Ok(chrono::Utc::now().timestamp_micros()))
+        }),
         ("localtimestamp", []) => now(Timestamp)?,
         ("current_date", []) => now(Date)?,
         ("localtime", []) => now(Time)?,

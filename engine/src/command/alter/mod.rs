@@ -1,0 +1,147 @@
+//! `ALTER TABLE` and `RESTORE`.
+
+mod columns;
+mod references;
+mod restore;
+mod retype;
+mod transition;
+
+use tarn_storage::{Name, Relation, Table, Transaction};
+
+pub(crate) use restore::restore;
+
+use super::{Done, already_exists, check_name, constraints, new_name, options};
+use crate::bind::Environment;
+use crate::error::fail;
+use crate::postgres::rules::{self, Constraint};
+use crate::sql::{AlterTable, Alteration, ConstraintDefinition, Term, WrittenName};
+use crate::{Result, SqlState};
+
+/// A table in the course of one statement's changes.
+struct Altering<'a> {
+    environment: &'a Environment,
+    transaction: &'a mut Transaction,
+    table: Table,
+    notices: Vec<String>,
+}
+
+pub(crate) async fn alter(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    statement: &AlterTable,
+) -> Result<Done> {
+    let tag = if statement.is_view { "ALTER VIEW" } else { "ALTER TABLE" };
+    let name = match environment.resolve(&statement.name) {
+        Err(error) if statement.if_exists && error.state == SqlState::UNKNOWN_TABLE => {
+            return Ok(Done::skipping(tag, error));
+        }
+        name => name?,
+    };
+    match (transaction.state().relations.get(&name), statement.actions.as_slice()) {
+        (Some(Relation::Table { .. }), _) if statement.is_view => {
+            fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a view", name.name)
+        }
+        (Some(_), [Alteration::Move { schema, name: to }]) => {
+            let [schema, to] =
+                [(schema, &name.schema), (to, &name.name)].map(|(new, old)| new.as_ref().unwrap_or(old).clone());
+            rename(environment, transaction, &name, &WrittenName { schema: Some(schema), name: to })?;
+            return Ok(Done::new(tag));
+        }
+        _ => {}
+    }
+    let table = environment.hold(environment.load_table(&name)?)?;
+    let mut altering = Altering { environment, transaction, table, notices: Vec::new() };
+    for action in &statement.actions {
+        altering.apply(action).await?;
+        altering.transaction.put_table(altering.table.clone());
+    }
+    Ok(Done { tag: tag.into(), notices: altering.notices })
+}
+
+fn rename(environment: &Environment, transaction: &mut Transaction, from: &Name, to: &WrittenName) -> Result<()> {
+    let to = new_name(environment, to)?;
+    if transaction.state().relations.contains_key(&to) {
+        return Err(already_exists(&to));
+    }
+    transaction.rename(from, to);
+    Ok(())
+}
+
+impl Altering<'_> {
+    async fn apply(&mut self, action: &Alteration) -> Result<()> {
+        match action {
+            Alteration::Move { .. } => fail!(INTERNAL, "a rename came with other changes"),
+            Alteration::AddColumn { column, if_not_exists } => self.add_column(column, *if_not_exists).await,
+            Alteration::Column { path, change } => self.change_column(path, change).await,
+            Alteration::AddConstraint(definition) => self.add_constraint(definition).await,
+            Alteration::DropConstraint { name, if_exists } => match self.constraint(name) {
+                Err(error) if *if_exists && error.state == SqlState::UNKNOWN_OBJECT => self.skip(error),
+                constraint => constraints::remove(&mut self.table, name, &constraint?),
+            },
+            Alteration::RenameConstraint { from, to } => self.rename_constraint(from, to),
+            Alteration::Partition { dropped, added } => self.repartition(dropped.as_ref(), added.as_ref()),
+            Alteration::SetOptions(given) => options::set(&mut self.table, given),
+            Alteration::ResetOptions(keys) => options::reset(&mut self.table, keys),
+            Alteration::CreateReference(reference) => self.create_reference(reference).await,
+            Alteration::DropReference { kind, name, if_exists } => self.drop_reference(*kind, name, *if_exists),
+            Alteration::FastForward(branches) => self.fast_forward(branches).await,
+        }
+    }
+
+    fn skip(&mut self, reason: impl std::fmt::Display) -> Result<()> {
+        self.notices.push(format!("{reason}, skipping"));
+        Ok(())
+    }
+
+    fn own_name(&self) -> &str {
+        &self.table.name().name
+    }
+
+    fn constraint(&self, name: &str) -> Result<Constraint> {
+        match rules::constraints(&self.table)?.into_iter().find(|(own, _)| own == name) {
+            Some((_, constraint)) => Ok(constraint),
+            None => fail!(UNKNOWN_OBJECT, "constraint \"{name}\" of relation \"{}\" does not exist", self.own_name()),
+        }
+    }
+
+    /// Every branch is held to it, because any of them can become `main`.
+    async fn add_constraint(&mut self, definition: &ConstraintDefinition) -> Result<()> {
+        let (name, constraint) = constraints::add(self.environment, &mut self.table, definition)?;
+        for branch in self.table.branches() {
+            constraints::check(self.environment, &branch, &name, &constraint).await?;
+        }
+        Ok(())
+    }
+
+    fn rename_constraint(&mut self, from: &str, to: &str) -> Result<()> {
+        let constraint = check_name(to).and(self.constraint(from))?;
+        if self.constraint(to).is_ok() {
+            return Err(constraints::duplicate(&self.table, to));
+        }
+        self.table.properties_mut()?.remove(&rules::constraint_key(from));
+        rules::store(&mut self.table, rules::constraint_key(to), &constraint)
+    }
+
+    fn repartition(&mut self, dropped: Option<&Term>, added: Option<&Term>) -> Result<()> {
+        let (schema, mut terms) = (self.table.schema(), self.table.partitioned_by()?);
+        let mut place = terms.len();
+        if let Some(dropped) = dropped {
+            let term = options::partition_term(schema, dropped)?;
+            let Some(position) = terms.iter().position(|present| *present == term) else {
+                fail!(
+                    UNKNOWN_OBJECT,
+                    "\"{}\" is not partitioned by {} of \"{}\"",
+                    self.own_name(),
+                    term.transform,
+                    dropped.path.join(".")
+                );
+            };
+            terms.remove(position);
+            place = position;
+        }
+        if let Some(added) = added {
+            terms.insert(place, options::partition_term(schema, added)?);
+        }
+        Ok(self.table.set_partitioning(&terms)?)
+    }
+}

@@ -1,0 +1,141 @@
+//! Applying `INSERT`, `UPDATE`, `DELETE`, `MERGE` and `TRUNCATE` to a table's files.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use futures::TryStreamExt;
+use tarn_storage::{DataFile, Meaning, Operation, Positions, Predicate, RowChange, Table, Transaction};
+
+use super::changed_rows::{Counts, Sifter};
+use super::write::{Rows, Sink, write_files};
+use super::{Done, constraints};
+use crate::Result;
+use crate::bind::{BoundChange, Environment, Manner};
+use crate::postgres::rules;
+use crate::sql::WrittenName;
+
+/// Gives the rows of `RETURNING` too. Nobody may see them before the statement has succeeded.
+pub(crate) async fn change(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    bound: BoundChange,
+) -> Result<(Done, Vec<RecordBatch>)> {
+    let BoundChange { table, targets, manner, .. } = &bound;
+    let mut change = RowChange { depends_on_all_rows: manner.depends_on_all_rows, ..RowChange::default() };
+    let mut dropped_rows = 0;
+    if manner.overwrites {
+        change.removed = table.all_data_files().await?;
+    } else if let Some((targets, predicates)) = targets.as_ref().zip(manner.divides_by.as_ref()) {
+        (change.removed, dropped_rows) = wholly_deleted(table, predicates).await?;
+        targets.skipped.get_or_init(|| change.removed.iter().map(|file| file.location.clone()).collect());
+    }
+
+    let rows = if targets.is_some() { Rows::Rewritten(None) } else { Rows::New };
+    let ((counts, returned), added) =
+        write_files(environment, table, rows, |sink| apply(environment, &bound, sink, &mut change)).await?;
+    change.meaning = meaning(table, manner, &counts);
+    change.added.clone_from(&added);
+    let mut table = table.clone();
+    table.change_rows(change)?;
+    for (name, key) in rules::keys(&table)?.iter().filter(|(_, key)| key.enforced) {
+        let is_assigned = key.columns(name, &table)?.iter().any(|column| manner.assigned.contains(column));
+        if counts.inserted > 0 || counts.updated > 0 && is_assigned {
+            constraints::check_key(environment, &table, name, key, Some(&added)).await?;
+        }
+    }
+    transaction.put_table(table);
+    let rows = dropped_rows + counts.inserted + counts.updated + counts.deleted;
+    Ok((Done::new(format!("{} {rows}", manner.verb)), returned))
+}
+
+/// The files in which statistics show that no row is kept, and how many live rows they have.
+async fn wholly_deleted(table: &Table, [deleted, kept]: &[Predicate; 2]) -> Result<(Vec<DataFile>, u64)> {
+    if kept.is_true() {
+        return Ok((Vec::new(), 0));
+    }
+    let mixed = table.plan(&Predicate::All(vec![deleted.clone(), kept.clone()])).await?.files;
+    let mixed: HashSet<_> = mixed.iter().map(|file| &file.location).collect();
+    let (mut files, mut rows) = (table.plan(deleted).await?.files, 0);
+    // Only reading tells how many rows an equality delete has left.
+    files.retain(|file| !mixed.contains(&file.location) && file.equality_deletes().next().is_none());
+    for file in &files {
+        rows += file.rows.saturating_sub(table.deleted_positions(file).await?.len());
+    }
+    Ok((files, rows))
+}
+
+/// Writes the new rows, and notes in `change` what becomes of the old ones.
+async fn apply(
+    environment: &Environment,
+    bound: &BoundChange,
+    sink: Sink,
+    change: &mut RowChange,
+) -> Result<(Counts, Vec<RecordBatch>)> {
+    let memory = MemoryConsumer::new("a change to a table").register(environment.planner.task_context().memory_pool());
+    let (mut batches, mut sifter) = (environment.run(bound.plan.clone()).await?, Sifter::new(bound, memory)?);
+    while let Some(batch) = batches.try_next().await? {
+        if let Some(new_rows) = sifter.sift(batch)? {
+            sink.write(new_rows).await?;
+        }
+    }
+    drop(batches);
+
+    let (table, mut rewritten) = (&bound.table, Vec::new());
+    let merges_on_read = table.settings()?.policy(bound.manner.operation).merges_on_read;
+    let files = bound.targets.iter().flat_map(|targets| targets.files());
+    let old_rows: Vec<(&DataFile, Positions)> =
+        files.zip(sifter.old_rows).filter(|(_, rows)| !rows.is_empty()).collect();
+    for (file, rows) in old_rows {
+        let all_deleted = &*table.deleted_positions(file).await? | &rows;
+        let has_survivors = all_deleted.len() < file.rows;
+        if has_survivors && merges_on_read {
+            change.deleted.push((file.clone(), rows));
+            continue;
+        }
+        rewritten.extend(has_survivors.then(|| DataFile { masked: Some(Arc::new(all_deleted)), ..file.clone() }));
+        change.removed.push(file.clone());
+    }
+    if !rewritten.is_empty() {
+        sink.copy(environment, table, rewritten).await?;
+    }
+    Ok((sifter.counts, sifter.returned))
+}
+
+fn meaning(table: &Table, manner: &Manner, counts: &Counts) -> Meaning {
+    let keeps_identity =
+        !manner.found_by.is_empty() && manner.found_by.iter().all(|column| !manner.assigned.contains(column));
+    match counts {
+        Counts { inserted: 0, deleted: 0, .. } if manner.operation != Operation::Delete && !manner.overwrites => {
+            Meaning::UpdatesBy(Vec::new())
+        }
+        Counts { updated: 1.., .. } if keeps_identity => {
+            Meaning::UpdatesBy(manner.found_by.iter().map(|column| table.schema().fields[*column].id).collect())
+        }
+        _ => Meaning::Other,
+    }
+}
+
+pub(super) async fn remove_all_rows(table: &mut Table) -> Result<()> {
+    let removed = table.all_data_files().await?;
+    Ok(table.change_rows(RowChange {
+        removed,
+        depends_on_all_rows: true,
+        meaning: Meaning::Other,
+        ..RowChange::default()
+    })?)
+}
+
+pub(crate) async fn truncate(
+    environment: &Environment,
+    transaction: &mut Transaction,
+    names: &[WrittenName],
+) -> Result<Done> {
+    for name in names {
+        let mut table = environment.table_to_write(name)?;
+        remove_all_rows(&mut table).await?;
+        transaction.put_table(table);
+    }
+    Ok(Done::new("TRUNCATE TABLE"))
+}

@@ -1,0 +1,117 @@
+//! A table's defaults and constraints. Iceberg has no place for them, so they are table properties.
+
+use serde::{Deserialize, Serialize};
+use tarn_storage::{Field, Table};
+
+use crate::{Result, SqlState};
+
+const CONSTRAINT_PREFIX: &str = "tarn.constraint.";
+
+/// An expression as it was written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredExpr {
+    pub sql: String,
+    /// The time zone that fixes its meaning. Without one, that is the writer's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Constraint {
+    Check(StoredExpr),
+    Key(Key),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub fields: Vec<i32>,
+    pub primary: bool,
+    pub enforced: bool,
+}
+
+pub(crate) fn constraint_key(name: &str) -> String {
+    format!("{CONSTRAINT_PREFIX}{name}")
+}
+
+pub(crate) fn default_key(field_id: i32) -> String {
+    format!("tarn.default.{field_id}")
+}
+
+/// Marks a field whose values came from, or went to, a rewrite. A version on the other side of that
+/// rewrite cannot stand in for one on this side.
+pub(crate) fn rewritten_key(field_id: i32) -> String {
+    format!("tarn.rewritten.{field_id}")
+}
+
+/// A column of `schema_of` that rows of `version` would wrongly read as NULL.
+pub(crate) fn unreadable_column<'a>(schema_of: &'a Table, version: &Table) -> Option<&'a Field> {
+    let is_rewritten = |field: &&Field| schema_of.properties().contains_key(&rewritten_key(field.id));
+    let lacks = |field: &&Field| version.snapshot().is_some() && version.schema().locate(field.id).is_none();
+    schema_of.schema().fields.iter().filter(is_rewritten).find(lacks)
+}
+
+fn read<T: for<'a> Deserialize<'a>>(table: &Table, key: &str, text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| {
+        SqlState::DAMAGED_DATA.error(format!("the property \"{key}\" of \"{}\" is damaged: {error}", table.name()))
+    })
+}
+
+pub(crate) fn store(table: &mut Table, key: String, value: &impl Serialize) -> Result<()> {
+    table.properties_mut()?.insert(key, serde_json::json!(value).to_string());
+    Ok(())
+}
+
+pub(crate) fn default_of(table: &Table, field: &Field) -> Result<Option<StoredExpr>> {
+    let key = default_key(field.id);
+    table.properties().get(&key).map(|text| read(table, &key, text)).transpose()
+}
+
+/// By name. The identifier fields that another engine declared are a primary key that is not enforced.
+pub(crate) fn constraints(table: &Table) -> Result<Vec<(String, Constraint)>> {
+    let ours = table.properties().iter().filter_map(|(key, text)| {
+        let name = key.strip_prefix(CONSTRAINT_PREFIX)?.to_owned();
+        Some(read(table, key, text).map(|constraint| (name, constraint)))
+    });
+    let (mut all, fields) = (ours.collect::<Result<Vec<_>>>()?, table.schema().identifier_ids());
+    let are_columns = fields.iter().all(|id| table.schema().fields.iter().any(|field| field.id == *id));
+    if !fields.is_empty() && are_columns && !all.iter().any(|(_, c)| matches!(c, Constraint::Key(key) if key.primary)) {
+        all.push((
+            format!("{}_pkey", table.name().name),
+            Constraint::Key(Key { fields, primary: true, enforced: false }),
+        ));
+    }
+    Ok(all)
+}
+
+/// The primary key comes first.
+pub(crate) fn keys(table: &Table) -> Result<Vec<(String, Key)>> {
+    let all = constraints(table)?.into_iter();
+    let mut keys: Vec<_> =
+        all.filter_map(|(name, c)| if let Constraint::Key(key) = c { Some((name, key)) } else { None }).collect();
+    keys.sort_by_key(|(_, key)| !key.primary);
+    Ok(keys)
+}
+
+pub(crate) fn primary_key(table: &Table) -> Result<Option<Key>> {
+    Ok(keys(table)?.into_iter().map(|(_, key)| key).find(|key| key.primary))
+}
+
+pub(crate) fn checks(table: &Table) -> Result<Vec<(String, StoredExpr)>> {
+    let all = constraints(table)?.into_iter();
+    Ok(all.filter_map(|(name, c)| if let Constraint::Check(expr) = c { Some((name, expr)) } else { None }).collect())
+}
+
+/// The position among the table's columns of each of `ids`.
+pub(crate) fn positions(table: &Table, ids: &[i32]) -> Option<Vec<usize>> {
+    ids.iter().map(|id| table.schema().fields.iter().position(|field| field.id == *id)).collect()
+}
+
+impl Key {
+    pub(crate) fn columns(&self, name: &str, table: &Table) -> Result<Vec<usize>> {
+        positions(table, &self.fields).ok_or_else(|| {
+            let message = format!("constraint \"{name}\" of \"{}\" needs a column that is gone", table.name().name);
+            SqlState::UNKNOWN_COLUMN.error(message).with_hint("Drop the constraint.")
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! Which rows of a file are deleted: by position, or by equality with the keys of a delete file.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanBufferBuilder};
+use arrow::buffer::BooleanBuffer;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use tarn_storage::{DataFile, DeleteFile, Field, Partition, Positions, Table};
+use tokio::sync::OnceCell;
+
+use super::Source;
+use super::adapt::{adapt, field_id};
+use super::footer::damaged;
+use super::metrics::Counter;
+use crate::error::unsupported;
+use crate::postgres::compare::KeyEncoder;
+use crate::postgres::nested;
+use crate::postgres::stored::from_storage;
+use crate::{Result, SqlType};
+
+/// A bit for each of `rows`, set unless it is deleted.
+pub(super) fn surviving(deleted: &Positions, rows: Range<u64>) -> BooleanBuffer {
+    let (mut bits, count) = (BooleanBufferBuilder::new(0), (rows.end - rows.start) as usize);
+    bits.append_n(count, true);
+    let mut positions = deleted.iter();
+    positions.advance_to(rows.start);
+    positions.take_while(|row| *row < rows.end).for_each(|row| bits.set_bit((row - rows.start) as usize, false));
+    bits.finish()
+}
+
+/// The delete files of one partition that compare the same fields, as one set. It is read once for
+/// a scan, when a file first needs it.
+pub(super) struct EqualityDeletes {
+    /// For each key field, the column that holds it and nothing else.
+    pub columns: Vec<(Field, SqlType)>,
+    encoder: KeyEncoder,
+    files: BTreeMap<String, Arc<DeleteFile>>,
+    /// The last sequence number at which each key was deleted.
+    keys: OnceCell<HashMap<Box<[u8]>, i64>>,
+}
+
+#[derive(Default)]
+pub(super) struct EqualityIndex(BTreeMap<(Partition, Vec<i32>), EqualityDeletes>);
+
+fn group_of(file: &DeleteFile) -> (Partition, Vec<i32>) {
+    (file.partition.clone(), file.equality_ids.clone().unwrap_or_default())
+}
+
+impl EqualityIndex {
+    pub(super) fn new(table: &Table, files: &[DataFile]) -> Result<Self> {
+        let mut index = Self::default();
+        let deletes: BTreeMap<_, _> =
+            files.iter().flat_map(DataFile::equality_deletes).map(|d| (&d.location, d)).collect();
+        for file in deletes.into_values() {
+            file.check_is_parquet()?;
+            let group = match index.0.entry(group_of(file)) {
+                std::collections::btree_map::Entry::Occupied(group) => group.into_mut(),
+                std::collections::btree_map::Entry::Vacant(slot) => slot.insert(EqualityDeletes::new(table, file)?),
+            };
+            group.files.insert(file.location.clone(), file.clone());
+        }
+        Ok(index)
+    }
+
+    pub(super) fn for_file(&self, file: &DataFile) -> impl Iterator<Item = &EqualityDeletes> {
+        let groups: std::collections::BTreeSet<_> = file.equality_deletes().map(|deletes| group_of(deletes)).collect();
+        groups.into_iter().filter_map(|group| self.0.get(&group))
+    }
+}
+
+fn innermost(mut ty: &SqlType) -> SqlType {
+    while let SqlType::Struct(fields) = ty {
+        ty = &fields[0].1;
+    }
+    ty.clone()
+}
+
+impl EqualityDeletes {
+    fn new(table: &Table, file: &DeleteFile) -> Result<Self> {
+        let columns = file.equality_ids.iter().flatten().map(|id| {
+            let column =
+                table.column_holding(*id).filter(|_| table.field(*id).is_some_and(|field| field.ty.is_primitive()));
+            let column = column.ok_or_else(|| unsupported(format!("the key field {id} of \"{}\"", file.location)))?;
+            let ty = from_storage(&column, table.properties());
+            Ok((column, ty))
+        });
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let encoder = KeyEncoder::new(columns.iter().map(|(_, ty)| innermost(ty)).collect())?;
+        Ok(Self { columns, encoder, files: BTreeMap::new(), keys: OnceCell::new() })
+    }
+
+    /// Takes each of `columns` as a file stores it.
+    fn encode(&self, stored: Vec<ArrayRef>) -> Result<arrow::row::Rows> {
+        let keys = stored.iter().zip(&self.columns).map(|(array, (field, ty))| {
+            let mut array = adapt(array, ty, Some(&field.ty))?;
+            while array.data_type().is_nested() {
+                array = nested::struct_field(&array, 0)?;
+            }
+            Ok(array)
+        });
+        self.encoder.encode(&keys.collect::<Result<Vec<_>>>()?)
+    }
+
+    async fn read(&self, source: &Source, bytes_read: &Counter) -> Result<HashMap<Box<[u8]>, i64>> {
+        let mut keys = HashMap::new();
+        for (location, file) in &self.files {
+            let bytes = source.store.read(location).await?;
+            bytes_read.add(bytes.len());
+            let reader = ParquetRecordBatchReaderBuilder::try_new(bytes).and_then(|builder| builder.build());
+            for batch in reader.map_err(|error| damaged(location, error))? {
+                let batch = batch.map_err(|error| damaged(location, error))?;
+                let columns = self.columns.iter().map(|(wanted, _)| {
+                    let position = batch.schema_ref().fields().iter().position(|f| field_id(f) == Some(wanted.id));
+                    let missing = || damaged(location, format!("it lacks its key column \"{}\"", wanted.name));
+                    position.map(|position| batch.column(position).clone()).ok_or_else(missing)
+                });
+                for key in &self.encode(columns.collect::<Result<_>>()?)? {
+                    let last = keys.entry(key.data().into()).or_insert(file.sequence_number);
+                    *last = file.sequence_number.max(*last);
+                }
+            }
+        }
+        Ok(keys)
+    }
+
+    /// A bit for each row of `stored`, which are columns of `file`, set unless it is deleted.
+    pub(super) async fn surviving(
+        &self,
+        stored: Vec<ArrayRef>,
+        file: &DataFile,
+        source: &Source,
+        bytes_read: &Counter,
+    ) -> Result<BooleanBuffer> {
+        let keys = self.keys.get_or_try_init(|| self.read(source, bytes_read)).await?;
+        let rows = self.encode(stored)?;
+        Ok(rows.iter().map(|key| keys.get(key.data()).is_none_or(|last| *last <= file.sequence_number)).collect())
+    }
+}

@@ -1,0 +1,212 @@
+//! What each kind of statement does, once it has its view of the catalog.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
+use futures::{StreamExt, TryStreamExt, stream};
+use tarn_storage::{Name, Removal, Transaction};
+
+use super::Column;
+use crate::bind::{Environment, bind_addresses, bind_change, bind_constant, bind_query, bind_version};
+use crate::command::{self, Done};
+use crate::error::{fail, unsupported};
+use crate::operators::{self, Planner};
+use crate::optimizer::StatementPlanner;
+use crate::scan::Batches;
+use crate::sql::{Alteration, Ast};
+use crate::{Result, SqlType};
+
+pub(super) enum Outcome {
+    /// Without a tag, it is a query's, which counts the rows sent.
+    Rows {
+        columns: Vec<Column>,
+        batches: Batches,
+        done: Option<Done>,
+    },
+    Done(Done),
+}
+
+const PLAN_COLUMN: [&str; 1] = ["QUERY PLAN"];
+
+fn to_columns(columns: Vec<(String, SqlType)>) -> Vec<Column> {
+    columns.into_iter().map(|(name, ty)| Column { name, ty }).collect()
+}
+
+pub(super) fn text_columns(names: &[impl ToString]) -> Vec<Column> {
+    names.iter().map(|name| Column { name: name.to_string(), ty: SqlType::Text }).collect()
+}
+
+fn texts(texts: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
+    Arc::new(StringViewArray::from_iter_values(texts))
+}
+
+fn fixed_rows(columns: Vec<Column>, arrays: Vec<ArrayRef>, done: Done) -> Result<Outcome> {
+    let batch = RecordBatch::try_from_iter(columns.iter().map(|column| &column.name).zip(arrays))?;
+    Ok(Outcome::Rows { columns, batches: stream::iter([Ok(batch)]).boxed(), done: Some(done) })
+}
+
+pub(super) fn text_rows(names: &[impl ToString], rows: Vec<Vec<String>>, tag: &str) -> Result<Outcome> {
+    let arrays = (0..names.len()).map(|position| texts(rows.iter().map(|row| &row[position])));
+    fixed_rows(text_columns(names), arrays.collect(), Done::new(tag))
+}
+
+fn removal_columns() -> Vec<Column> {
+    let mut columns = text_columns(&["table_name", "kind", "name"]);
+    columns.push(Column { name: "bytes".into(), ty: SqlType::Int8 });
+    columns
+}
+
+fn removal_rows(removals: &[(Name, Removal)], done: Done) -> Result<Outcome> {
+    let bytes: Int64Array = removals.iter().map(|(_, removal)| removal.bytes.map(|bytes| bytes as i64)).collect();
+    let arrays = vec![
+        texts(removals.iter().map(|(table, _)| table.to_string())),
+        texts(removals.iter().map(|(_, removal)| removal.kind)),
+        texts(removals.iter().map(|(_, removal)| &removal.name)),
+        Arc::new(bytes),
+    ];
+    fixed_rows(removal_columns(), arrays, done)
+}
+
+/// The columns of the statement's rows, if it has any. Binding also finds its parameters' types.
+pub(super) fn describe(environment: &Environment, ast: &Ast) -> Result<Option<Vec<Column>>> {
+    match ast {
+        Ast::Query(query) => return Ok(Some(to_columns(bind_query(environment, query)?.columns))),
+        Ast::Change(change) => {
+            return Ok(
+                Some(to_columns(bind_change(environment, change)?.returning)).filter(|columns| !columns.is_empty())
+            );
+        }
+        Ast::Explain { statement, .. } => {
+            return describe(environment, statement).map(|_| Some(text_columns(&PLAN_COLUMN)));
+        }
+        Ast::Vacuum(vacuum) => return Ok(vacuum.is_dry_run.then(removal_columns)),
+        // Whether it exists matters when it runs, and not when it is prepared.
+        Ast::CreateTable(create) => {
+            create.query.iter().try_for_each(|query| bind_query(environment, query).map(drop))?
+        }
+        Ast::Restore(restore) => {
+            bind_version(
+                environment,
+                &environment.table_to_write(&restore.table)?,
+                restore.version.0,
+                &restore.version.1,
+            )?;
+        }
+        Ast::Optimize(optimize) => {
+            if let Some(condition) = &optimize.condition {
+                bind_addresses(environment, &environment.table_to_write(&optimize.table)?, condition)?;
+            }
+        }
+        Ast::AlterTable(alter) => {
+            let arguments = alter.actions.iter().flat_map(|action| match action {
+                Alteration::CreateReference(reference) => {
+                    reference.version.as_deref().map_or(&[][..], std::slice::from_ref)
+                }
+                Alteration::FastForward(branches) => branches.as_slice(),
+                _ => &[],
+            });
+            arguments.into_iter().try_for_each(|argument| bind_constant(environment, argument).map(drop))?;
+        }
+        _ => {}
+    }
+    Ok(None)
+}
+
+/// Makes the statement's changes in `transaction`.
+pub(super) async fn run(
+    environment: &Environment,
+    planner: &StatementPlanner,
+    transaction: &mut Transaction,
+    ast: &Ast,
+) -> Result<Outcome> {
+    Ok(Outcome::Done(match ast {
+        Ast::Query(query) => {
+            let query = bind_query(environment, query)?;
+            return Ok(Outcome::Rows {
+                columns: to_columns(query.columns),
+                batches: environment.run(query.plan).await?,
+                done: None,
+            });
+        }
+        Ast::Change(change) => {
+            let bound = bind_change(environment, change)?;
+            let columns = to_columns(bound.returning.clone());
+            match command::change(environment, transaction, bound).await? {
+                (done, _) if columns.is_empty() => done,
+                (done, rows) => {
+                    return Ok(Outcome::Rows {
+                        columns,
+                        batches: stream::iter(rows).map(Ok).boxed(),
+                        done: Some(done),
+                    });
+                }
+            }
+        }
+        Ast::Explain { analyze, statement } => {
+            let lines = explain(environment, planner, statement, *analyze).await;
+            planner.forget_parts();
+            return text_rows(&PLAN_COLUMN, lines?.into_iter().map(|line| vec![line]).collect(), "EXPLAIN");
+        }
+        Ast::Vacuum(vacuum) => match command::vacuum(environment, vacuum).await? {
+            (done, removals) if vacuum.is_dry_run => return removal_rows(&removals, done),
+            (done, _) => done,
+        },
+        Ast::Truncate(tables) => command::truncate(environment, transaction, tables).await?,
+        Ast::AlterTable(alter) => command::alter(environment, transaction, alter).await?,
+        Ast::CreateTable(create) => command::create_table(environment, transaction, create).await?,
+        Ast::CreateView(view) => command::create_view(environment, transaction, view)?,
+        Ast::CreateSchema { name, if_not_exists } => {
+            command::create_schema(environment, transaction, name, *if_not_exists)?
+        }
+        Ast::Drop(drop) => command::drop_objects(environment, transaction, drop)?,
+        Ast::Undrop(table) => command::undrop(environment, transaction, table).await?,
+        Ast::Restore(restore) => command::restore(environment, transaction, restore).await?,
+        Ast::Optimize(optimize) => command::optimize(environment, transaction, optimize).await?,
+        Ast::Transaction(_) | Ast::Set { .. } | Ast::Reset(_) | Ast::Show(_) | Ast::Deallocate(_) | Ast::DiscardAll => {
+            fail!(INTERNAL, "this statement is the session's own")
+        }
+    }))
+}
+
+async fn explain(
+    environment: &Environment,
+    planner: &StatementPlanner,
+    ast: &Ast,
+    analyze: bool,
+) -> Result<Vec<String>> {
+    let started = Instant::now();
+    let (written, plan) = match ast {
+        Ast::Query(query) => (None, Some(bind_query(environment, query)?.plan)),
+        Ast::Change(change) => bind_change(environment, change).map(|bound| (Some(bound.table), Some(bound.plan)))?,
+        Ast::CreateTable(create) => {
+            command::prepare_create_table(environment, create).map(|(table, plan)| (Some(table), plan))?
+        }
+        _ => (None, None),
+    };
+    let plan = plan.ok_or_else(|| unsupported("EXPLAIN of a statement that has no query to run"))?;
+    if analyze && written.is_some() {
+        return Err(unsupported("EXPLAIN ANALYZE of a write")
+            .with_hint("EXPLAIN never runs a write. Explain its query instead."));
+    }
+    let (mut lines, interrupt) =
+        (Vec::from_iter(written.map(|table| format!("Write: {}", table.name()))), &environment.context.interrupt);
+    planner.record_parts();
+    let plan = interrupt.guard(planner.plan(plan, analyze)).await?;
+    let planned = started.elapsed();
+    if analyze {
+        interrupt
+            .guard(operators::run(plan.clone(), planner.task_context()).try_for_each(|_| async { Ok(()) }))
+            .await?;
+    }
+    let times = [("Planning", planned), ("Execution", started.elapsed() - planned)];
+    let indent = "  ".repeat(lines.len());
+    lines.extend(planner.explain(plan.as_ref(), analyze).into_iter().map(|line| format!("{indent}{line}")));
+    lines.extend(
+        times
+            .iter()
+            .filter(|_| analyze)
+            .map(|(phase, time)| format!("{phase} Time: {:.3} ms", time.as_secs_f64() * 1e3)),
+    );
+    Ok(lines)
+}

@@ -1,0 +1,133 @@
+//! Each kind of write, with its Nth call to the store or the catalog failing, for every N.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tarn_engine::SqlState;
+use tarn_storage::{Call, Fault, Faults};
+
+use crate::support::Lake;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Failure {
+    Once,
+    /// The call does its work, and reports an error.
+    Unacknowledged,
+    /// From this call on, nothing can be written.
+    FullDisk,
+}
+
+#[derive(Default)]
+struct Plan {
+    failure: Option<(usize, Failure)>,
+    calls: usize,
+    has_fired: bool,
+}
+
+impl Plan {
+    fn fault(&mut self, call: Call) -> Option<Fault> {
+        let (nth, failure) = self.failure?;
+        let is_read = matches!(call, Call::Read | Call::ReadCatalog);
+        // Those would only repeat what `Once` does.
+        if failure != Failure::Once && is_read || failure == Failure::FullDisk && call == Call::Remove {
+            return None;
+        }
+        self.calls += 1;
+        let fault = match failure {
+            Failure::Once => (self.calls == nth).then_some(Fault::Before(ErrorKind::Other)),
+            Failure::Unacknowledged => (self.calls == nth).then_some(Fault::After),
+            Failure::FullDisk => (self.calls >= nth).then_some(Fault::Before(ErrorKind::StorageFull)),
+        };
+        self.has_fired |= fault.is_some();
+        fault
+    }
+}
+
+const SETUP: &str = "
+    CREATE TABLE t (id int PRIMARY KEY, n int) WITH ('write.update.mode' = 'merge-on-read');
+    INSERT INTO t VALUES (1, 10), (2, 20); ALTER TABLE t CREATE TAG first; INSERT INTO t VALUES (3, 30), (4, 40);
+    ALTER TABLE t CREATE BRANCH next; SET tarn.branch = next; DELETE FROM t WHERE id = 4; RESET tarn.branch;
+    CREATE TABLE u WITH ('format-version' = 3, 'write.delete.mode' = 'merge-on-read') AS SELECT generate_series(1, 3) AS n;
+    CREATE TABLE old AS SELECT 1 AS n; INSERT OVERWRITE old VALUES (2); CREATE TABLE gone AS SELECT 1 AS n; DROP TABLE gone";
+
+/// All that a user can see of the warehouse, apart from ids that differ from run to run.
+fn state(lake: &mut Lake) -> Vec<String> {
+    let names = lake.run("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1");
+    let each = |table: &String| {
+        let rows = format!("SELECT * FROM {table} ORDER BY 1");
+        let history = format!(
+            "SELECT count(*) FROM \"{table}$snapshots\" UNION ALL SELECT count(*) FROM \"{table}$refs\" ORDER BY 1"
+        );
+        format!("{table}: {}; {}", lake.value(&rows), lake.value(&history))
+    };
+    names.iter().map(each).collect()
+}
+
+fn is_whole_after_any_failure(write: &str) {
+    let mut original = Lake::new();
+    original.run(SETUP);
+    let (old, mut changed) = (state(&mut original), original.copy(|_| {}));
+    changed.run(write);
+    let new = state(&mut changed);
+    assert_ne!(old, new);
+    for failure in [Failure::Once, Failure::Unacknowledged, Failure::FullDisk] {
+        for nth in 1.. {
+            let plan = Arc::new(Mutex::new(Plan::default()));
+            let shared = plan.clone();
+            let mut lake = original.copy(|options| options.faults = Faults::new(move |call| shared.lock().fault(call)));
+            plan.lock().failure = Some((nth, failure));
+            let result = lake.try_run(write);
+            plan.lock().failure = None;
+            lake.run("ROLLBACK");
+
+            let (found, case) = (state(&mut lake.reopen()), format!("{failure:?} at call {nth}: {result:?}"));
+            match result.map_err(|error| error.state) {
+                Ok(_) => assert_eq!(found, new, "{case}"),
+                // VACUUM commits its expiry, and can then fail to remove a file.
+                Err(state) if state == SqlState::COMMIT_UNKNOWN || write.starts_with("VACUUM") => {
+                    assert!(found == old || found == new, "{case}: {found:?}")
+                }
+                Err(_) => assert_eq!(found, old, "{case}"),
+            }
+            assert_eq!(lake.problems(), [""; 0], "{case}");
+            lake.run(if found == old { write } else { "INSERT INTO old VALUES (3)" });
+            assert!(found != old || state(&mut lake) == new, "{case}");
+            if !plan.lock().has_fired {
+                assert!(nth > 1, "no call of this kind was made");
+                break;
+            }
+        }
+    }
+}
+
+macro_rules! writes {
+    ($($name:ident: $sql:expr,)*) => {
+        $(#[test]
+        fn $name() {
+            is_whole_after_any_failure($sql);
+        })*
+    };
+}
+
+writes! {
+    create_table_as: "CREATE TABLE v PARTITIONED BY (n) AS SELECT generate_series(1, 2) AS n",
+    insert: "INSERT INTO t VALUES (5, 50)",
+    upsert: "INSERT INTO t VALUES (1, 0), (5, 50) ON CONFLICT (id) DO UPDATE SET n = 0",
+    update_by_position_deletes: "UPDATE t SET n = 0 WHERE id = 1",
+    delete_by_rewrite: "DELETE FROM t WHERE id = 1",
+    delete_by_vector: "DELETE FROM u WHERE n = 1",
+    merge: "MERGE INTO t USING u ON t.id = u.n WHEN MATCHED THEN DELETE",
+    overwrite: "INSERT OVERWRITE u VALUES (7)",
+    truncate: "TRUNCATE t, u",
+    transaction: "BEGIN; INSERT INTO u VALUES (9); ALTER TABLE old ADD note text; DELETE FROM t WHERE id > 2; COMMIT",
+    retype: "ALTER TABLE u ALTER n TYPE text USING n || '!'",
+    rename: "ALTER TABLE u RENAME TO w",
+    drop_table: "DROP TABLE u",
+    undrop: "UNDROP TABLE gone",
+    tag: "ALTER TABLE t CREATE TAG second",
+    fast_forward: "ALTER TABLE t EXECUTE fast_forward('main', 'next')",
+    restore: "RESTORE TABLE t TO VERSION AS OF 'first'",
+    optimize: "OPTIMIZE t",
+    vacuum: "VACUUM old RETAIN 0 HOURS",
+}

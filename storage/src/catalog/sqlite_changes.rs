@@ -1,0 +1,117 @@
+//! A commit's steps as SQL, inside one SQLite transaction.
+
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::sqlite::{SCHEMAS, exists, json_error};
+use super::{Change, Name, Relation};
+
+const RELATIONS: &str = "
+    SELECT table_namespace AS namespace, table_name AS name FROM iceberg_tables WHERE catalog_name = 'tarn'
+    UNION ALL SELECT namespace, name FROM tarn_views";
+
+const ONE_TABLE: &str = "catalog_name = 'tarn' AND table_namespace = ?1 AND table_name = ?2";
+const ONE_VIEW: &str = "namespace = ?1 AND name = ?2";
+
+/// False if the catalog is not as the changes expect.
+pub(super) fn apply(connection: &Connection, changes: &[Change]) -> rusqlite::Result<bool> {
+    for step in [make, holds_afterwards] {
+        for change in changes {
+            if !step(connection, change)? {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+fn has_schema(connection: &Connection, schema: &str) -> rusqlite::Result<bool> {
+    exists(connection, &format!("SELECT 1 FROM ({SCHEMAS}) WHERE namespace = ?1"), [schema])
+}
+
+fn has_relation(connection: &Connection, name: &Name) -> rusqlite::Result<bool> {
+    exists(connection, &format!("SELECT 1 FROM ({RELATIONS}) WHERE {ONE_VIEW}"), [&name.schema, &name.name])
+}
+
+fn make(connection: &Connection, change: &Change) -> rusqlite::Result<bool> {
+    let changed = match change {
+        Change::CreateSchema(schema) if has_schema(connection, schema)? => 0,
+        Change::CreateSchema(schema) => connection
+            .execute("INSERT INTO iceberg_namespace_properties VALUES ('tarn', ?1, 'exists', 'true')", [schema])?,
+        Change::DropSchema(schema) => {
+            let delete = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = 'tarn' AND namespace = ?1";
+            return connection.execute(delete, [schema]).map(|_| true);
+        }
+        Change::Set { name, old, new } => {
+            let is_expected = stands(connection, name, old.as_ref())?
+                && (old.is_some() || new.is_none() || has_schema(connection, &name.schema)?);
+            if is_expected && old != new {
+                set(connection, name, old.as_ref(), new.as_ref())?;
+            }
+            return Ok(is_expected);
+        }
+        Change::RememberDropped(table) => connection.execute(
+            "INSERT INTO tarn_dropped_tables VALUES (?1, ?2, ?3, ?4)",
+            params![table.name.schema, table.name.name, table.metadata_location, table.dropped_at_ms],
+        )?,
+        Change::ForgetDropped(table) => connection.execute(
+            "DELETE FROM tarn_dropped_tables WHERE metadata_location = ?1 AND dropped_at_ms = ?2",
+            params![table.metadata_location, table.dropped_at_ms],
+        )?,
+    };
+    Ok(changed > 0)
+}
+
+fn stands(connection: &Connection, name: &Name, expected: Option<&Relation>) -> rusqlite::Result<bool> {
+    match expected {
+        None => Ok(!has_relation(connection, name)?),
+        Some(Relation::Table { metadata_location }) => {
+            let query = format!("SELECT 1 FROM iceberg_tables WHERE {ONE_TABLE} AND metadata_location = ?3");
+            exists(connection, &query, [&name.schema, &name.name, metadata_location])
+        }
+        Some(Relation::View(view)) => {
+            let query = format!("SELECT definition FROM tarn_views WHERE {ONE_VIEW}");
+            let text: Option<String> =
+                connection.query_row(&query, [&name.schema, &name.name], |row| row.get(0)).optional()?;
+            Ok(text.and_then(|text| serde_json::from_str(&text).ok()).as_ref() == Some(view))
+        }
+    }
+}
+
+fn set(connection: &Connection, name: &Name, old: Option<&Relation>, new: Option<&Relation>) -> rusqlite::Result<()> {
+    let key = [&name.schema, &name.name];
+    match old {
+        Some(Relation::View(_)) => connection.execute(&format!("DELETE FROM tarn_views WHERE {ONE_VIEW}"), key)?,
+        Some(_) => connection.prepare_cached(&format!("DELETE FROM iceberg_tables WHERE {ONE_TABLE}"))?.execute(key)?,
+        None => 0,
+    };
+    match new {
+        Some(Relation::View(view)) => {
+            let definition = serde_json::to_string(view).map_err(json_error)?;
+            connection.execute("INSERT INTO tarn_views VALUES (?1, ?2, ?3)", [key[0], key[1], &definition])?
+        }
+        Some(Relation::Table { metadata_location }) => connection
+            .prepare_cached(
+                "INSERT INTO iceberg_tables
+                   (catalog_name, table_namespace, table_name, metadata_location, previous_metadata_location, iceberg_type)
+                 VALUES ('tarn', ?1, ?2, ?3, ?4, 'TABLE')",
+            )?
+            .execute(params![key[0], key[1], metadata_location, old.and_then(Relation::metadata_location)])?,
+        None => 0,
+    };
+    Ok(())
+}
+
+fn holds_afterwards(connection: &Connection, change: &Change) -> rusqlite::Result<bool> {
+    match change {
+        Change::DropSchema(schema) => Ok(!has_schema(connection, schema)?),
+        Change::Set { name, old: Some(_), new: None } => {
+            let dependent = "SELECT 1 FROM tarn_views, json_each(definition, '$.depends_on') AS needed
+                             WHERE needed.value ->> 'schema' = ?1 AND needed.value ->> 'name' = ?2";
+            Ok(!exists(connection, dependent, [&name.schema, &name.name])?)
+        }
+        Change::Set { new: Some(Relation::View(view)), .. } => {
+            view.depends_on.iter().try_fold(true, |all, needed| Ok(all && has_relation(connection, &needed.name)?))
+        }
+        _ => Ok(true),
+    }
+}

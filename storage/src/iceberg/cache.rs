@@ -1,0 +1,135 @@
+//! The cache of the immutable files that describe tables.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use quick_cache::{Weighter, sync::Cache};
+use rayon::prelude::*;
+
+use super::deletes::PositionsByFile;
+use super::manifest::Manifest;
+use super::manifest_list::{self, ManifestFile};
+use super::metadata::TableMetadata;
+use crate::error::blocking;
+use crate::store::{Access, Lock};
+use crate::{Error, Result, Store};
+
+const CACHE_BYTES: u64 = 256 << 20;
+const MANIFESTS_READ_AT_ONCE: usize = 32;
+
+#[derive(Clone)]
+pub(crate) enum Decoded {
+    Metadata(Arc<TableMetadata>),
+    List(Arc<[ManifestFile]>),
+    Manifest(Arc<Manifest>),
+    Positions(Arc<PositionsByFile>),
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<String, Decoded> for ByBytes {
+    fn weight(&self, _: &String, decoded: &Decoded) -> u64 {
+        1024 + match decoded {
+            Decoded::Metadata(metadata) => metadata.memory_bytes(),
+            Decoded::List(list) => 512 * list.len(),
+            Decoded::Manifest(manifest) => manifest.memory_bytes(),
+            Decoded::Positions(files) => files.iter().map(|(file, rows)| file.len() + rows.serialized_size()).sum(),
+        } as u64
+    }
+}
+
+/// Decoded files by location. They never change, so nothing is invalidated.
+pub(crate) struct MetadataCache {
+    pub store: Store,
+    files: Cache<String, Decoded, ByBytes>,
+    /// By manifest list, so that all of a snapshot's readers share one file handle.
+    holds: Mutex<HashMap<String, Weak<Lock>>>,
+}
+
+impl std::fmt::Debug for MetadataCache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("MetadataCache")
+    }
+}
+
+impl MetadataCache {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, files: Cache::with_weighter(64, CACHE_BYTES, ByBytes), holds: Mutex::default() }
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<Decoded> {
+        self.files.get(key)
+    }
+
+    pub(crate) fn insert(&self, key: &str, decoded: Decoded) {
+        self.files.insert(key.to_owned(), decoded);
+    }
+
+    /// For a file that a commit has superseded, which would otherwise crowd out useful ones.
+    pub(crate) fn forget(&self, key: &str) {
+        self.files.remove(key);
+    }
+
+    pub(crate) async fn metadata(&self, location: &str) -> Result<Arc<TableMetadata>> {
+        if let Some(Decoded::Metadata(metadata)) = self.get(location) {
+            return Ok(metadata);
+        }
+        let metadata = Arc::new(TableMetadata::parse(location, &self.store.read(location).await?)?);
+        self.insert(location, Decoded::Metadata(metadata.clone()));
+        Ok(metadata)
+    }
+
+    pub(super) async fn manifest_list(&self, location: &str) -> Result<Arc<[ManifestFile]>> {
+        if let Some(Decoded::List(list)) = self.get(location) {
+            return Ok(list);
+        }
+        let list: Arc<[_]> = manifest_list::decode(location, &self.store.read(location).await?)?.into();
+        self.insert(location, Decoded::List(list.clone()));
+        Ok(list)
+    }
+
+    pub(crate) async fn manifests(&self, listed: &[&ManifestFile]) -> Result<Vec<Arc<Manifest>>> {
+        let lookup = |file: &&ManifestFile| match self.get(&file.location) {
+            Some(Decoded::Manifest(manifest)) => Some(manifest),
+            _ => file.in_memory.clone(),
+        };
+        let mut found: Vec<_> = listed.iter().map(lookup).collect();
+        let missing: Vec<_> = (0..listed.len()).filter(|at| found[*at].is_none()).collect();
+        for group in missing.chunks(MANIFESTS_READ_AT_ONCE) {
+            let files: Vec<ManifestFile> = group.iter().map(|at| listed[*at].clone()).collect();
+            let contents = try_join_all(files.iter().map(|file| self.store.read(&file.location))).await?;
+            let decode = |(file, bytes): (ManifestFile, bytes::Bytes)| {
+                let manifest = Manifest::decode(&file.location, &bytes)?;
+                // A file cut between two blocks still decodes.
+                if file.live_files().is_some_and(|expected| (manifest.live.count_set_bits() as i64) < expected) {
+                    return Err(Error::corrupt(&file.location, "it has fewer entries than its manifest list says"));
+                }
+                Ok(Arc::new(manifest))
+            };
+            let decoded: Vec<_> = blocking(move || files.into_par_iter().zip(contents).map(decode).collect()).await?;
+            for (at, manifest) in group.iter().zip(decoded) {
+                self.insert(&listed[*at].location, Decoded::Manifest(manifest.clone()));
+                found[*at] = Some(manifest);
+            }
+        }
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// A shared lock on a snapshot's manifest list, which `VACUUM` in any process respects.
+    pub(super) async fn hold(&self, manifest_list: &str) -> Result<Arc<Lock>> {
+        if let Some(lock) = self.holds.lock().get(manifest_list).and_then(Weak::upgrade) {
+            return Ok(lock);
+        }
+        let path = self.store.path(manifest_list)?;
+        let lock = Arc::new(Lock::take(&path, Access::Shared).await?);
+        // It may have been removed between the open and the lock.
+        path.metadata().map_err(|error| Error::io("read", path.display(), error))?;
+        let mut holds = self.holds.lock();
+        holds.retain(|_, lock| lock.strong_count() > 0);
+        holds.insert(manifest_list.to_owned(), Arc::downgrade(&lock));
+        Ok(lock)
+    }
+}

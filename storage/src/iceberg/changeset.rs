@@ -1,0 +1,139 @@
+//! What a transaction has done to one branch's rows. However many statements made it, it is
+//! committed as one snapshot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use super::deletes::DeleteId;
+use super::entry::Entry;
+use super::manifest::Manifest;
+use super::manifest_list::ManifestFile;
+use super::plan::UNCOMMITTED_SEQUENCE;
+use super::{DataFile, FileEntry, Positions, Table, manifest_writer};
+use crate::store::Uncommitted;
+use crate::{Error, Predicate, Result};
+
+/// A data file that is on disk, and that no snapshot names yet.
+#[derive(Clone, Debug)]
+pub struct AddedFile {
+    pub entry: Arc<FileEntry>,
+    pub(crate) file: Arc<Uncommitted>,
+}
+
+/// One statement's change.
+#[derive(Default)]
+pub struct RowChange {
+    pub added: Vec<AddedFile>,
+    /// As they were planned.
+    pub removed: Vec<DataFile>,
+    pub deleted: Vec<(DataFile, Positions)>,
+    /// Whether rows that others add meanwhile would have changed what the statement did.
+    pub depends_on_all_rows: bool,
+    pub meaning: Meaning,
+}
+
+/// How the rows that go relate to the rows that come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Meaning {
+    /// They are the same rows, in other files.
+    #[default]
+    Compaction,
+    /// Rows that agree on these fields are one row, updated. With no fields, all of them are.
+    UpdatesBy(Vec<i32>),
+    Other,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Changeset {
+    pub added: Vec<AddedFile>,
+    pub removed: BTreeMap<String, DataFile>,
+    /// Delete files are written at the commit, on top of whatever others have deleted by then.
+    pub deleted: BTreeMap<String, (DataFile, Arc<Positions>)>,
+    /// Delete files that apply to nothing.
+    pub dangling: BTreeSet<DeleteId>,
+    pub depends_on_all_rows: bool,
+    pub meaning: Meaning,
+    pub merges_manifests: bool,
+    manifests: OnceLock<Vec<ManifestFile>>,
+}
+
+impl Changeset {
+    /// `added` as manifests in memory, so that it is planned like any other files.
+    pub(super) fn manifests(&self, table: &Table) -> Result<&[ManifestFile]> {
+        if let Some(manifests) = self.manifests.get() {
+            return Ok(manifests);
+        }
+        let runs = self.added.chunk_by(|a, b| a.entry.partition.spec_id == b.entry.partition.spec_id);
+        let manifests = runs.map(|files| {
+            let entries: Vec<_> = files.iter().map(|file| Entry::added(0, (*file.entry).clone())).collect();
+            let (bytes, listed) = manifest_writer::encode(table, String::new(), 0, UNCOMMITTED_SEQUENCE, &entries)?;
+            Ok(ManifestFile { in_memory: Some(Arc::new(Manifest::decode("a new manifest", &bytes)?)), ..listed })
+        });
+        let manifests = manifests.collect::<Result<_>>()?;
+        Ok(self.manifests.get_or_init(|| manifests))
+    }
+
+    /// The committed files that it removes or deletes from, as they were planned.
+    pub(super) fn touched(&self) -> impl Iterator<Item = &DataFile> {
+        self.removed.values().chain(self.deleted.values().map(|(file, _)| file)).filter(|file| file.is_committed())
+    }
+}
+
+impl Table {
+    pub(crate) fn changes_mut(&mut self) -> Result<&mut Changeset> {
+        self.check_is_writable()?;
+        let past = || Error::Invalid(format!("a past version of \"{}\" cannot be changed", self.name));
+        let branch = self.branch().ok_or_else(past)?.to_owned();
+        let changes = Arc::make_mut(self.draft.changes.entry(branch).or_default());
+        changes.manifests.take();
+        Ok(changes)
+    }
+
+    pub(crate) fn check_is_writable(&self) -> Result<()> {
+        match self.format_version() {
+            1 => Err(Error::Unsupported(format!("writing to \"{}\", an Iceberg version 1 table,", self.name))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn change_rows(&mut self, change: RowChange) -> Result<()> {
+        if change.added.is_empty() && change.removed.is_empty() && change.deleted.is_empty() {
+            return Ok(());
+        }
+        let changes = self.changes_mut()?;
+        changes.depends_on_all_rows |= change.depends_on_all_rows;
+        changes.meaning = match (std::mem::take(&mut changes.meaning), change.meaning) {
+            (Meaning::Compaction, only) | (only, Meaning::Compaction) => only,
+            (earlier, later) if earlier == later => later,
+            _ => Meaning::Other,
+        };
+        for (file, rows) in change.deleted {
+            let (_, all) = changes.deleted.entry(file.location.clone()).or_insert((file, Arc::default()));
+            *Arc::make_mut(all) |= rows;
+        }
+        let mut never_committed = BTreeSet::new();
+        for file in change.removed {
+            changes.deleted.remove(&file.location);
+            match file.is_committed() {
+                true => _ = changes.removed.insert(file.location.clone(), file),
+                false => _ = never_committed.insert(file.location),
+            }
+        }
+        changes.added.retain(|added| !never_committed.contains(&added.entry.location));
+        changes.added.extend(change.added);
+        Ok(())
+    }
+
+    pub fn append(&mut self, added: Vec<AddedFile>) -> Result<()> {
+        self.change_rows(RowChange { added, meaning: Meaning::Other, ..RowChange::default() })
+    }
+
+    /// This branch's uncommitted data files.
+    pub fn added_files(&self) -> &[AddedFile] {
+        self.changes().map_or(&[], |changes| &changes.added)
+    }
+
+    pub async fn all_data_files(&self) -> Result<Vec<DataFile>> {
+        Ok(self.plan(&Predicate::TRUE).await?.files)
+    }
+}

@@ -1,0 +1,130 @@
+//! Delete files: which of them apply to a data file, and the rows that they name by position.
+//! Equality deletes compare values, which is the scan's work.
+
+mod index;
+mod position_file;
+mod vector;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use index::DeleteIndex;
+
+use super::cache::Decoded;
+use super::commit::NewFiles;
+use super::{DataFile, FileEntry, Partition, Table};
+use crate::error::blocking;
+use crate::{Error, Result};
+
+/// Rows of one data file, counted from 0.
+pub type Positions = roaring::RoaringTreemap;
+
+/// By the data file's location as its manifest has it, which a move of the warehouse leaves alone.
+pub(crate) type PositionsByFile = HashMap<String, Arc<Positions>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeleteFile {
+    pub location: String,
+    pub format: String,
+    pub rows: u64,
+    pub sequence_number: i64,
+    pub partition: Partition,
+    /// `None` for deletes by position.
+    pub equality_ids: Option<Vec<i32>>,
+    /// The one data file that it is for, if that is known.
+    pub(crate) referenced_file: Option<String>,
+    pub(crate) blob: Option<(i64, i64)>,
+}
+
+/// Several deletion vectors can share a file, so the offset is part of what names one.
+pub(crate) type DeleteId = (String, Option<i64>);
+
+impl DeleteFile {
+    pub(crate) fn id(&self) -> DeleteId {
+        (self.location.clone(), self.blob.map(|(offset, _)| offset))
+    }
+
+    pub fn check_is_parquet(&self) -> Result<()> {
+        match self.format.eq_ignore_ascii_case("parquet") {
+            true => Ok(()),
+            false => Err(Error::Unsupported(format!("the {} delete file \"{}\"", self.format, self.location))),
+        }
+    }
+}
+
+impl Table {
+    /// Every row of `file` that is deleted by position, or masked.
+    pub async fn deleted_positions(&self, file: &DataFile) -> Result<Arc<Positions>> {
+        let mut parts: Vec<_> = file.masked.iter().cloned().collect();
+        for deletes in file.deletes.iter().filter(|deletes| deletes.equality_ids.is_none()) {
+            parts.extend(self.read_positions(deletes).await?.get(&file.location).cloned());
+        }
+        Ok(parts.into_iter().reduce(|all, more| Arc::new(&*all | &*more)).unwrap_or_default())
+    }
+
+    async fn read_positions(&self, deletes: &Arc<DeleteFile>) -> Result<Arc<PositionsByFile>> {
+        let (location, key) = (&deletes.location, format!("{:?}", deletes.id()));
+        if let Some(Decoded::Positions(positions)) = self.cache.get(&key) {
+            return Ok(positions);
+        }
+        let positions = Arc::new(match (deletes.blob, &deletes.referenced_file) {
+            (Some((offset @ 0.., length @ 0..)), Some(file)) => {
+                let range = offset as u64..offset as u64 + length as u64;
+                let bytes = self.store().read_ranges(location, &[range]).await?.remove(0);
+                let rows = vector::decode(&bytes).filter(|rows| rows.len() == deletes.rows);
+                let rows = rows.ok_or_else(|| Error::corrupt(location, "a deletion vector fails its checks"))?;
+                HashMap::from([(file.clone(), Arc::new(rows))])
+            }
+            _ => {
+                deletes.check_is_parquet()?;
+                let (bytes, deletes) = (self.store().read(location).await?, deletes.clone());
+                blocking(move || position_file::decode(&deletes, bytes)).await?
+            }
+        });
+        self.cache.insert(&key, Decoded::Positions(positions.clone()));
+        Ok(positions)
+    }
+
+    /// Records all the deleted rows of each file, in the form that the table's version calls for.
+    pub(super) fn encode_deletes(
+        &self,
+        deleted: &[(&DataFile, Arc<Positions>)],
+        new_files: &mut NewFiles,
+    ) -> Result<Vec<FileEntry>> {
+        let mut store = |extension: &str, (bytes, mut entries): (Vec<u8>, Vec<FileEntry>)| {
+            let file = self.new_file("data", &format!("{}-deletes.{extension}", uuid::Uuid::new_v4()))?;
+            for entry in &mut entries {
+                (entry.location, entry.size) = (file.location.clone(), bytes.len() as i64);
+            }
+            new_files.add(file, bytes);
+            Result::<_>::Ok(entries)
+        };
+        if self.format_version() >= 3 && !deleted.is_empty() {
+            return store("puffin", vector::encode_file(deleted)?);
+        }
+        let files = deleted.iter().map(|(file, rows)| store("parquet", position_file::encode(file, rows)?));
+        Ok(files.collect::<Result<Vec<_>>>()?.concat())
+    }
+}
+
+/// What both forms record, but for their own location and size.
+fn entry_for(file: &DataFile, rows: &Positions, format: &str) -> FileEntry {
+    let path = Some(file.location.clone().into_bytes());
+    FileEntry {
+        content: super::Content::PositionDeletes,
+        format: format.into(),
+        partition: file.partition.clone(),
+        rows: rows.len() as i64,
+        // Readers that predate `referenced_data_file` find the data file by these bounds.
+        columns: vec![super::ColumnMetrics {
+            field_id: position_file::PATH_FIELD_ID,
+            lower: path.clone(),
+            upper: path,
+            ..Default::default()
+        }],
+        referenced_file: Some(file.location.clone()),
+        ..FileEntry::default()
+    }
+}

@@ -1,0 +1,122 @@
+//! Finding a past version of a table: by snapshot id, by tag or branch, or by time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::Table;
+use super::metadata::{MAIN, Reference, Snapshot, SnapshotLogEntry};
+use super::table::Version;
+use crate::{Error, Result};
+
+/// The property that says when `main` got its first snapshot. Until then the table was empty.
+pub(super) const FIRST_ROWS_KEY: &str = "tarn.first-snapshot-ms";
+const SCHEMA_SINCE_PREFIX: &str = "tarn.schema-since-ms.";
+
+/// The property that says when a schema became current, which Iceberg does not record.
+pub(super) fn schema_since_key(schema_id: i32) -> String {
+    format!("{SCHEMA_SINCE_PREFIX}{schema_id}")
+}
+
+pub(super) fn is_stamp(key: &str) -> bool {
+    key == FIRST_ROWS_KEY || key.starts_with(SCHEMA_SINCE_PREFIX)
+}
+
+fn time_text(timestamp_ms: i64) -> String {
+    let time = chrono::DateTime::from_timestamp_millis(timestamp_ms);
+    time.map_or(timestamp_ms.to_string(), |time| time.format("%F %T%.3f+00").to_string())
+}
+
+impl Table {
+    pub fn snapshots(&self) -> &[Arc<Snapshot>] {
+        &self.metadata.snapshots
+    }
+
+    /// What `main` pointed to, and since when.
+    pub fn history(&self) -> &[SnapshotLogEntry] {
+        &self.metadata.snapshot_log
+    }
+
+    pub fn references(&self) -> &BTreeMap<String, Reference> {
+        &self.metadata.refs
+    }
+
+    pub fn has_branch(&self, name: &str) -> bool {
+        name == MAIN || self.references().get(name).is_some_and(Reference::is_branch)
+    }
+
+    /// This version's snapshot, then its parent and so on, as far as they are kept.
+    pub fn ancestors(&self) -> impl Iterator<Item = &Arc<Snapshot>> {
+        let by_id: HashMap<_, _> = self.snapshots().iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect();
+        let parent = move |child: &&Arc<Snapshot>| by_id.get(&child.parent_snapshot_id?).copied();
+        // The bound is for a damaged file whose parents form a loop.
+        std::iter::successors(self.snapshot(), parent).take(self.snapshots().len())
+    }
+
+    fn not_kept(&self, what: &str, oldest: Option<(i64, i64)>) -> Error {
+        let oldest = oldest.map_or("it has no versions".into(), |(id, timestamp_ms)| {
+            format!("the oldest version kept is {id}, from {}", time_text(timestamp_ms))
+        });
+        Error::NoSuchVersion(format!("table \"{}\" {what}; {oldest}", self.name))
+    }
+
+    pub(crate) fn at(&self, snapshot: Option<&Arc<Snapshot>>) -> Self {
+        let schema_id = snapshot.and_then(|snapshot| snapshot.schema_id).unwrap_or(self.metadata.current_schema_id);
+        self.with_version(Version::Past { snapshot: snapshot.cloned(), schema_id })
+    }
+
+    /// The table with no rows.
+    pub fn before_first_version(&self) -> Self {
+        self.at(None)
+    }
+
+    pub fn at_snapshot(&self, id: i64) -> Result<Self> {
+        self.metadata.snapshot(id).map(|snapshot| self.at(Some(snapshot))).ok_or_else(|| {
+            let oldest =
+                self.snapshots().iter().min_by_key(|snapshot| (snapshot.sequence_number, snapshot.timestamp_ms));
+            let what = format!("has no version {id}: it has expired, or never existed");
+            self.not_kept(&what, oldest.map(|snapshot| (snapshot.snapshot_id, snapshot.timestamp_ms)))
+        })
+    }
+
+    pub fn on_branch(&self, name: &str) -> Result<Self> {
+        match self.has_branch(name) {
+            true => Ok(self.with_version(Version::Branch(name.into()))),
+            false => Err(Error::NoSuchVersion(format!("table \"{}\" has no branch \"{name}\"", self.name))),
+        }
+    }
+
+    /// A branch, a tag, or failing those a snapshot id.
+    pub fn at_version(&self, name: &str) -> Result<Self> {
+        match (self.references().get(name), name.parse()) {
+            _ if self.has_branch(name) => self.on_branch(name),
+            (Some(tag), _) => self.at_snapshot(tag.snapshot_id),
+            (None, Ok(id)) => self.at_snapshot(id),
+            _ => Err(Error::NoSuchVersion(format!("table \"{}\" has no tag or branch \"{name}\"", self.name))),
+        }
+    }
+
+    /// What was committed to this version's branch at that time.
+    pub fn at_time(&self, timestamp_ms: i64) -> Result<Self> {
+        let stamp = |key: &str| self.properties().get(key)?.parse::<i64>().ok();
+        let is_current = |id: &i32| stamp(&schema_since_key(*id)).is_some_and(|since| since <= timestamp_ms);
+        let schema_then = self.metadata.schemas.iter().map(|schema| schema.schema_id).filter(is_current).max();
+        // Newest first.
+        let heads: Vec<_> = match self.branch() {
+            Some(MAIN) => self.history().iter().rev().map(|entry| (entry.snapshot_id, entry.timestamp_ms)).collect(),
+            _ => self.ancestors().map(|snapshot| (snapshot.snapshot_id, snapshot.timestamp_ms)).collect(),
+        };
+        let was_empty = heads.is_empty() || stamp(FIRST_ROWS_KEY).is_some_and(|first| timestamp_ms < first);
+        let snapshot = match heads.iter().find(|(_, since)| *since <= timestamp_ms) {
+            Some((id, _)) => self.at_snapshot(*id)?.snapshot().cloned(),
+            None if was_empty && schema_then.is_some() => None,
+            None => {
+                let what =
+                    format!("has no version at {}: it has expired, or the table is newer", time_text(timestamp_ms));
+                return Err(self.not_kept(&what, heads.last().copied()));
+            }
+        };
+        let schema_id = schema_then.max(snapshot.as_ref().and_then(|snapshot| snapshot.schema_id));
+        Ok(self
+            .with_version(Version::Past { snapshot, schema_id: schema_id.unwrap_or(self.metadata.current_schema_id) }))
+    }
+}

@@ -1,0 +1,83 @@
+//! Which manifests a new snapshot keeps as they are, and which entries go into new ones.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::deletes::DeleteId;
+use super::entry::{Entry, Status};
+use super::manifest_list::ManifestFile;
+use super::{Content, Table};
+use crate::{Error, Result};
+
+/// Smaller manifests let the partition summaries skip more, and decode in parallel.
+const FILES_PER_MANIFEST: usize = 2000;
+/// Manifests are merged with others of their size, so an entry is rewritten only a few times
+/// however long the table grows. These are the files at which each size ends.
+const SIZE_CLASSES: [i64; 2] = [32, FILES_PER_MANIFEST as i64 / 2];
+
+fn size_class(manifest: &ManifestFile) -> Option<usize> {
+    SIZE_CLASSES.iter().position(|end| manifest.live_files().is_some_and(|files| files < *end))
+}
+
+/// The manifests to merge, if each group of them has at least `fewest`.
+pub(crate) fn mergeable(list: &[ManifestFile], fewest: usize, ignores_size_class: bool) -> HashSet<&str> {
+    let mut groups = BTreeMap::<_, Vec<&str>>::new();
+    for (manifest, class) in list.iter().filter_map(|manifest| Some((manifest, size_class(manifest)?))) {
+        let key = (manifest.holds_deletes, manifest.spec_id, if ignores_size_class { 0 } else { class });
+        groups.entry(key).or_default().extend((manifest.live_files() != Some(0)).then_some(manifest.location.as_str()));
+    }
+    groups.into_values().filter(|group| group.len() >= fewest).flatten().collect()
+}
+
+/// Gives the entries of each manifest to write, and the manifests to keep. `obsolete` names the
+/// files to remove, all of which must be there.
+pub(super) async fn arrange(
+    table: &Table,
+    snapshot_id: i64,
+    added: Vec<Entry>,
+    obsolete: &BTreeSet<DeleteId>,
+    merges_all: bool,
+) -> Result<(Vec<Vec<Entry>>, Vec<ManifestFile>)> {
+    let list = table.manifest_list().await?;
+    let fewest = if merges_all { 1 } else { table.settings()?.manifests_to_merge };
+    let mut rewritten = mergeable(&list, fewest, merges_all);
+    let mut listed = table.filled(&list)?;
+    if !obsolete.is_empty() {
+        let locations: HashSet<_> = obsolete.iter().map(|(location, _)| location.as_str()).collect();
+        for (listed, manifest) in listed.iter().zip(table.cache.manifests(&listed).await?) {
+            let is_touched = manifest.live_locations().any(|location| locations.contains(location));
+            rewritten.extend(is_touched.then_some(listed.location.as_str()));
+        }
+    }
+    let touched: Vec<_> = listed.extract_if(.., |manifest| rewritten.contains(manifest.location.as_str())).collect();
+    let (mut entries, mut removed) = (table.entries_of(&touched).await?, BTreeSet::new());
+    for entry in &mut entries {
+        if let Some(id) = obsolete.get(&(entry.file.location.clone(), entry.file.blob.map(|(offset, _)| offset))) {
+            (entry.status, entry.snapshot_id) = (Status::Deleted, snapshot_id);
+            removed.insert(id);
+        }
+    }
+    if let Some((location, _)) = obsolete.iter().find(|id| !removed.contains(id)) {
+        return Err(Error::Conflict(format!("\"{location}\" is no longer part of \"{}\"", table.name)));
+    }
+    // New entries stay apart unless merging is the aim, so that their manifests summarise only them.
+    let manifests = match merges_all {
+        true => split(entries.into_iter().chain(added).collect()).collect(),
+        false => split(added).chain(split(entries)).collect(),
+    };
+    Ok((manifests, listed.into_iter().rev().cloned().collect()))
+}
+
+fn split(entries: Vec<Entry>) -> impl Iterator<Item = Vec<Entry>> {
+    let mut groups = BTreeMap::<_, Vec<Entry>>::new();
+    for entry in entries {
+        groups.entry((entry.file.content != Content::Data, entry.file.partition.spec_id)).or_default().push(entry);
+    }
+    groups.into_values().flat_map(|mut entries| {
+        if entries.len() > FILES_PER_MANIFEST {
+            entries.sort_by(|a, b| a.file.partition.cmp(&b.file.partition));
+        }
+        let mut rest = entries.into_iter();
+        std::iter::from_fn(move || Some(rest.by_ref().take(FILES_PER_MANIFEST).collect::<Vec<_>>()))
+            .take_while(|entries| !entries.is_empty())
+    })
+}

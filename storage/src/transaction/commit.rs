@@ -1,0 +1,142 @@
+//! Checking a transaction against the latest catalog, writing its metadata and swapping its pointers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Transaction;
+use crate::catalog::Change;
+use crate::iceberg::{Decoded, NewFiles};
+use crate::upkeep::OwnFolder;
+use crate::{DroppedTable, Error, Name, Outcome, Relation, Result, Table, Warehouse};
+
+/// A transaction that fits the catalog as it was a moment ago.
+pub struct Commit {
+    warehouse: Warehouse,
+    /// Changed tables appear here under their keys in `tables`.
+    changes: Vec<Change>,
+    tables: BTreeMap<String, Table>,
+    contested: Vec<Table>,
+}
+
+impl Transaction {
+    /// Fails with [`Error::Conflict`] if what others have committed rules this transaction out.
+    pub async fn rebase(&self) -> Result<Commit> {
+        let (latest, base, state) = (self.warehouse.catalog().await?, &self.base, &self.state);
+        let mut commit = Commit {
+            warehouse: self.warehouse.clone(),
+            changes: state.schemas.difference(&base.schemas).cloned().map(Change::CreateSchema).collect(),
+            tables: self.drafts.clone(),
+            contested: Vec::new(),
+        };
+        for name in self.touched.union(&self.required) {
+            let [old, new, now] = [base, state, &latest].map(|state| state.relations.get(name));
+            if now != old {
+                let key = old.and_then(Relation::metadata_location).filter(|_| old == new);
+                let draft = key.and_then(|key| commit.tables.get_mut(key)).filter(|_| !self.required.contains(name));
+                let Some((draft, location)) = draft.zip(now.and_then(Relation::metadata_location)) else {
+                    return Err(changed_meanwhile(name, now.is_some()));
+                };
+                let (rebased, branches) = draft.rebased(self.warehouse.load_table(name, location).await?).await?;
+                commit.contested.extend(branches.iter().filter_map(|branch| rebased.on_branch(branch).ok()));
+                *draft = rebased;
+            }
+            commit.changes.push(Change::Set { name: name.clone(), old: now.cloned(), new: new.cloned() });
+        }
+        commit.changes.extend(state.dropped.difference(&base.dropped).cloned().map(Change::RememberDropped));
+        commit.changes.extend(base.dropped.difference(&state.dropped).cloned().map(Change::ForgetDropped));
+        commit.changes.extend(base.schemas.difference(&state.schemas).cloned().map(Change::DropSchema));
+        Ok(commit)
+    }
+}
+
+fn changed_meanwhile(name: &Name, exists: bool) -> Error {
+    let what = if exists { "changed" } else { "dropped or renamed" };
+    Error::Conflict(format!("could not serialize access to \"{name}\": it was {what} meanwhile"))
+}
+
+impl Commit {
+    /// The tables, as they would be, to which both this transaction and another have added rows.
+    pub fn contested(&self) -> &[Table] {
+        &self.contested
+    }
+
+    /// An error means that nothing was committed.
+    pub async fn publish(self) -> Result<Outcome> {
+        self.publish_if(false).await
+    }
+
+    /// As [`Self::publish`], but conflicted if it could make an open transaction conflict.
+    pub async fn publish_unless_in_the_way(self) -> Result<Outcome> {
+        self.publish_if(true).await
+    }
+
+    async fn publish_if(mut self, yields: bool) -> Result<Outcome> {
+        // After every instant before the commit began, and forwards even if the clock is not.
+        let newest = self.tables.values().map(|table| table.metadata.last_updated_ms).max().unwrap_or(0);
+        let timestamp_ms = chrono::Utc::now().timestamp_millis().max(newest) + 1;
+        let (mut new_files, mut superseded, mut forgotten) = (NewFiles::default(), Vec::new(), Vec::new());
+        for table in self.tables.values_mut() {
+            superseded.push(table.metadata_location.clone());
+            forgotten.push(table.finish(timestamp_ms, &mut new_files).await?);
+        }
+        let mut files = self.warehouse.store().write_all(new_files).await?;
+        files.extend(self.tables.values().flat_map(|table| table.draft.files.iter().cloned()));
+        for change in &mut self.changes {
+            if let Change::Set { new: Some(Relation::Table { metadata_location }), .. }
+            | Change::RememberDropped(DroppedTable { metadata_location, .. }) = change
+                && let Some(table) = self.tables.get(metadata_location)
+            {
+                metadata_location.clone_from(&table.metadata_location);
+            }
+        }
+        let writers_excluded = yields.then(|| self.warehouse.registry.exclude_writers());
+        if let Some(None) = writers_excluded {
+            return Ok(Outcome::Conflicted);
+        }
+        // From here the files may be live, even if this future is dropped.
+        files.iter().for_each(|file| file.set_kept(true));
+        let outcome = self.warehouse.swap(std::mem::take(&mut self.changes)).await;
+        drop(writers_excluded);
+        match outcome {
+            Ok(Outcome::Committed) => {
+                superseded.iter().for_each(|location| self.warehouse.cache.forget(location));
+                for (table, forgotten) in self.tables.values().zip(forgotten) {
+                    self.warehouse
+                        .cache
+                        .insert(&table.metadata_location, Decoded::Metadata(Arc::clone(&table.metadata)));
+                    self.remove_old_metadata(table, &forgotten);
+                }
+                wait_until(timestamp_ms).await;
+            }
+            Ok(Outcome::Unknown(_)) => {}
+            Ok(Outcome::Conflicted) | Err(_) => files.iter().for_each(|file| file.set_kept(false)),
+        }
+        outcome
+    }
+
+    /// Whatever stays here, `VACUUM` later finds as an orphan.
+    fn remove_old_metadata(&self, table: &Table, locations: &[String]) {
+        let registry = &self.warehouse.registry;
+        if !locations.is_empty()
+            && table.settings().is_ok_and(|settings| settings.removes_old_metadata)
+            && let Ok(folder) = OwnFolder::of(table)
+            && let Some(_allowed) = registry.try_allow_removal()
+            && let Ok(Some(pinned)) = registry.pinned()
+        {
+            let unpinned = locations.iter().filter(|location| !pinned.metadata_locations.contains(*location));
+            unpinned.filter(|location| folder.path_of(location).is_some()).for_each(|old| table.store().discard(old));
+        }
+    }
+}
+
+/// So that a time taken after the commit is acknowledged always sees it.
+async fn wait_until(timestamp_ms: i64) {
+    /// Further ahead than this, it is another writer's clock that is wrong.
+    const LONGEST_WAIT_MICROS: i64 = 20_000;
+    let ahead = timestamp_ms.saturating_mul(1000) - chrono::Utc::now().timestamp_micros();
+    if (1..LONGEST_WAIT_MICROS).contains(&ahead) {
+        // The runtime's timers are coarser than the wait.
+        let _ = tokio::task::spawn_blocking(move || std::thread::sleep(Duration::from_micros(ahead as u64))).await;
+    }
+}

@@ -1,0 +1,160 @@
+//! One consistent view of the catalog, with changes that nobody else sees until they all commit.
+//!
+//! To commit, a [`Transaction`] takes its [`Turns`], is [rebased](Transaction::rebase) on what others
+//! have committed meanwhile, and the resulting [`Commit`] is published by one swap in the catalog.
+
+mod commit;
+mod registry;
+mod turns;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use commit::Commit;
+pub(crate) use registry::{Pinned, Registry};
+pub(crate) use turns::TurnQueues;
+pub use turns::Turns;
+
+use crate::{CatalogState, DroppedTable, Error, MAIN, Name, Relation, Result, Table, View, Warehouse};
+use registry::Registration;
+
+/// A clone is a savepoint. Uncommitted files go with the last clone that has them.
+#[derive(Clone)]
+pub struct Transaction {
+    warehouse: Warehouse,
+    base: Arc<CatalogState>,
+    /// A changed table keeps its old metadata location here, which is its key in `drafts`.
+    state: Arc<CatalogState>,
+    drafts: BTreeMap<String, Table>,
+    /// The names whose relation may differ from `base`'s.
+    touched: BTreeSet<Name>,
+    /// Those that nobody else may have changed by the commit.
+    required: BTreeSet<Name>,
+    _registration: Option<Arc<Registration>>,
+}
+
+impl Warehouse {
+    /// For one statement, which [holds](Table::held) the tables that it reads.
+    pub async fn begin_statement(&self) -> Result<Transaction> {
+        Ok(Transaction::new(self.clone(), self.catalog().await?, None))
+    }
+
+    /// For several statements. While it lives, `VACUUM` keeps every table as it sees it and, if it
+    /// `may_write`, background compaction waits.
+    pub async fn begin(&self, may_write: bool) -> Result<Transaction> {
+        let mut registration = self.registry.register(may_write).await?;
+        let state = self.catalog().await?;
+        registration.record(&state)?;
+        Ok(Transaction::new(self.clone(), state, Some(Arc::new(registration))))
+    }
+
+    /// Whether any process has a transaction open that may write.
+    pub fn has_open_writers(&self) -> bool {
+        self.registry.exclude_writers().is_none()
+    }
+}
+
+impl Transaction {
+    fn new(warehouse: Warehouse, base: Arc<CatalogState>, registration: Option<Arc<Registration>>) -> Self {
+        let (drafts, touched, required) = Default::default();
+        Self { warehouse, state: base.clone(), base, drafts, touched, required, _registration: registration }
+    }
+
+    pub fn warehouse(&self) -> &Warehouse {
+        &self.warehouse
+    }
+
+    pub fn state(&self) -> &Arc<CatalogState> {
+        &self.state
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.touched.is_empty() || !Arc::ptr_eq(&self.base, &self.state)
+    }
+
+    /// Whether anyone has committed since it began.
+    pub async fn is_behind(&self) -> Result<bool> {
+        Ok(self.warehouse.catalog().await? != self.base)
+    }
+
+    /// The table's `main` branch, with this transaction's changes.
+    pub async fn table(&self, name: &Name) -> Result<Table> {
+        let location = self.state.relations.get(name).and_then(Relation::metadata_location);
+        let location = location.ok_or_else(|| Error::Invalid(format!("\"{name}\" is not a table")))?;
+        match self.drafts.get(location) {
+            Some(draft) => Ok(Table { name: name.clone(), ..draft.on_branch(MAIN)? }),
+            None => self.warehouse.load_table(name, location).await,
+        }
+    }
+
+    /// Takes a new table, or a changed one that came from [`Self::table`].
+    pub fn put_table(&mut self, table: Table) {
+        if !table.is_edited() && table.draft.changes.is_empty() {
+            return;
+        }
+        let metadata_location = table.metadata_location.clone();
+        if !self.state.relations.contains_key(&table.name) {
+            self.set(table.name.clone(), Some(Relation::Table { metadata_location: metadata_location.clone() }));
+        }
+        self.touched.insert(table.name.clone());
+        self.drafts.insert(metadata_location, table);
+    }
+
+    pub fn put_view(&mut self, name: Name, view: View) {
+        self.set(name, Some(Relation::View(view)));
+    }
+
+    fn set(&mut self, name: Name, relation: Option<Relation>) -> Option<Relation> {
+        self.touched.insert(name.clone());
+        let relations = &mut Arc::make_mut(&mut self.state).relations;
+        match relation {
+            Some(relation) => relations.insert(name, relation),
+            None => relations.remove(&name),
+        }
+    }
+
+    /// Makes the commit conflict if someone else has changed any of these.
+    pub fn require_unchanged(&mut self, names: impl IntoIterator<Item = Name>) {
+        self.required.extend(names);
+    }
+
+    pub fn create_schema(&mut self, schema: &str) {
+        Arc::make_mut(&mut self.state).schemas.insert(schema.to_owned());
+    }
+
+    pub fn drop_schema(&mut self, schema: &str) {
+        Arc::make_mut(&mut self.state).schemas.remove(schema);
+    }
+
+    /// A table's files stay, and it can be brought back.
+    pub fn drop_relation(&mut self, name: &Name) {
+        let Some(Relation::Table { metadata_location }) = self.set(name.clone(), None) else { return };
+        if self.drafts.get(&metadata_location).is_some_and(|draft| draft.draft.committed.is_none()) {
+            self.drafts.remove(&metadata_location);
+            return;
+        }
+        let dropped = &mut Arc::make_mut(&mut self.state).dropped;
+        let after_the_last = dropped.last().map_or(0, |last| last.dropped_at_ms + i64::from(last.name == *name));
+        let dropped_at_ms = chrono::Utc::now().timestamp_millis().max(after_the_last);
+        dropped.insert(DroppedTable { dropped_at_ms, name: name.clone(), metadata_location });
+    }
+
+    pub fn undrop(&mut self, table: &DroppedTable) {
+        Arc::make_mut(&mut self.state).dropped.remove(table);
+        self.set(table.name.clone(), Some(Relation::Table { metadata_location: table.metadata_location.clone() }));
+    }
+
+    /// The views that depend on it follow.
+    pub fn rename(&mut self, from: &Name, to: Name) {
+        let dependents: Vec<_> = self.state.dependents(from).map(|(name, view)| (name.clone(), view.clone())).collect();
+        for (name, mut view) in dependents {
+            for needed in view.depends_on.iter_mut().filter(|needed| needed.name == *from) {
+                let old = std::mem::replace(&mut needed.name, to.clone());
+                needed.written.get_or_insert(old);
+            }
+            self.put_view(name, view);
+        }
+        let relation = self.set(from.clone(), None);
+        self.set(to, relation);
+    }
+}

@@ -1,0 +1,61 @@
+//! Writers of a table take turns, in this process and across processes, rather than racing and
+//! retrying. Correctness never rests on a turn: the catalog's swap decides.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::Transaction;
+use crate::store::{Access, Lock};
+use crate::{Relation, Warehouse};
+
+/// After this, a process that has stalled is no longer waited for.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// By the table's metadata folder.
+#[derive(Default)]
+pub(crate) struct TurnQueues(parking_lot::Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>);
+
+impl TurnQueues {
+    fn queue(&self, folder: &PathBuf) -> Arc<Mutex<()>> {
+        let mut queues = self.0.lock();
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(folder).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(folder.clone(), Arc::downgrade(&queue));
+        queue
+    }
+}
+
+/// A statement that keeps its turns through a retry cannot lose to another tarn writer again.
+#[derive(Default)]
+pub struct Turns {
+    folders: BTreeSet<PathBuf>,
+    held: Vec<(Option<Lock>, OwnedMutexGuard<()>)>,
+}
+
+impl Turns {
+    /// Waits for the turn of every table that `transaction` changes.
+    pub async fn take_for(&mut self, transaction: &Transaction) {
+        let changed = transaction.touched.iter().filter_map(|name| transaction.base.relations.get(name));
+        self.take(&transaction.warehouse, changed.filter_map(Relation::metadata_location).collect()).await;
+    }
+
+    pub(crate) async fn take(&mut self, warehouse: &Warehouse, metadata_locations: Vec<&String>) {
+        let folder = |location: &String| Some(warehouse.store().path(location).ok()?.parent()?.to_owned());
+        let folders: BTreeSet<_> = metadata_locations.into_iter().filter_map(folder).collect();
+        if folders.is_subset(&self.folders) {
+            return;
+        }
+        // Always from none and in order, so that two writers never wait for each other.
+        *self = Self::default();
+        for folder in &folders {
+            let first_here = warehouse.queues.queue(folder).lock_owned().await;
+            let lock = tokio::time::timeout(LONGEST_WAIT, Lock::take(folder, Access::Exclusive)).await;
+            self.held.push((lock.ok().and_then(Result::ok), first_here));
+        }
+        self.folders = folders;
+    }
+}

@@ -1,0 +1,56 @@
+//! Which snapshots a table's retention keeps. This may err only by keeping too much.
+
+use std::collections::HashSet;
+
+use super::reachable::STATISTICS_KEYS;
+use crate::{MAIN, Result, Table};
+
+impl Table {
+    /// Drops the tags and branches that have outlived their own retention, counted from their snapshot.
+    pub(super) fn drop_expired_references(&mut self, now_ms: i64) -> Result<Vec<String>> {
+        let default_age = self.settings()?.max_ref_age_ms;
+        let expired = self.references().iter().filter(|(name, reference)| {
+            let age = self.metadata.head(name).map_or(0, |snapshot| now_ms.saturating_sub(snapshot.timestamp_ms));
+            *name != MAIN && age > reference.max_ref_age_ms.unwrap_or(default_age)
+        });
+        let expired: Vec<_> = expired.map(|(name, _)| name.clone()).collect();
+        expired.iter().try_for_each(|name| self.drop_reference(name))?;
+        Ok(expired)
+    }
+
+    /// A snapshot's age counts from when it was superseded. So every instant of the retention can
+    /// still be read, and the first change to a table that had long been quiet can be undone.
+    pub(super) fn retained_snapshots(&self, now_ms: i64, retention_ms: Option<i64>) -> Result<HashSet<i64>> {
+        let settings = self.settings()?;
+        let cutoff =
+            |own_ms: Option<i64>| now_ms.saturating_sub(own_ms.or(retention_ms).unwrap_or(settings.retention_ms));
+        let recent = self.snapshots().iter().filter(|snapshot| snapshot.timestamp_ms > cutoff(None));
+        let mut kept: HashSet<_> = recent.map(|snapshot| snapshot.snapshot_id).collect();
+        let superseded = self.history().windows(2).filter(|pair| pair[1].timestamp_ms > cutoff(None));
+        kept.extend(superseded.map(|pair| pair[0].snapshot_id));
+        for (name, reference) in self.references() {
+            kept.insert(reference.snapshot_id);
+            let Ok(branch) = self.on_branch(name) else { continue };
+            let fewest = reference.min_snapshots_to_keep.map_or(settings.min_snapshots, |count| count as usize);
+            let needs_parent = branch.ancestors().enumerate().take_while(|(newer, snapshot)| {
+                newer + 1 < fewest || snapshot.timestamp_ms > cutoff(reference.max_snapshot_age_ms)
+            });
+            kept.extend(needs_parent.filter_map(|(_, snapshot)| snapshot.parent_snapshot_id));
+        }
+        Ok(kept)
+    }
+
+    pub(super) fn remove_snapshots(&mut self, expired: &HashSet<i64>) -> Result<()> {
+        let metadata = self.edit()?;
+        metadata.snapshots.retain(|snapshot| !expired.contains(&snapshot.snapshot_id));
+        // A hole in the log would make a time in it read the version before.
+        let last_gone = metadata.snapshot_log.iter().rposition(|entry| expired.contains(&entry.snapshot_id));
+        metadata.snapshot_log.drain(..last_gone.map_or(0, |position| position + 1));
+        for key in STATISTICS_KEYS {
+            if let Some(files) = metadata.other.get_mut(key).and_then(|files| files.as_array_mut()) {
+                files.retain(|file| file["snapshot-id"].as_i64().is_none_or(|id| !expired.contains(&id)));
+            }
+        }
+        Ok(())
+    }
+}

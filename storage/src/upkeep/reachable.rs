@@ -1,0 +1,52 @@
+//! The files that a table's snapshots need.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Error, Result, Snapshot, Table};
+
+/// The keys under which the metadata lists statistics files, each of which is for one snapshot.
+pub(super) const STATISTICS_KEYS: [&str; 2] = ["statistics", "partition-statistics"];
+
+#[derive(Default)]
+pub(super) struct Reachable {
+    /// Each location, with its size where that is recorded, and the first snapshot that needs it.
+    pub files: BTreeMap<String, (Option<u64>, i64)>,
+    /// The manifests and lists that could not be read. What they name is not in `files`.
+    pub failures: Vec<Error>,
+}
+
+impl Reachable {
+    pub(super) async fn from(table: &Table, snapshots: &[Arc<Snapshot>]) -> Self {
+        let mut found = Self::default();
+        for snapshot in snapshots {
+            let id = snapshot.snapshot_id;
+            found.add(&snapshot.manifest_list, None, id);
+            let statistics = STATISTICS_KEYS.iter().filter_map(|key| table.metadata.other.get(*key)?.as_array());
+            let own = statistics.flatten().filter(|file| file["snapshot-id"] == id);
+            own.filter_map(|file| file["statistics-path"].as_str()).for_each(|path| _ = found.add(path, None, id));
+            let list = table.at(Some(snapshot)).manifest_list().await.map_err(|error| found.failures.push(error));
+            for listed in list.iter().flat_map(|list| list.iter()) {
+                if !found.add(&listed.location, None, id) {
+                    continue;
+                }
+                let read = table.cache.manifests(&[listed]).await.map_err(|error| found.failures.push(error));
+                for manifest in read.iter().flatten() {
+                    for entry in manifest.live.set_indices() {
+                        found.add(manifest.locations.value(entry), Some(manifest.sizes.value(entry) as u64), id);
+                    }
+                }
+            }
+        }
+        found
+    }
+
+    fn add(&mut self, location: &str, size: Option<u64>, snapshot_id: i64) -> bool {
+        !self.files.contains_key(location) && self.files.insert(location.to_owned(), (size, snapshot_id)).is_none()
+    }
+
+    /// For callers to whom a file left out would be a file lost.
+    pub(super) fn complete(self) -> Result<impl Iterator<Item = String>> {
+        self.failures.into_iter().next().map_or(Ok(self.files.into_keys()), Err)
+    }
+}
