@@ -26,8 +26,10 @@ CHANGES = [
     "DELETE FROM t WHERE id IN (2, 5)",
     "DELETE FROM t WHERE id = 8",
     "DELETE FROM t WHERE kind = 1",
-    "MERGE INTO t USING (VALUES (3), (6), (40)) s (id) ON t.id = s.id WHEN MATCHED AND s.id = 3 THEN DELETE"
-    " WHEN MATCHED THEN UPDATE SET kind = 1 WHEN NOT MATCHED THEN INSERT (id, kind) VALUES (s.id, 2)",
+    (
+        "MERGE INTO t USING (VALUES (3), (6), (40)) s (id) ON t.id = s.id WHEN MATCHED AND s.id = 3 THEN DELETE"
+        " WHEN MATCHED THEN UPDATE SET kind = 1 WHEN NOT MATCHED THEN INSERT (id, kind) VALUES (s.id, 2)"
+    ),
     "INSERT INTO t VALUES (9, 0), (41, 0) ON CONFLICT (id) DO UPDATE SET note = 'again'",
     "BEGIN; INSERT INTO t VALUES (50, 0), (51, 0), (52, 0); DELETE FROM t WHERE id IN (12, 51); COMMIT",
     "ALTER TABLE t ADD COLUMN extra int, ADD COLUMN place.y text",

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import duckdb
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 from compare import data_files, open_catalog, read_queries
 from engines import Tarn, peak_memory
 from pyiceberg.manifest import clear_manifest_cache
