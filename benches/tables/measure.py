@@ -58,24 +58,32 @@ def planning(binary: Path, data: Path) -> None:
         shutil.rmtree(warehouse, ignore_errors=True)
         with closing(Tarn(binary, warehouse, THREADS)) as tarn:
             tarn.execute("CREATE TABLE t (part int, id bigint, amount float8, note text) PARTITIONED BY (part)")
+            tarn.execute("CREATE TABLE other AS SELECT 1 AS n")
             for first in range(0, 100_000, 1000):
                 series = f"generate_series({first}, {first + 999}) n"
                 tarn.execute(f"INSERT INTO t SELECT n, 7 * n, n / 3.0, 'note ' || n FROM {series}")
         (warehouse / "whole").touch()
+
+    def plan_files(table: str, condition: str) -> None:
+        assert len(list(catalog.load_table(table).scan(row_filter=condition).plan_files())) == 1
+
+    # Each engine has first planned a scan of another table, and knows nothing of this one.
+    catalog = open_catalog(warehouse)
+    plan_files("public.other", "n = 1")
     for label, condition in [("partition", "part = 54321"), ("column bounds", f"id = {7 * 54321}")]:
         cold, warm, peer, peak = [], [], [], 0
         for _ in range(3):
             with closing(Tarn(binary, warehouse, THREADS)) as tarn:
+                tarn.run("EXPLAIN SELECT * FROM other WHERE n = 1")
                 seconds, plan = tarn.run(f"EXPLAIN SELECT * FROM t WHERE {condition}")
                 assert "files: kept=1 skipped=99999" in str(plan)
                 cold.append(1000 * seconds)
                 warm.append(1000 * tarn.run(f"EXPLAIN SELECT * FROM t WHERE {condition}")[0])
                 peak = max(peak, peak_memory(tarn.server.pid))
             clear_manifest_cache()
-            scan = open_catalog(warehouse).load_table("public.t").scan(row_filter=condition)
-            peer.append(milliseconds(scan.plan_files))
+            peer.append(milliseconds(partial(plan_files, "public.t", condition)))
         print(
-            f"1 of 100,000 files by {label}: tarn {min(cold):.1f} ms in a new server ({min(warm):.1f} ms after),"
+            f"1 of 100,000 files by {label}: tarn {min(cold):.1f} ms uncached ({min(warm):.1f} ms cached),"
             f" peak {peak / 2**20:.0f} MB; PyIceberg {min(peer):.0f} ms, {min(peer) / min(cold):.1f}x"
         )
 
@@ -110,6 +118,8 @@ def merge(binary: Path, data: Path) -> None:
                 execute("DROP TABLE IF EXISTS lineitem")
                 execute(f"CREATE TABLE lineitem {options} AS SELECT * FROM {rows}")
                 execute(check)
+                if execute == peer.execute:
+                    execute("CHECKPOINT")
                 times.append(milliseconds(partial(execute, sql)))
             return min(times)
 
@@ -122,10 +132,15 @@ def merge(binary: Path, data: Path) -> None:
                 f" WHEN NOT MATCHED THEN INSERT VALUES ({', '.join(f's.{column}' for column in columns)})"
             )
             theirs = best(peer.execute, "", sql, 3)
+            # Most of DuckDB's time is the checkpoint that its commit sets off.
+            peer.execute("SET checkpoint_threshold = '100GB'")
+            deferred = best(peer.execute, "", sql, 3)
+            peer.execute("RESET checkpoint_threshold")
+            print(f"MERGE of {label}: DuckDB {theirs:.0f} ms, or {deferred:.0f} ms with its checkpoint put off")
             for mode, options in {**MODES, "copy-on-write": "'format-version' = 2"}.items():
                 ours = best(tarn.execute, f"WITH ({options})", sql, 3)
                 assert tarn.run(check)[1] == peer.execute(check).fetchall()
-                print(f"MERGE of {label}, {mode}: tarn {ours:.0f} ms, DuckDB {theirs:.0f} ms, {ours / theirs:.2f}x")
+                print(f"  tarn, {mode}: {ours:.0f} ms, {ours / theirs:.2f}x, or {ours / deferred:.2f}x")
 
 
 def deletes(binary: Path, data: Path) -> None:
