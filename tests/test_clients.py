@@ -105,3 +105,13 @@ def test_psql_describes(psql_binary, address, db):
     shown = subprocess.run([psql_binary, "-X", address, "-c", r"\d k"], check=True, stdout=subprocess.PIPE, text=True)
     for part in ["| 3", '"k_pkey" PRIMARY KEY, iceberg (id)', '"k_n_check" CHECK (n > 0)']:
         assert part in shown.stdout
+
+
+def test_a_prepared_write_whose_result_has_changed_writes_nothing(db):
+    db.execute("CREATE TABLE t AS SELECT 1 AS n")
+    db.execute("UPDATE t SET n = n + 1 RETURNING *", prepare=True)
+    with psycopg.connect(db.info.dsn, autocommit=True) as other:
+        other.execute("ALTER TABLE t ADD note text")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="result type"):
+        db.execute("UPDATE t SET n = n + 1 RETURNING *", prepare=True)
+    assert db.execute("SELECT n FROM t").fetchall() == [(2,)]

@@ -1,12 +1,15 @@
 """PyIceberg shares the catalog: it reads and prunes what tarn writes, and tarn reads what it writes."""
 
 import math
+import shutil
+import subprocess
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.types import IntegerType, LongType, StringType
 
 ID = UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7")
@@ -117,3 +120,24 @@ def test_a_default_that_another_engine_set_is_filled_in(db, catalog):
     catalog.load_table("public.t").update_schema().add_column("added", IntegerType(), default_value=7).commit()
     db.execute("INSERT INTO t (n) VALUES (2)")
     assert db.execute("SELECT * FROM t WHERE added = 7").fetchall() == [(1, 7), (2, 7)]
+
+
+def test_a_copy_that_tarn_never_saw_in_its_first_place_leaves_that_alone(tarn, tmp_path):
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    original.mkdir()
+    theirs = SqlCatalog("tarn", uri=f"sqlite:///{original}/catalog.db", warehouse=f"file://{original}")
+    theirs.create_namespace("public")
+    theirs.create_table("public.t", pa.schema([("n", pa.int64())])).append(pa.table({"n": [1]}))
+    shutil.copytree(original, copy)
+    before, command = sorted(original.rglob("*")), [tarn, "sql", "--warehouse", copy, "--format", "csv", "-c"]
+    subprocess.run([*command, "INSERT INTO t VALUES (2); OPTIMIZE t; VACUUM t RETAIN 0 HOURS"], check=True)
+    assert sorted(original.rglob("*")) == before
+    shutil.rmtree(original)
+    assert subprocess.check_output([*command, "TABLE t"], text=True).split() == ["n", "1", "2"]
+
+
+def test_a_partition_field_never_has_another_columns_name(db, catalog):
+    db.execute("CREATE TABLE t PARTITIONED BY (a) AS SELECT 1 AS a")
+    db.execute("ALTER TABLE t RENAME a TO b; ALTER TABLE t ADD a text")
+    catalog.load_table("public.t").update_schema().add_column("c", StringType()).commit()
+    assert column(catalog.load_table("public.t").scan(row_filter="b = 1"), "b") == [1]

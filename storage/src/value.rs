@@ -68,6 +68,10 @@ impl Value {
         let (four, eight) = (<[u8; 4]>::try_from(bytes).ok(), <[u8; 8]>::try_from(bytes).ok());
         match ty {
             Type::Boolean => bytes.first().map(|byte| Self::Int((*byte != 0).into())),
+            // Version 3 lets a date become a timestamp.
+            Type::Timestamp if four.is_some() => {
+                four.map(|b| Self::Int(i128::from(i32::from_le_bytes(b)) * 86_400_000_000))
+            }
             Type::Int | Type::Long | Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => {
                 let narrow = four.map(|b| i32::from_le_bytes(b).into());
                 narrow.or(eight.map(|b| i64::from_le_bytes(b).into())).map(Self::Int)
@@ -173,5 +177,6 @@ mod tests {
     fn a_bound_survives_widening() {
         let bytes = Value::Int(-7).to_bytes(&Type::Int);
         assert_eq!(Value::from_bytes(&bytes, &Type::Long), Some(Value::Int(-7)));
+        assert_eq!(Value::from_bytes(&bytes, &Type::Timestamp), Some(Value::Int(-7 * 86_400_000_000)));
     }
 }

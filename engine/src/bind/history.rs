@@ -120,6 +120,7 @@ impl<'q> Binder<'q> {
             _ => fail!(SYNTAX_ERROR, "\"{text}\" is not the name of a table"),
         };
         let name = self.resolve(&written).ok_or_else(|| no_such_table(&written))?;
+        let is_present = to.is_none();
         let to = self.version(&name, to.map(|to| (AsOf::Version, *to)))?;
         let (from, oldest) = match self.constant(from, AsOf::Version)?.map(|version| text_of(&version)) {
             Some(Some(version)) => {
@@ -132,12 +133,22 @@ impl<'q> Binder<'q> {
             }
             None => (to.clone(), None),
         };
+        if to.branch().is_none()
+            && !is_present
+            && from.snapshot_id() != to.snapshot_id()
+            && to.snapshot().is_some()
+            && from.descends_from(&to)
+        {
+            fail!(INVALID_PARAMETER, "table_changes takes the earlier version first");
+        }
+        let ids = to.schema().fields.iter().map(|field| field.id).collect();
         let held = oldest.map(|oldest| self.environment.hold(oldest)).transpose()?;
         let changes = Changes::new(&from, to, held, self.environment.scan.clone())?;
         let (columns, schema) = (changes.columns.clone(), changes.schema().clone());
         let mut relation =
             self.scan("changes", Arc::new(StreamingTable::try_new(schema, vec![Arc::new(changes)])?), columns)?;
         relation.columns.iter_mut().rev().take(Changes::SYSTEM_COLUMNS).for_each(|column| column.is_system = true);
+        let relation = if is_present { self.as_dependency(&name, relation, ids)? } else { relation };
         relation.named(Some("table_changes"), &[])
     }
 }

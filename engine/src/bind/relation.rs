@@ -70,6 +70,11 @@ impl Output {
         format!("outer {}", self.column.flat_name())
     }
 
+    pub(super) fn reference(&self) -> Expr {
+        let id = self.reference_id();
+        Expr::Placeholder(Placeholder::new_with_field(id.clone(), Some(self.ty.to_field(&id))))
+    }
+
     pub(super) fn belongs_to(&self, qualifier: &[String]) -> bool {
         match qualifier {
             [] => !self.is_hidden,
@@ -182,10 +187,7 @@ impl Binder<'_> {
         for (level, columns) in levels().enumerate() {
             for split in (0..parts.len().min(4)).rev() {
                 let Some(found) = find(columns, &parts[..split], &parts[split])? else { continue };
-                let id = found.reference_id();
-                let reference =
-                    || Expr::Placeholder(Placeholder::new_with_field(id.clone(), Some(found.ty.to_field(&id))));
-                let value = if level == 0 { found.value() } else { Typed::new(reference(), found.ty.clone()) };
+                let value = if level == 0 { found.value() } else { Typed::new(found.reference(), found.ty.clone()) };
                 if split + 1 == parts.len() || matches!(value.ty, SqlType::Struct(_)) {
                     return parts[split + 1..].iter().try_fold(value, |value, field| nested::field(value, field));
                 }

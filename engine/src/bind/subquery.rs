@@ -1,10 +1,13 @@
 //! Subqueries inside expressions.
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::functions::core::expr_fn::named_struct;
 use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF, lit, when};
 use sqlparser::ast;
 
 use super::relation::{Output, projection};
+use super::select::filtered;
 use super::{Binder, Relation};
 use crate::error::fail;
 use crate::operators::{Subplan, SubplanKind, outer_references};
@@ -88,6 +91,38 @@ impl<'q> Binder<'q> {
         )
     }
 
+    /// Rows without NULLs are looked up. Only where a NULL leaves that in doubt are rows compared one by one.
+    fn row_in(&self, sought: Vec<Typed>, relation: Relation, enclosing: &[Output]) -> Result<Typed> {
+        let pairs = sought
+            .into_iter()
+            .zip(&relation.columns)
+            .map(|(sought, column)| compare::keys(self.context, sought, "=", column.value()));
+        let (sought, members): (Vec<_>, Vec<_>) = pairs.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let lacks_part =
+            |row: &[Expr]| compare::join_terms(row.iter().map(|part| part.clone().is_null()).collect(), Operator::Or);
+        let as_row = |row: &[Expr]| {
+            named_struct(row.iter().enumerate().flat_map(|(at, part)| [lit(format!("f{at}")), part.clone()]).collect())
+        };
+        let call = |kind, condition, value, sought| {
+            let plan = self.only(filtered(relation.plan.clone(), condition)?, value)?;
+            Result::<_>::Ok(self.call_subplan(kind, plan, SqlType::Bool, enclosing, sought)?.expr)
+        };
+        let from_outside = |part: Expr| {
+            let outer = part.try_as_col().and_then(|column| enclosing.iter().find(|outer| outer.column == *column));
+            Ok(outer.map_or(Transformed::no(part), |outer| Transformed::yes(outer.reference())))
+        };
+        let may_agree = sought.iter().zip(&members).map(|(sought, member)| {
+            Ok(sought.clone().transform_up(from_outside)?.data.eq(member.clone()).is_not_false())
+        });
+        let may_agree = compare::join_terms(may_agree.collect::<Result<_>>()?, Operator::And);
+
+        let is_found = call(SubplanKind::In, !lacks_part(&members), as_row(&members), Some(as_row(&sought)))?;
+        let has_nulls = lacks_part(&sought).or(call(SubplanKind::Exists, lacks_part(&members), lit(true), None)?);
+        let in_doubt = when(call(SubplanKind::Exists, may_agree, lit(true), None)?, Typed::null(SqlType::Bool)?.expr)
+            .otherwise(lit(false))?;
+        Ok(Typed::boolean(when(is_found, lit(true)).when(has_nulls, in_doubt).otherwise(lit(false))?))
+    }
+
     /// `sought operator ANY (query)`, where `sought` is one value or a row of them.
     pub(super) fn any_subquery(
         &mut self,
@@ -117,6 +152,7 @@ impl<'q> Binder<'q> {
             _ if sought.len() != relation.columns.len() => {
                 fail!(SYNTAX_ERROR, "subquery has the wrong number of columns")
             }
+            _ if operator == Operator::Eq => self.row_in(sought, relation, enclosing),
             _ => Err(crate::error::unsupported("comparing a row with a subquery").with_hint("Use EXISTS.")),
         }
     }

@@ -26,6 +26,7 @@ pub(crate) async fn change(
     let mut change = RowChange { depends_on_all_rows: manner.depends_on_all_rows, ..RowChange::default() };
     let mut dropped_rows = 0;
     if manner.overwrites {
+        environment.note_read(table.name());
         change.removed = table.all_data_files().await?;
     } else if let Some((targets, predicates)) = targets.as_ref().zip(manner.divides_by.as_ref()) {
         (change.removed, dropped_rows) = wholly_deleted(table, predicates).await?;
@@ -37,6 +38,8 @@ pub(crate) async fn change(
         write_files(environment, table, rows, |sink| apply(environment, &bound, sink, &mut change)).await?;
     change.meaning = meaning(table, manner, &counts);
     change.added.clone_from(&added);
+    change.depends_on_all_rows &=
+        manner.overwrites || dropped_rows + counts.inserted + counts.updated + counts.deleted > 0;
     let mut table = table.clone();
     table.change_rows(change)?;
     for (name, key) in rules::keys(&table)?.iter().filter(|(_, key)| key.enforced) {
@@ -134,6 +137,7 @@ pub(crate) async fn truncate(
 ) -> Result<Done> {
     for name in names {
         let mut table = environment.table_to_write(name)?;
+        environment.note_read(table.name());
         remove_all_rows(&mut table).await?;
         transaction.put_table(table);
     }

@@ -9,9 +9,9 @@ use arrow::datatypes::{DataType, Int64Type};
 use datafusion::execution::memory_pool::MemoryReservation;
 use tarn_storage::{Operation, Positions};
 
-use super::constraints::check_violation;
 use crate::bind::BoundChange;
 use crate::postgres::compare::KeyEncoder;
+use crate::postgres::rules::check_violation;
 use crate::postgres::stored::columns_of;
 use crate::scan::Targets;
 use crate::{Result, SqlState};

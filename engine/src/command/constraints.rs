@@ -7,22 +7,16 @@ use datafusion::common::ScalarValue;
 use tarn_storage::{AddedFile, Comparison, DefaultKind, Field, Predicate, Schema, Table, Test, Value};
 
 use super::check_name;
-use super::write::null_violation;
 use crate::bind::{Environment, Rule, bind_default, bind_duplicates, bind_violations, columns_in_check};
 use crate::error::{fail, unsupported};
 use crate::postgres::compare::key as comparison_key;
-use crate::postgres::rules::{self, Constraint, Key, StoredExpr};
+use crate::postgres::rules::{self, Constraint, Key, StoredExpr, check_violation, null_violation};
 use crate::postgres::stored::from_storage;
 use crate::postgres::stored_values::to_json;
 use crate::postgres::{Typed, quote_name};
 use crate::scan::Source;
 use crate::sql::{ConstraintDefinition, ConstraintKind, is_constant};
 use crate::{Error, Result, SqlState};
-
-pub(super) fn check_violation(table: &Table, name: &str) -> Error {
-    SqlState::CHECK_VIOLATION
-        .error(format!("a row of relation \"{}\" violates check constraint \"{name}\"", table.name().name))
-}
 
 /// Gives the default in Iceberg's form too, if it is a constant that has one.
 pub(super) fn set_default(
@@ -206,6 +200,8 @@ pub(super) async fn check_key(
         .map(|new| Source::of_files(table, new, Predicate::TRUE, options.clone()));
     let plan = bind_duplicates(environment, Source::of_files(table, files, near, options.clone()), new, &columns)?;
     let Some(row) = environment.first_row(plan).await? else { return Ok(()) };
+    // The error tells the transaction something of the table.
+    environment.note_read(table.name());
     let names: Vec<_> = columns.iter().map(|column| quote_name(&table.schema().fields[*column].name)).collect();
     let values: Vec<_> = row.columns().iter().map(|text| text.as_string_view().value(0)).collect();
     Err(SqlState::UNIQUE_VIOLATION

@@ -11,8 +11,9 @@ use tokio::sync::mpsc;
 
 use crate::bind::Environment;
 use crate::error::fail;
+use crate::postgres::rules::null_violation;
 use crate::scan::{Batches, Source};
-use crate::{Error, Result, SqlState};
+use crate::{Result, SqlState};
 
 /// Lets the query run on while a row group is being encoded.
 const BATCHES_AHEAD: usize = 8;
@@ -49,12 +50,6 @@ impl Sink {
         let source = Source::of_files(table, files, Predicate::TRUE, environment.scan.clone());
         self.write_all(source.read((0..source.types.len()).collect()).await?).await
     }
-}
-
-pub(super) fn null_violation(table: &Table, column: &str) -> Error {
-    let table = &table.name().name;
-    SqlState::NOT_NULL_VIOLATION
-        .error(format!("null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"))
 }
 
 fn run_writer(mut writer: TableWriter, table: &Table, mut messages: mpsc::Receiver<Message>) -> Result<Vec<AddedFile>> {

@@ -41,7 +41,7 @@ impl Changes {
 
     pub(crate) fn new(from: &Table, to: Table, held: Option<Table>, options: ScanOptions) -> Result<Self> {
         let (steps, mut columns) = (to.steps_since(from), columns_of(&to));
-        if let Some(column) = steps.iter().find_map(|step| unreadable_column(&to, &step.before)) {
+        if let Some(column) = steps.iter().find_map(|step| unreadable_column(&to, &step.before, false)) {
             return Err(unsupported(format!("listing changes across the rewrite of column \"{}\"", column.name))
                 .with_hint("Ask for the versions before it and those after it separately."));
         }

@@ -112,6 +112,14 @@ pub(crate) fn keys(context: &Context, left: Typed, symbol: &str, right: Typed) -
             let ty = SqlType::Numeric(l.common(r));
             return Ok((cast(context, left, &ty)?.expr, cast(context, right, &ty)?.expr));
         }
+        // Neither is plain text, so trailing blanks count on neither side.
+        _ if matches!(
+            (&left.ty, &right.ty),
+            (SqlType::Char(_), SqlType::Varchar(_)) | (SqlType::Varchar(_), SqlType::Char(_))
+        ) =>
+        {
+            SqlType::Char(None)
+        }
         Some(SqlType::Float4) if [&left, &right].iter().any(|side| as_numeric(&side.ty).is_some()) => SqlType::Float8,
         Some(SqlType::Array(element)) if matches!(*element, SqlType::Numeric(_)) => {
             widest_array_type(&left, &right, *element)?

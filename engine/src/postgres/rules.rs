@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tarn_storage::{Field, Table};
 
-use crate::{Result, SqlState};
+use crate::{Error, Result, SqlState};
 
 const CONSTRAINT_PREFIX: &str = "tarn.constraint.";
 
@@ -38,17 +38,43 @@ pub(crate) fn default_key(field_id: i32) -> String {
     format!("tarn.default.{field_id}")
 }
 
-/// Marks a field whose values came from, or went to, a rewrite. A version on the other side of that
-/// rewrite cannot stand in for one on this side.
+/// Holds the id that a column first had, for each id that a rewrite of its type has given it.
 pub(crate) fn rewritten_key(field_id: i32) -> String {
     format!("tarn.rewritten.{field_id}")
 }
 
-/// A column of `schema_of` that rows of `version` would wrongly read as NULL.
-pub(crate) fn unreadable_column<'a>(schema_of: &'a Table, version: &Table) -> Option<&'a Field> {
-    let is_rewritten = |field: &&Field| schema_of.properties().contains_key(&rewritten_key(field.id));
-    let lacks = |field: &&Field| version.snapshot().is_some() && version.schema().locate(field.id).is_none();
-    schema_of.schema().fields.iter().filter(is_rewritten).find(lacks)
+/// Marks a column whose default was written into the rows that were there before it.
+pub(crate) fn filled_key(first_id: i32) -> String {
+    format!("tarn.filled.{first_id}")
+}
+
+/// What stays the same through the rewrites of a column.
+pub(crate) fn first_id(table: &Table, field: &Field) -> i32 {
+    table.properties().get(&rewritten_key(field.id)).and_then(|id| id.parse().ok()).unwrap_or(field.id)
+}
+
+/// A column of `table` that rows of `version` would wrongly read as NULL: they hold it under another
+/// id or, if that matters, lack its default.
+pub(crate) fn unreadable_column<'a>(table: &'a Table, version: &Table, needs_defaults: bool) -> Option<&'a Field> {
+    let has_rows =
+        version.snapshot().is_some_and(|own| own.summary.get("total-records").is_none_or(|rows| rows != "0"));
+    table.schema().fields.iter().filter(|_| has_rows).find(|field| {
+        match version.schema().fields.iter().find(|then| first_id(table, then) == first_id(table, field)) {
+            Some(then) => then.id != field.id,
+            None => needs_defaults && table.properties().contains_key(&filled_key(first_id(table, field))),
+        }
+    })
+}
+
+pub(crate) fn null_violation(table: &Table, column: &str) -> Error {
+    let table = &table.name().name;
+    SqlState::NOT_NULL_VIOLATION
+        .error(format!("null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"))
+}
+
+pub(crate) fn check_violation(table: &Table, name: &str) -> Error {
+    SqlState::CHECK_VIOLATION
+        .error(format!("a row of relation \"{}\" violates check constraint \"{name}\"", table.name().name))
 }
 
 fn read<T: for<'a> Deserialize<'a>>(table: &Table, key: &str, text: &str) -> Result<T> {

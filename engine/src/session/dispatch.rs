@@ -27,6 +27,20 @@ pub(super) enum Outcome {
     Done(Done),
 }
 
+impl Outcome {
+    pub(super) fn if_promised(self, promised: Option<&[Column]>) -> Result<Self> {
+        let oid = |column: &Column| column.ty.oid();
+        match (&self, promised) {
+            (Self::Rows { columns, .. }, Some(promised)) if !columns.iter().map(oid).eq(promised.iter().map(oid)) => {
+                Err(crate::SqlState::UNSUPPORTED
+                    .error("cached plan must not change result type")
+                    .with_hint("Prepare the statement again."))
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
 const PLAN_COLUMN: [&str; 1] = ["QUERY PLAN"];
 
 fn to_columns(columns: Vec<(String, SqlType)>) -> Vec<Column> {

@@ -7,9 +7,9 @@ use arrow::datatypes::SchemaRef;
 use tarn_storage::{Transaction, Turns};
 use tokio::task::JoinHandle;
 
-use super::Description;
 use super::dispatch::{self, Outcome};
 use super::settings::{AsOf, Settings};
+use super::{Description, Statement};
 use crate::bind::{Environment, Parameters, Reads, Viewpoint};
 use crate::engine::Shared;
 use crate::interrupt::Interrupt;
@@ -140,12 +140,13 @@ impl Job {
 
     /// In a block, also gives the block's transaction with the statement's changes. Otherwise they
     /// are committed, and after a conflict the statement runs again.
-    pub(super) async fn execute(self, ast: Arc<Ast>) -> Result<(Outcome, Option<Transaction>)> {
+    pub(super) async fn execute(self, statement: Statement) -> Result<(Outcome, Option<Transaction>)> {
         let (mut turns, mut attempts) = (Turns::default(), 0);
         loop {
             let mut transaction = self.pin().await?;
             let (environment, planner) = self.environment(transaction.clone()).await?;
-            let outcome = match dispatch::run(&environment, &planner, &mut transaction, &ast).await {
+            let outcome = dispatch::run(&environment, &planner, &mut transaction, &statement.ast).await;
+            let outcome = match outcome.and_then(|outcome| outcome.if_promised(statement.promised_columns.as_deref())) {
                 Ok(outcome) => self.conclude(&environment, &mut transaction, &mut turns).await.map(|()| outcome),
                 failure => failure,
             };

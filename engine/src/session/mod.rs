@@ -139,11 +139,12 @@ impl Session {
 
     /// Runs a statement. Dropping the future or its [`Rows`] stops the work.
     pub async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Response> {
-        let response = self.respond(&statement.ast, parameters).await;
+        let response = self.respond(statement, parameters).await;
         response.inspect_err(|_| self.fail_transaction())
     }
 
-    async fn respond(&mut self, ast: &Arc<Ast>, parameters: &[Parameter]) -> Result<Response> {
+    async fn respond(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Response> {
+        let ast = &statement.ast;
         self.check_not_aborted(ast)?;
         let done = |tag: &str| Ok(Response::Done(tag.into()));
         match ast.as_ref() {
@@ -163,9 +164,12 @@ impl Session {
                 return done(if matches!(**ast, Ast::DiscardAll) { "DISCARD ALL" } else { "RESET" });
             }
             Ast::Deallocate(name) => return done(if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }),
-            Ast::Vacuum(vacuum) if self.block.is_some() && !vacuum.is_dry_run => {
-                fail!(IN_TRANSACTION, "VACUUM cannot run inside a transaction block")
-            }
+            Ast::Vacuum(vacuum) if !vacuum.is_dry_run => match &self.block {
+                Some(block) if block.is_explicit || block.transaction.is_some() => {
+                    fail!(IN_TRANSACTION, "VACUUM cannot run inside a transaction block")
+                }
+                _ => self.check_may_write("VACUUM")?,
+            },
             Ast::Show(_) => {}
             other => {
                 other.write_name().map_or(Ok(()), |name| self.check_may_write(name))?;
@@ -179,7 +183,7 @@ impl Session {
             Ast::Show(name) => {
                 self.settings.show(name.as_deref()).and_then(|(names, rows)| text_rows(&names, rows, "SHOW"))?
             }
-            _ => self.in_block(running.run(job.execute(ast.clone()))).await?,
+            _ => self.in_block(running.run(job.execute(statement.clone()))).await?,
         };
         let mut tag_of = |done: Done| {
             self.notices.extend(done.notices);

@@ -11,12 +11,19 @@ use crate::{Result, SqlType};
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub(super) ast: Arc<Ast>,
+    pub(super) promised_columns: Option<Arc<[Column]>>,
 }
 
 impl Statement {
     /// Parses the statements in `sql`, which semicolons separate.
     pub fn parse(sql: &str) -> Result<Vec<Self>> {
-        Ok(sql::parse(sql)?.into_iter().map(|ast| Self { ast: Arc::new(ast) }).collect())
+        Ok(sql::parse(sql)?.into_iter().map(|ast| Self { ast: Arc::new(ast), promised_columns: None }).collect())
+    }
+
+    /// The statement for a client that was told of these result columns. If their types have changed
+    /// when it runs, it fails and changes nothing.
+    pub fn promising(self, columns: &[Column]) -> Self {
+        Self { promised_columns: Some(columns.into()), ..self }
     }
 
     /// Which prepared statement this one removes, or `Some(None)` for all. Whoever keeps them by

@@ -42,6 +42,11 @@ impl Dialect for Tarn {
         POSTGRES.is_reserved_for_identifier(keyword)
     }
 
+    /// In `SELECT 1 ON CONFLICT ...`, `ON` is no alias.
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        *keyword != Keyword::ON && POSTGRES.is_column_alias(keyword, parser)
+    }
+
     fn is_custom_operator_part(&self, c: char) -> bool {
         POSTGRES.is_custom_operator_part(c)
     }

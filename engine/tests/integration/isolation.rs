@@ -205,3 +205,24 @@ fn the_pinned_present_does_not_move() {
         assert_eq!(a.value(&format!("RESET tarn.as_of; {ROWS}")), "2 20");
     });
 }
+
+#[test]
+fn two_loads_that_each_empty_the_table_never_both_commit() {
+    with_two_sessions(|a, b| {
+        a.run("TRUNCATE t; BEGIN; TRUNCATE t; INSERT INTO t VALUES (1, 0)");
+        b.run("BEGIN; TRUNCATE t; INSERT INTO t VALUES (2, 0); COMMIT");
+        conflicts(a);
+    });
+}
+
+#[test]
+fn a_view_and_the_drop_of_its_column_never_both_commit() {
+    let (view, drop) = ("CREATE VIEW v AS SELECT n FROM t", "ALTER TABLE t DROP n");
+    for (first, second) in [(view, drop), (drop, view)] {
+        with_two_sessions(|a, b| {
+            a.run(&format!("BEGIN; {first}"));
+            b.run(second);
+            conflicts(a);
+        });
+    }
+}

@@ -176,3 +176,10 @@ fn background_compaction_yields_keeps_to_its_limit_and_can_be_turned_off() {
     }));
     assert_eq!(lake.value("SELECT sum(n) FROM t"), "290");
 }
+
+#[test]
+fn a_tag_goes_when_its_retention_has_passed() {
+    let mut lake = Lake::new();
+    lake.run("CREATE TABLE t AS SELECT 1 AS n; ALTER TABLE t CREATE TAG brief RETAIN 0.001 SECONDS; DELETE FROM t");
+    assert_eq!(lake.value("SELECT pg_sleep(0.01); VACUUM t RETAIN 0 HOURS; SELECT name FROM \"t$refs\""), "main");
+}

@@ -122,7 +122,7 @@ impl Connection {
             TransactionStatus::Failed => Status::Error,
             _ => Status::Idle,
         };
-        self.portals.retain(|_, _| status == Status::Transaction);
+        self.portals.retain(|_, _| status != Status::Idle);
         let settings = self.session.announced_settings();
         for (name, value) in settings.iter().filter(|setting| !self.announced.contains(setting)) {
             self.socket.send(ParameterStatus::new(name.to_string(), value.clone()))?;

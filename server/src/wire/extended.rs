@@ -89,6 +89,7 @@ impl Connection {
             let description =
                 self.socket.attend(&self.canceller, self.session.describe(statement, &prepared.declared)).await?;
             (prepared.parameters, prepared.columns) = (description.parameters, description.columns);
+            prepared.statement = Some(statement.clone().promising(prepared.columns.as_deref().unwrap_or_default()));
         }
         self.statements.insert(name, Arc::new(prepared));
         self.socket.send(ParseComplete::new())
@@ -159,6 +160,10 @@ impl Connection {
             (_, Progress::Done) => {
                 return Err(SqlState::UNKNOWN_PORTAL.error(format!("portal \"{name}\" has already run")).into());
             }
+            (_, Progress::Rows(_)) if self.session.transaction_status() == TransactionStatus::Failed => {
+                self.portals.insert(name, portal);
+                return Err(SqlState::FAILED_TRANSACTION.error("current transaction is aborted").into());
+            }
             (_, Progress::Rows(_)) => {}
             (Some(statement), Progress::Unstarted(parameters)) => match self.execute(statement, parameters).await? {
                 Response::Done(tag) => {
@@ -166,13 +171,6 @@ impl Connection {
                     portal.progress = Progress::Done;
                 }
                 Response::Rows(rows) => {
-                    let described = portal.prepared.columns.iter().flatten().map(|column| column.ty.oid());
-                    if !described.eq(rows.columns().iter().map(|column| column.ty.oid())) {
-                        return Err(SqlState::UNSUPPORTED
-                            .error("cached plan must not change result type")
-                            .with_hint("Prepare the statement again.")
-                            .into());
-                    }
                     portal.progress = Progress::Rows(Box::new(Cursor::new(rows, portal.formats.clone())));
                 }
             },

@@ -185,17 +185,35 @@ fn initialise(connection: &mut Connection) -> rusqlite::Result<i64> {
     connection.query_row("SELECT version FROM tarn_version", [], |row| row.get(0))
 }
 
+/// Where the warehouse was when a file that is now under `root` was written at `location`. Another
+/// engine may have written it before tarn ever ran there, or through a link.
+fn former_root(location: &str, root: &Path) -> Option<PathBuf> {
+    let path = Path::new(location.strip_prefix("file://").or(location.strip_prefix("file:")).unwrap_or(location));
+    // The table's folder, `metadata` and the file's own name must all match.
+    let mut folders: Vec<_> = path.ancestors().skip(3).filter(|folder| folder.is_absolute()).collect();
+    folders.reverse();
+    folders
+        .into_iter()
+        .find(|folder| path.strip_prefix(folder).is_ok_and(|rest| root.join(rest).is_file()))
+        .map(Path::to_owned)
+}
+
 fn register_root(connection: &Connection, root: &Path) -> rusqlite::Result<Vec<PathBuf>> {
-    let mut query = connection.prepare("SELECT path FROM tarn_roots")?;
-    let roots = query.query_map([], |row| row.get::<_, String>(0).map(PathBuf::from))?;
-    let roots = roots.collect::<rusqlite::Result<Vec<_>>>()?;
-    if !roots.iter().any(|known| known == root) {
-        let inserted = connection.execute("INSERT OR IGNORE INTO tarn_roots VALUES (?1)", [root.to_string_lossy()]);
-        // A read-only copy gains no file, so no path will ever name its root.
-        if let Err(error) = inserted
-            && !is_read_only(&error)
-        {
-            return Err(error);
+    let texts =
+        |sql| connection.prepare(sql)?.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<Vec<String>>>();
+    let mut roots: Vec<_> = texts("SELECT path FROM tarn_roots")?.into_iter().map(PathBuf::from).collect();
+    let known = roots.len();
+    roots.extend((!roots.iter().any(|known| known == root)).then(|| root.to_owned()));
+    for location in texts("SELECT metadata_location FROM iceberg_tables WHERE metadata_location IS NOT NULL")? {
+        if !roots.iter().any(|known| location.contains(&format!("{}/", known.display()))) {
+            roots.extend(former_root(&location, root));
+        }
+    }
+    for new in &roots[known..] {
+        match connection.execute("INSERT OR IGNORE INTO tarn_roots VALUES (?1)", [new.to_string_lossy()]) {
+            // A read-only copy gains no file, so no path will ever name its root.
+            Err(error) if !is_read_only(&error) => return Err(error),
+            _ => {}
         }
     }
     Ok(roots)

@@ -97,7 +97,11 @@ impl Table {
     }
 
     pub fn change_rows(&mut self, change: RowChange) -> Result<()> {
-        if change.added.is_empty() && change.removed.is_empty() && change.deleted.is_empty() {
+        if change.added.is_empty()
+            && change.removed.is_empty()
+            && change.deleted.is_empty()
+            && !change.depends_on_all_rows
+        {
             return Ok(());
         }
         let changes = self.changes_mut()?;

@@ -9,9 +9,9 @@ use uuid::Uuid;
 use super::cache::Decoded;
 use super::changeset::Changeset;
 use super::entry::{Entry, Status};
-use super::history::{FIRST_ROWS_KEY, schema_since_key};
+use super::history::{FIRST_ROWS_KEY, reference_since_key, schema_since_key};
 use super::manifest_list::{self, ManifestFile};
-use super::metadata::{MetadataLogEntry, Snapshot, SnapshotLogEntry};
+use super::metadata::{MAIN, MetadataLogEntry, Snapshot, SnapshotLogEntry};
 use super::table::Version;
 use super::{DataFile, Meaning, Table, manifest_plan, manifest_writer, summary};
 use crate::Result;
@@ -112,6 +112,15 @@ impl Table {
         let is_new = |snapshot: &Snapshot| snapshot.sequence_number > old.map_or(0, |old| old.last_sequence_number);
         for snapshot in metadata.snapshots.iter_mut().rev().take_while(|snapshot| is_new(snapshot)) {
             *snapshot = Arc::new(snapshot.stamped(timestamp_ms));
+        }
+        for name in metadata.refs.keys().filter(|name| *name != MAIN) {
+            let mut last_old = metadata.head(name).map(|head| head.snapshot_id);
+            while let Some(new) = last_old.and_then(|id| metadata.snapshot(id)).filter(|snapshot| is_new(snapshot)) {
+                last_old = new.parent_snapshot_id;
+            }
+            if old.and_then(|old| old.refs.get(name)).is_none_or(|was| Some(was.snapshot_id) != last_old) {
+                metadata.properties.insert(reference_since_key(name), timestamp_ms.to_string());
+            }
         }
         let old_head = old.and_then(|old| old.current_snapshot_id);
         if let Some(snapshot_id) = metadata.current_snapshot_id.filter(|head| Some(*head) != old_head) {

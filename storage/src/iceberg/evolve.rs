@@ -57,6 +57,21 @@ impl TableMetadata {
         Ok(())
     }
 
+    /// Other engines refuse a partition field that has the name of a column which it is not.
+    fn rename_partition_fields(&mut self) {
+        let columns = self.schema().fields.clone();
+        for field in self.partition_specs.iter_mut().flat_map(|spec| &mut spec.fields) {
+            match columns.iter().find(|column| column.id == field.source_id && field.transform == Transform::Identity) {
+                Some(column) => field.name.clone_from(&column.name),
+                None => {
+                    while columns.iter().any(|column| column.name == field.name) {
+                        field.name = format!("{}_{}", field.name, field.field_id);
+                    }
+                }
+            }
+        }
+    }
+
     pub(super) fn set_sort_order(&mut self, terms: &[SortTerm]) -> Result<()> {
         let fields = terms.iter().map(|term| {
             TransformedColumn::new(self.schema(), term.source_id, &term.transform)?;
@@ -113,6 +128,7 @@ impl Table {
         }
         metadata.current_schema_id = schema.schema_id;
         metadata.schemas.push(schema);
+        metadata.rename_partition_fields();
         Ok(())
     }
 

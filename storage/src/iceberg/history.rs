@@ -10,6 +10,7 @@ use crate::{Error, Result};
 
 /// The property that says when `main` got its first snapshot. Until then the table was empty.
 pub(super) const FIRST_ROWS_KEY: &str = "tarn.first-snapshot-ms";
+const REFERENCE_SINCE_PREFIX: &str = "tarn.reference-since-ms.";
 const SCHEMA_SINCE_PREFIX: &str = "tarn.schema-since-ms.";
 
 /// The property that says when a schema became current, which Iceberg does not record.
@@ -17,8 +18,13 @@ pub(super) fn schema_since_key(schema_id: i32) -> String {
     format!("{SCHEMA_SINCE_PREFIX}{schema_id}")
 }
 
+/// The property that says when a tag or branch was made, or last moved other than by a commit to it.
+pub(super) fn reference_since_key(name: &str) -> String {
+    format!("{REFERENCE_SINCE_PREFIX}{name}")
+}
+
 pub(super) fn is_stamp(key: &str) -> bool {
-    key == FIRST_ROWS_KEY || key.starts_with(SCHEMA_SINCE_PREFIX)
+    key == FIRST_ROWS_KEY || key.starts_with(REFERENCE_SINCE_PREFIX) || key.starts_with(SCHEMA_SINCE_PREFIX)
 }
 
 fn time_text(timestamp_ms: i64) -> String {
@@ -50,6 +56,16 @@ impl Table {
         let parent = move |child: &&Arc<Snapshot>| by_id.get(&child.parent_snapshot_id?).copied();
         // The bound is for a damaged file whose parents form a loop.
         std::iter::successors(self.snapshot(), parent).take(self.snapshots().len())
+    }
+
+    pub(crate) fn reference_since_ms(&self, name: &str) -> Option<i64> {
+        self.properties().get(&reference_since_key(name))?.parse().ok()
+    }
+
+    /// Whether this version has every commit of `earlier`.
+    pub fn descends_from(&self, earlier: &Self) -> bool {
+        let id = earlier.snapshot_id();
+        id.is_none() || self.ancestors().any(|own| Some(own.snapshot_id) == id || own.parent_snapshot_id == id)
     }
 
     fn not_kept(&self, what: &str, oldest: Option<(i64, i64)>) -> Error {
@@ -103,9 +119,15 @@ impl Table {
         // Newest first.
         let heads: Vec<_> = match self.branch() {
             Some(MAIN) => self.history().iter().rev().map(|entry| (entry.snapshot_id, entry.timestamp_ms)).collect(),
-            _ => self.ancestors().map(|snapshot| (snapshot.snapshot_id, snapshot.timestamp_ms)).collect(),
+            // Iceberg logs only `main`. Another branch's ancestors tell its past back to its last jump.
+            branch => {
+                let since = branch.and_then(|name| self.reference_since_ms(name)).unwrap_or(i64::MIN);
+                self.ancestors().map(|snapshot| (snapshot.snapshot_id, snapshot.timestamp_ms.max(since))).collect()
+            }
         };
-        let was_empty = heads.is_empty() || stamp(FIRST_ROWS_KEY).is_some_and(|first| timestamp_ms < first);
+        let is_before_rows =
+            self.branch() == Some(MAIN) && stamp(FIRST_ROWS_KEY).is_some_and(|first| timestamp_ms < first);
+        let was_empty = heads.is_empty() || is_before_rows;
         let snapshot = match heads.iter().find(|(_, since)| *since <= timestamp_ms) {
             Some((id, _)) => self.at_snapshot(*id)?.snapshot().cloned(),
             None if was_empty && schema_then.is_some() => None,

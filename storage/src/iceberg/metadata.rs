@@ -150,7 +150,10 @@ impl TableMetadata {
         if !(1..=3).contains(&version) {
             return Err(Error::Unsupported(format!("Iceberg format version {version}, in \"{location}\",")));
         }
-        let mut metadata: Self = serde_json::from_slice(bytes).map_err(damaged)?;
+        let mut metadata: Self = serde_json::from_slice(bytes).map_err(|error| match version {
+            1 => Error::Unsupported(format!("the early form of Iceberg version 1 in \"{location}\" ({error})")),
+            _ => damaged(error),
+        })?;
         metadata.current_snapshot_id = metadata.current_snapshot_id.filter(|id| *id != -1);
         if !metadata.schemas.iter().any(|schema| schema.schema_id == metadata.current_schema_id) {
             return Err(Error::corrupt(location, "its current schema is missing"));

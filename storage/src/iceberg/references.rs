@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Table;
+use super::history::reference_since_key;
 use super::metadata::{MAIN, Reference, ReferenceKind};
 use super::table::Version;
 use crate::{Error, Result};
@@ -28,6 +29,14 @@ impl Table {
         Ok(())
     }
 
+    /// Gives this branch a snapshot under the present columns, if they have changed since its last.
+    pub async fn seal_columns(&mut self) -> Result<()> {
+        if self.snapshot().is_some_and(|head| self.at(Some(head)).schema().fields != self.schema().fields) {
+            self.changes_mut()?;
+        }
+        self.seal().await
+    }
+
     fn check_is_not_main(&self, name: &str) -> Result<()> {
         match name {
             MAIN => Err(Error::Invalid(format!("\"main\" is the table \"{}\" itself; RESTORE moves it", self.name))),
@@ -39,19 +48,20 @@ impl Table {
         self.check_is_not_main(name)?;
         self.draft.changes.remove(name);
         self.edit()?.refs.remove(name);
+        self.properties_mut()?.remove(&reference_since_key(name));
         Ok(())
     }
 
     /// Moves `branch` to `target`, which must already have all of its commits.
     pub async fn fast_forward(&mut self, branch: &str, target: &str) -> Result<()> {
         self.seal().await?;
-        let (head, to) = (self.on_branch(branch)?.snapshot_id(), self.at_version(target)?);
-        if head.is_some() && !to.ancestors().any(|s| Some(s.snapshot_id) == head || s.parent_snapshot_id == head) {
+        let (from, to) = (self.on_branch(branch)?, self.at_version(target)?);
+        if !to.descends_from(&from) {
             return Err(Error::Invalid(format!(
                 "cannot fast-forward \"{branch}\" to \"{target}\", which lacks some of its commits"
             )));
         }
-        if let Some(snapshot_id) = to.snapshot_id().filter(|id| Some(*id) != head) {
+        if let Some(snapshot_id) = to.snapshot_id().filter(|id| Some(*id) != from.snapshot_id()) {
             self.edit()?.set_head(branch, snapshot_id);
         }
         Ok(())

@@ -8,7 +8,7 @@ use super::Transaction;
 use crate::catalog::Change;
 use crate::iceberg::{Decoded, NewFiles};
 use crate::upkeep::OwnFolder;
-use crate::{DroppedTable, Error, Name, Outcome, Relation, Result, Table, Warehouse};
+use crate::{CatalogState, DroppedTable, Error, Name, Outcome, Relation, Result, Table, Warehouse};
 
 /// A transaction that fits the catalog as it was a moment ago.
 pub struct Commit {
@@ -29,6 +29,7 @@ impl Transaction {
             tables: self.drafts.clone(),
             contested: Vec::new(),
         };
+        self.check_views(&latest).await?;
         for name in self.touched.union(&self.required) {
             let [old, new, now] = [base, state, &latest].map(|state| state.relations.get(name));
             if now != old {
@@ -47,6 +48,34 @@ impl Transaction {
         commit.changes.extend(base.dropped.difference(&state.dropped).cloned().map(Change::ForgetDropped));
         commit.changes.extend(base.schemas.difference(&state.schemas).cloned().map(Change::DropSchema));
         Ok(commit)
+    }
+
+    /// A new view and a change to its table's columns must not both commit unaware of each other.
+    async fn check_views(&self, latest: &CatalogState) -> Result<()> {
+        for name in &self.touched {
+            let is_altered = self
+                .state
+                .relations
+                .get(name)
+                .and_then(Relation::metadata_location)
+                .and_then(|key| self.drafts.get(key));
+            if is_altered.is_some_and(Table::is_edited) && !latest.dependents(name).eq(self.base.dependents(name)) {
+                return Err(Error::Conflict(format!(
+                    "could not serialize access to \"{name}\": its views changed meanwhile"
+                )));
+            }
+            let Some(Relation::View(view)) = self.state.relations.get(name) else { continue };
+            for needed in view.depends_on.iter().map(|needed| &needed.name) {
+                let [then, now] = [&*self.base, latest].map(|state| state.relations.get(needed)?.metadata_location());
+                if let Some((then, now)) = then.zip(now).filter(|(then, now)| then != now)
+                    && self.warehouse.load_table(needed, then).await?.schema()
+                        != self.warehouse.load_table(needed, now).await?.schema()
+                {
+                    return Err(changed_meanwhile(needed, true));
+                }
+            }
+        }
+        Ok(())
     }
 }
 

@@ -44,7 +44,7 @@ impl Table {
     /// The files that are clearly worth rewriting unasked, up to `most_bytes` of them.
     pub async fn files_needing_compaction(&self, most_bytes: u64) -> Result<Vec<DataFile>> {
         // A commit to `main` would keep a branch that is ahead of it from being fast-forwarded.
-        let is_ahead = |branch: &Table| branch.ancestors().any(|old| Some(old.snapshot_id) == self.snapshot_id());
+        let is_ahead = |branch: &Table| branch.descends_from(self);
         let has_little = |key| self.snapshot().is_none_or(|snapshot| snapshot.count(key).is_some_and(|n| n == 0));
         let files = self.snapshot().and_then(|snapshot| snapshot.count("total-data-files"));
         if !self.settings()?.auto_optimize

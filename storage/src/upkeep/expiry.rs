@@ -6,11 +6,13 @@ use super::reachable::STATISTICS_KEYS;
 use crate::{MAIN, Result, Table};
 
 impl Table {
-    /// Drops the tags and branches that have outlived their own retention, counted from their snapshot.
+    /// Drops the tags and branches that have outlived their own retention, counted from their snapshot or,
+    /// so that one on a quiet table protects something, from when they were made.
     pub(super) fn drop_expired_references(&mut self, now_ms: i64) -> Result<Vec<String>> {
         let default_age = self.settings()?.max_ref_age_ms;
         let expired = self.references().iter().filter(|(name, reference)| {
-            let age = self.metadata.head(name).map_or(0, |snapshot| now_ms.saturating_sub(snapshot.timestamp_ms));
+            let since = self.metadata.head(name).map(|head| head.timestamp_ms).max(self.reference_since_ms(name));
+            let age = since.map_or(0, |since| now_ms.saturating_sub(since));
             *name != MAIN && age > reference.max_ref_age_ms.unwrap_or(default_age)
         });
         let expired: Vec<_> = expired.map(|(name, _)| name.clone()).collect();
@@ -28,9 +30,16 @@ impl Table {
         let mut kept: HashSet<_> = recent.map(|snapshot| snapshot.snapshot_id).collect();
         let superseded = self.history().windows(2).filter(|pair| pair[1].timestamp_ms > cutoff(None));
         kept.extend(superseded.map(|pair| pair[0].snapshot_id));
+        let main = self.on_branch(MAIN)?;
         for (name, reference) in self.references() {
             kept.insert(reference.snapshot_id);
             let Ok(branch) = self.on_branch(name) else { continue };
+            // Without the commits in between, nothing would show that it can be published.
+            if main.snapshot().is_some() && branch.descends_from(&main) {
+                kept.extend(
+                    branch.ancestors().map(|own| own.snapshot_id).take_while(|id| Some(*id) != main.snapshot_id()),
+                );
+            }
             let fewest = reference.min_snapshots_to_keep.map_or(settings.min_snapshots, |count| count as usize);
             let needs_parent = branch.ancestors().enumerate().take_while(|(newer, snapshot)| {
                 newer + 1 < fewest || snapshot.timestamp_ms > cutoff(reference.max_snapshot_age_ms)

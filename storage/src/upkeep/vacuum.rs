@@ -79,8 +79,12 @@ impl Warehouse {
         if now_ms() - dropped.dropped_at_ms < options.retention_ms.unwrap_or(table.settings()?.retention_ms) {
             return Ok(None);
         }
-        let mut vacuum =
-            Vacuum::new(self.begin_statement().await?, table, options, Turns::default(), no_backup).await?;
+        let transaction = self.begin_statement().await?;
+        if OwnFolder::of(&table)?.check_is_not_shared(&table, transaction.state()).is_err() && !options.is_dry_run {
+            // Another engine has put a new table in its folder. Its files become that one's orphans.
+            return self.swap(vec![Change::ForgetDropped(dropped.clone())]).await.map(|_| None);
+        }
+        let mut vacuum = Vacuum::new(transaction, table, options, Turns::default(), no_backup).await?;
         vacuum.dropped = Some(dropped.clone());
         vacuum.expired = vacuum.table.snapshots().iter().map(|snapshot| snapshot.snapshot_id).collect();
         Ok(vacuum.oldest_in_use().await?.is_none().then_some(vacuum))

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::array::{AsArray, BooleanArray};
 use arrow::datatypes::Schema;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::JoinType;
@@ -15,10 +16,12 @@ use super::{ChangedRows, Manner};
 use crate::bind::expr::Place;
 use crate::bind::join::{join_plans, side_by_side};
 use crate::bind::query::sorted;
+use crate::bind::rules::breaks_check;
 use crate::bind::select::filtered;
 use crate::bind::{Binder, Output, Relation};
 use crate::error::fail;
 use crate::operators::NumberedRows;
+use crate::postgres::kernel::call_volatile;
 use crate::postgres::{Typed, rules};
 use crate::sql::{Insert, OnConflict};
 use crate::{Result, SqlType};
@@ -87,6 +90,28 @@ impl<'q> Binder<'q> {
     fn proposed_rows(&self, target: &Target, source: LogicalPlan, values: Vec<Typed>) -> Result<(Relation, Typed)> {
         let named = target.columns.iter().map(|column| column.name.clone()).zip(values);
         let Relation { plan, mut columns } = self.project(source, named.collect())?;
+        // A row is held to the constraints even if a conflict then discards it.
+        let mut rules = Vec::new();
+        for (field, column) in target.table.schema().fields.iter().zip(&columns).filter(|(field, _)| field.required) {
+            rules.push((column.value().expr.is_null(), rules::null_violation(&target.table, &field.name)));
+        }
+        for (name, check) in rules::checks(&target.table)? {
+            rules.push((
+                breaks_check(self.environment, &check, &columns)?,
+                rules::check_violation(&target.table, &name),
+            ));
+        }
+        let (are_broken, errors): (Vec<_>, Vec<_>) =
+            rules.into_iter().map(|(rule, error)| (Typed::boolean(rule), error)).unzip();
+        let passes = call_volatile("keeps_constraints", SqlType::Bool, are_broken, move |a| {
+            for (position, error) in errors.iter().enumerate() {
+                if a.array(position)?.as_boolean().true_count() > 0 {
+                    return Err(error.clone());
+                }
+            }
+            Ok(Arc::new(BooleanArray::from(vec![true; a.rows])))
+        });
+        let plan = filtered(plan, passes.expr)?;
         columns.push(Output::new("number", self.new_column("number"), SqlType::Int8));
         let fields: Vec<_> = columns.iter().map(|column| column.ty.to_field(&column.column.name)).collect();
         let (schema, planner) = (Arc::new(Schema::new(fields)), self.environment.planner.clone());

@@ -81,6 +81,8 @@ impl Altering<'_> {
                 .is_some_and(|value| value.is_null());
             // Only version 3 can tell other engines what old rows hold, and only for a constant.
             if constant.is_none() && !is_null {
+                let key = rules::filled_key(self.table.schema().fields[position].id);
+                rules::store(&mut self.table, key, &true)?;
                 self.rewrite(&before, None).await?;
             }
         }

@@ -22,7 +22,7 @@ impl Altering<'_> {
 
     /// A branch is read under the present columns, which `version` must be able to fill.
     pub(super) fn check_can_be_head(&self, version: &Table) -> Result<()> {
-        match unreadable_column(&self.table, version) {
+        match unreadable_column(&self.table, version, true) {
             Some(column) => {
                 Err(unsupported(format!("a branch at a version from across the rewrite of column \"{}\"", column.name))
                     .with_hint("Use a tag, or copy its rows with INSERT OVERWRITE."))
@@ -53,10 +53,15 @@ impl Altering<'_> {
         }
         self.table.seal().await?;
         let start = self.environment.viewpoint.branch.as_deref().filter(|branch| *branch != name);
-        let version = match version {
+        let mut version = match version {
             Some(version) => bind_version(self.environment, &self.table, AsOf::Version, version)?,
             None => self.table.on_branch(start.unwrap_or(MAIN))?,
         };
+        if *kind == ReferenceKind::Tag && version.branch().is_some() {
+            // A tag is read under its snapshot's columns, which must be those that the table has now.
+            version.seal_columns().await?;
+            self.table = version.on_branch(MAIN)?;
+        }
         let is_unchecked = *kind == ReferenceKind::Branch && !self.is_a_head(&version);
         self.table.set_reference(name, *kind, version.snapshot_id(), *retention_ms).await?;
         if is_unchecked {

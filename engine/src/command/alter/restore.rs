@@ -1,6 +1,6 @@
 //! `RESTORE`: a kept version becomes the head again, with its columns. Later versions stay readable.
 
-use tarn_storage::{Field, MAIN, Transaction};
+use tarn_storage::{DefaultKind, Field, MAIN, Transaction};
 
 use super::Altering;
 use crate::Result;
@@ -16,6 +16,7 @@ fn keep_widenings(restored: &mut [Field], present: &[Field]) {
         let Some(now) = present.iter().find(|now| now.id == field.id) else { continue };
         if field.ty.is_primitive() {
             field.ty = now.ty.clone();
+            field.set_default_value(DefaultKind::Initial, now.default_value(DefaultKind::Initial).cloned());
         }
         keep_widenings(field.ty.children_mut(), now.ty.children());
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sqlparser::ast;
-use tarn_storage::Field;
+use tarn_storage::{DefaultKind, Field, Type};
 
 use super::Altering;
 use super::columns::field_at;
@@ -34,12 +34,10 @@ pub(super) fn widening(from: &SqlType, to: &SqlType) -> Widening {
             from.iter().zip(to).map(|(from, to)| widening(&from.1, &to.1)).max().unwrap_or(No)
         }
         (Int2, Int4) | (Int2 | Int4, Int8) | (Float4, Float8) => InMetadata,
-        (_, Text | Varchar(None)) if from.is_text() => InMetadata,
-        (Varchar(Some(from)) | Char(Some(from)), Varchar(Some(to))) | (Char(Some(from)), Char(Some(to)))
-            if from <= to =>
-        {
-            InMetadata
-        }
+        // Its past values would print and compare differently.
+        (Char(Some(from)), Varchar(Some(to)) | Char(Some(to))) if from <= to => ByRewrite,
+        (Text | Varchar(_) | Name | Flag, Text | Varchar(None)) => InMetadata,
+        (Varchar(Some(from)), Varchar(Some(to))) if from <= to => InMetadata,
         (Numeric(from), Numeric(to)) if from.scale == to.scale && from.precision <= to.precision => InMetadata,
         (_, Text | Varchar(None)) | (FixedBytes(_), Bytea) => ByRewrite,
         (Int2, Float4) | (Int2 | Int4, Float8) | (Date, Timestamp) | (Date | Timestamp, Timestamptz) => ByRewrite,
@@ -56,6 +54,13 @@ pub(super) fn widening(from: &SqlType, to: &SqlType) -> Widening {
 
 /// Gives the simple parts of `field` the types that they have in `wider`, and keeps their ids.
 fn widen(field: &mut Field, wider: &Field) {
+    for kind in [DefaultKind::Initial, DefaultKind::Write] {
+        // The same digits would mean another number as a double.
+        if let Some(real) = field.default_value(kind).and_then(|json| json.as_f64()).filter(|_| field.ty == Type::Float)
+        {
+            field.set_default_value(kind, Some(f64::from(real as f32).into()));
+        }
+    }
     if field.ty.is_primitive() {
         field.ty = wider.ty.clone();
     }
@@ -104,7 +109,7 @@ impl Altering<'_> {
         let field = self.table.with_new_ids(Field::new(&old.name, to_storage(&whole)?, old.required))?;
         record_declared(&field, &whole, self.table.properties_mut()?);
         for id in [old.id, field.id] {
-            rules::store(&mut self.table, rules::rewritten_key(id), &true)?;
+            rules::store(&mut self.table, rules::rewritten_key(id), &rules::first_id(&before, old))?;
         }
         schema.fields[column] = field;
         self.transition(&before, schema, cascade)?;

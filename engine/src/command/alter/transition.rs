@@ -18,15 +18,19 @@ use crate::{Error, Result, SqlState};
 struct Successors<'a>(HashMap<i32, &'a Field>);
 
 impl<'a> Successors<'a> {
-    /// A field is followed by its id, or through a rewrite by its name.
-    fn find(&mut self, old: &[Field], new: &'a [Field], table: &Table, is_rewritten: bool) {
+    /// The parts of a rewritten column all have new ids, and are followed by their names.
+    fn find(&mut self, old: &[Field], new: &'a [Field], table: &Table, by_name: bool) {
         for field in old {
-            let same = new.iter().find(|new| new.id == field.id);
-            let is_rewritten = is_rewritten || table.properties().contains_key(&rules::rewritten_key(field.id));
-            let is_new = |new: &&Field| old.iter().all(|old| old.id != new.id);
-            if let Some(next) = same.or(new.iter().filter(is_new).find(|new| is_rewritten && new.name == field.name)) {
+            let is_it = |new: &&Field| {
+                if by_name {
+                    new.name == field.name
+                } else {
+                    rules::first_id(table, new) == rules::first_id(table, field)
+                }
+            };
+            if let Some(next) = new.iter().find(is_it) {
                 self.0.insert(field.id, next);
-                self.find(field.ty.children(), next.ty.children(), table, same.is_none());
+                self.find(field.ty.children(), next.ty.children(), table, next.id != field.id);
             }
         }
     }
