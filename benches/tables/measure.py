@@ -1,7 +1,6 @@
 """Measures small commits, planning over many files, MERGE, and scans past deletes. Needs Linux."""
 
 import argparse
-import os
 import shutil
 import subprocess
 import tempfile
@@ -12,13 +11,11 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-import duckdb
 import pyarrow as pa  # type: ignore[import-untyped]
-from compare import data_files, open_catalog, read_queries
-from engines import Tarn, peak_memory
+from engines import CORES, Tarn, connect_duckdb, data_files, open_catalog, peak_memory
 from pyiceberg.manifest import clear_manifest_cache
+from workloads import read_queries
 
-THREADS = len(os.sched_getaffinity(0))
 RUNS = 5
 ON_READ = "'write.merge.mode' = 'merge-on-read', 'write.delete.mode' = 'merge-on-read'"
 MODES = {"position deletes": ON_READ, "deletion vectors": f"{ON_READ}, 'format-version' = 3"}
@@ -37,7 +34,7 @@ def scratch(data: Path) -> Iterator[Path]:
 
 
 def commits(binary: Path, data: Path) -> None:
-    with scratch(data) as warehouse, closing(Tarn(binary, warehouse, THREADS)) as tarn:
+    with scratch(data) as warehouse, closing(Tarn(binary, warehouse, CORES)) as tarn:
         for table in ["ours", "theirs"]:
             tarn.execute(f"CREATE TABLE {table} (id bigint, note text)")
         tarn.execute("ALTER TABLE theirs SET ('tarn.auto-optimize' = false)")
@@ -56,7 +53,7 @@ def planning(binary: Path, data: Path) -> None:
     warehouse = data / "many-files"
     if not (warehouse / "whole").exists():
         shutil.rmtree(warehouse, ignore_errors=True)
-        with closing(Tarn(binary, warehouse, THREADS)) as tarn:
+        with closing(Tarn(binary, warehouse, CORES)) as tarn:
             tarn.execute("CREATE TABLE t (part int, id bigint, amount float8, note text) PARTITIONED BY (part)")
             tarn.execute("CREATE TABLE other AS SELECT 1 AS n")
             for first in range(0, 100_000, 1000):
@@ -73,7 +70,7 @@ def planning(binary: Path, data: Path) -> None:
     for label, condition in [("partition", "part = 54321"), ("column bounds", f"id = {7 * 54321}")]:
         cold, warm, peer, peak = [], [], [], 0
         for _ in range(3):
-            with closing(Tarn(binary, warehouse, THREADS)) as tarn:
+            with closing(Tarn(binary, warehouse, CORES)) as tarn:
                 tarn.run("EXPLAIN SELECT * FROM other WHERE n = 1")
                 seconds, plan = tarn.run(f"EXPLAIN SELECT * FROM t WHERE {condition}")
                 assert "files: kept=1 skipped=99999" in str(plan)
@@ -96,10 +93,10 @@ def lineitem(binary: Path, data: Path) -> str:
 
 
 def merge(binary: Path, data: Path) -> None:
-    rows, offline = lineitem(binary, data), {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    rows = lineitem(binary, data)
     check = "SELECT count(*), sum(l_orderkey), sum(l_quantity), max(l_comment) FROM lineitem"
-    with scratch(data) as folder, closing(Tarn(binary, folder / "warehouse", THREADS)) as tarn:
-        peer = duckdb.connect(folder / "peer.duckdb", config={"threads": THREADS, **offline})
+    with scratch(data) as folder, closing(Tarn(binary, folder / "warehouse", CORES)) as tarn:
+        peer = connect_duckdb(str(folder / "peer.duckdb"))
         columns = [column[0] for column in peer.execute(f"SELECT * FROM {rows} LIMIT 0").description]
         # Rows from all over the table, of which a tenth are new.
         changed = {
@@ -144,9 +141,9 @@ def merge(binary: Path, data: Path) -> None:
 
 
 def deletes(binary: Path, data: Path) -> None:
-    rows, tpch = lineitem(binary, data), read_queries(1)
+    rows, tpch = lineitem(binary, data), read_queries("tpch", 1)
     queries = {"Q1": tpch[1], "Q6": tpch[6], "one sum": "SELECT sum(l_extendedprice) FROM lineitem"}
-    with scratch(data) as warehouse, closing(Tarn(binary, warehouse, THREADS)) as tarn:
+    with scratch(data) as warehouse, closing(Tarn(binary, warehouse, CORES)) as tarn:
         for mode, options in MODES.items():
             tarn.execute("DROP TABLE IF EXISTS lineitem")
             tarn.execute(f"CREATE TABLE lineitem WITH ({options}) AS SELECT * FROM {rows}")

@@ -10,7 +10,7 @@ use tarn_storage::{Faults, Warehouse};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::optimizer::Optimizer;
-use crate::scan::FooterCache;
+use crate::scan::{ColumnCache, FooterCache};
 use crate::{Result, Session, SqlState};
 
 /// The stack that a thread needs to parse, plan or drop the deepest statement that is accepted.
@@ -25,6 +25,9 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// Bytes for joins, aggregates and sorts, over all sessions. The default is no limit.
     pub memory_limit: Option<usize>,
+    /// Bytes for the column cache. The default is a quarter of `memory_limit`, or else a fifth of the
+    /// machine's or the container's memory.
+    pub column_cache: Option<usize>,
     /// Public only for the tests.
     #[doc(hidden)]
     pub faults: Faults,
@@ -41,7 +44,13 @@ pub struct Report {
 
 impl Options {
     pub fn new(warehouse: impl Into<PathBuf>) -> Self {
-        Self { warehouse: warehouse.into(), threads: None, memory_limit: None, faults: Faults::default() }
+        Self {
+            warehouse: warehouse.into(),
+            threads: None,
+            memory_limit: None,
+            column_cache: None,
+            faults: Faults::default(),
+        }
     }
 }
 
@@ -53,15 +62,32 @@ pub(crate) struct Shared {
     pub warehouse: Arc<Warehouse>,
     pub optimizer: Arc<Optimizer>,
     pub footers: Arc<FooterCache>,
+    pub columns: Arc<ColumnCache>,
     pub threads: usize,
     pub handle: Handle,
     runtime: Option<Runtime>,
     last_session_id: AtomicI32,
 }
 
+/// Where the system does not say, a modest guess.
+fn available_memory() -> usize {
+    let number = |path, before: &str| {
+        let text = std::fs::read_to_string(path).ok()?;
+        text.strip_prefix(before)?.split_whitespace().next()?.parse::<usize>().ok()
+    };
+    let container =
+        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(|path| number(path, ""));
+    let machine = number("/proc/meminfo", "MemTotal:").map_or(4 << 30, |kilobytes| kilobytes << 10);
+    container.into_iter().flatten().fold(machine, usize::min)
+}
+
 impl Engine {
     pub fn open(options: Options) -> Result<Self> {
         let threads = options.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
+        let cache_bytes = options
+            .column_cache
+            .or(options.memory_limit.map(|limit| limit / 4))
+            .unwrap_or_else(|| available_memory() / 5);
         let (warehouse, optimizer) = (
             Arc::new(Warehouse::open_with_faults(&options.warehouse, options.faults)?),
             Arc::new(Optimizer::new(threads, options.memory_limit)?),
@@ -79,6 +105,7 @@ impl Engine {
             warehouse,
             optimizer,
             footers,
+            columns: Arc::new(ColumnCache::new(cache_bytes)),
             threads,
             handle,
             runtime: Some(runtime),

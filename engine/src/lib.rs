@@ -32,10 +32,12 @@ mod interrupt;
 pub mod kernels;
 mod operators;
 mod optimizer;
+mod pipeline;
 mod postgres;
 mod scan;
 mod session;
 mod sql;
+mod vector;
 mod words;
 
 pub use engine::{Engine, Options, Report, STACK_BYTES};

@@ -24,6 +24,10 @@ pub(crate) struct Config {
     #[serde(alias = "memory_limit")]
     memory_limit: Option<String>,
 
+    /// Memory for decoded columns [default: a quarter of --memory-limit, or a fifth of the machine's]
+    #[arg(long, env = "TARN_COLUMN_CACHE", global = true, value_name = "SIZE")]
+    column_cache: Option<String>,
+
     /// Threads for queries and writes [default: one for each core]
     #[arg(long, env = "TARN_THREADS", global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -75,6 +79,7 @@ impl Config {
         Ok(Self {
             warehouse: self.warehouse.or(file.warehouse),
             memory_limit: self.memory_limit.or(file.memory_limit),
+            column_cache: self.column_cache.or(file.column_cache),
             threads: self.threads.or(file.threads),
             catalog: self.catalog.or(file.catalog),
             listen: file.listen,
@@ -107,12 +112,14 @@ impl Config {
             return Err(not_supported("a warehouse that is not a local folder"));
         }
         let mut options = Options::new(folder);
-        let invalid = |text| {
-            SqlState::INVALID_PARAMETER
-                .error(format!("--memory-limit must be a size such as 512MB or 4GB, not \"{text}\""))
+        let size = |flag: &str, text: &Option<String>| {
+            let invalid = |text| {
+                SqlState::INVALID_PARAMETER.error(format!("{flag} must be a size such as 512MB or 4GB, not \"{text}\""))
+            };
+            text.as_ref().map(|text| parse_size(text).ok_or_else(|| invalid(text))).transpose()
         };
-        options.memory_limit =
-            self.memory_limit.as_ref().map(|text| parse_size(text).ok_or_else(|| invalid(text))).transpose()?;
+        options.memory_limit = size("--memory-limit", &self.memory_limit)?;
+        options.column_cache = size("--column-cache", &self.column_cache)?;
         options.threads = self.threads;
         if let Some(threads) = self.threads.map(usize::from) {
             if threads > MOST_THREADS {

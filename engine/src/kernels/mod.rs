@@ -4,14 +4,20 @@
 //!
 //! Dates, timestamps, decimals and dictionary codes all come here as integers.
 
+mod loops;
 pub mod scalar;
 mod select;
 #[cfg(test)]
 mod tests;
+mod texts;
+mod unpack;
 
 use fearless_simd::{Level, SimdIntElement, dispatch};
 
+pub use loops::{bounds, map, map_into, zip};
 pub use select::Relation;
+pub use texts::Texts;
+pub use unpack::PageStrings;
 
 use arrow::buffer::BooleanBuffer;
 
@@ -37,6 +43,27 @@ impl Kernels {
         let levels = [("native", Some(best))];
         let levels = levels.into_iter().chain([("baseline", Some(Level::baseline()))]);
         levels.filter_map(|(name, level)| Some((name, Self(level?)))).collect()
+    }
+
+    /// Runs `work` compiled for this instruction set, as far as it is inlined.
+    #[inline(always)]
+    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        dispatch!(self.0, _simd => work())
+    }
+
+    /// The least and the greatest of `values`.
+    pub fn bounds(self, values: &[i64]) -> Option<(i64, i64)> {
+        (!values.is_empty()).then(|| dispatch!(self.0, _simd => loops::bounds(values, |value| value)))
+    }
+
+    /// The places of the set bits.
+    pub fn positions(self, bits: &BooleanBuffer) -> Vec<u32> {
+        dispatch!(self.0, _simd => loops::positions(bits))
+    }
+
+    /// Fills `values`, whose length is a multiple of 8, from `width` bits each, lowest first.
+    pub fn unpack(self, bytes: &[u8], width: usize, values: &mut [u32]) {
+        dispatch!(self.0, _simd => unpack::unpack(bytes, width, values))
     }
 
     /// Which values lie in `low..=high`.

@@ -57,3 +57,36 @@ macro_rules! twins {
 
 twins!(narrow, i32);
 twins!(wide, i64);
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn bounds(values in vec(any::<i64>(), 0..100)) {
+        let expected = values.iter().copied().min().zip(values.iter().copied().max());
+        for (level, kernels) in Kernels::all() {
+            prop_assert_eq!(kernels.bounds(&values), expected, "{}", level);
+        }
+    }
+
+    #[test]
+    fn positions(draws in vec(0..16_u8, 8..400), density in 0..=16_u8, skipped in 0..8_usize) {
+        let bits: arrow::buffer::BooleanBuffer = draws.iter().map(|draw| *draw < density).collect();
+        let bits = bits.slice(skipped, bits.len() - skipped);
+        let expected: Vec<_> = (0..bits.len() as u32).filter(|place| bits.value(*place as usize)).collect();
+        for (level, kernels) in Kernels::all() {
+            prop_assert_eq!(&kernels.positions(&bits), &expected, "{}", level);
+        }
+    }
+
+    #[test]
+    fn unpack(bytes in vec(any::<u8>(), 160), width in 0..=32_usize, groups in 0..=5_usize) {
+        let bit = |place: usize| u32::from(bytes[place / 8] >> (place % 8) & 1);
+        let expected: Vec<u32> = (0..8 * groups).map(|at| (0..width).map(|own| bit(at * width + own) << own).sum()).collect();
+        for (level, kernels) in Kernels::all() {
+            let mut values = vec![7; expected.len()];
+            kernels.unpack(&bytes[..groups * width], width, &mut values);
+            prop_assert_eq!(&values, &expected, "{}", level);
+        }
+    }
+}

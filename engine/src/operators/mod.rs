@@ -1,6 +1,5 @@
 //! The operators that tarn adds to DataFusion's.
 
-mod collect_keys;
 mod numbered;
 mod opaque;
 mod shared;
@@ -17,7 +16,6 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-pub(crate) use collect_keys::CollectKeysExec;
 pub(crate) use numbered::NumberedRows;
 pub(crate) use opaque::OpaqueExec;
 pub(crate) use shared::SharedResult;

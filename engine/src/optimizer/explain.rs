@@ -4,6 +4,7 @@ use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
 use crate::operators::OpaqueExec;
+use crate::pipeline::PipelineExec;
 use crate::scan::ScanExec;
 
 pub(super) fn lines(plan: &dyn ExecutionPlan, has_run: bool) -> Vec<String> {
@@ -18,6 +19,10 @@ fn add(plan: &dyn ExecutionPlan, has_run: bool, depth: usize, lines: &mut Vec<St
         return add(plan.children()[0].as_ref(), has_run, depth, lines);
     }
     let indent = "  ".repeat(depth);
+    if let Some(tuned) = plan.downcast_ref::<PipelineExec>() {
+        let own = tuned.pipeline.explain(has_run, &|foreign| self::lines(foreign, has_run));
+        return lines.extend(own.into_iter().map(|line| format!("{indent}{line}")));
+    }
     let mut line = format!("{indent}{}", displayable(plan).one_line().to_string().trim_end());
     if let Some(metrics) = plan.metrics().filter(|_| has_run)
         && let Some(rows) = metrics.output_rows()

@@ -8,13 +8,16 @@ mod estimate;
 mod explain;
 mod guard;
 mod join_order;
-mod key_filters;
+mod runtime_filters;
+mod tuned;
+mod tuned_aggregates;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::SessionState;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -29,6 +32,7 @@ use parking_lot::Mutex;
 use crate::Result;
 use crate::interrupt::Interrupt;
 use crate::operators::Planner;
+use tuned::Tuner;
 
 /// These put projections between joins, so they wait until the joins are ordered.
 const LATE_RULES: [&str; 2] = ["common_sub_expression_eliminate", "optimize_projections"];
@@ -137,16 +141,24 @@ impl StatementPlanner {
 
     /// If the plan `will_run`, some of its subqueries run now.
     pub(crate) async fn plan(&self, plan: LogicalPlan, will_run: bool) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = cancellation::check_in_join_conditions(self.optimizer.optimize(plan, will_run)?, &self.interrupt)?;
+        let plan = self.optimizer.optimize(plan, will_run)?;
         let is_ordered = only_streams(&plan)?;
-        let state = if is_ordered { &self.optimizer.ordered } else { &self.optimizer.parallel };
-        let plan = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
-        let plan = cancellation::yield_after_joins(if self.tuned { key_filters::rewrite(plan)? } else { plan })?;
+        let plan = self.physical(plan, is_ordered).await?;
         Ok(if is_ordered || plan.output_partitioning().partition_count() == 1 {
             plan
         } else {
             Arc::new(CoalescePartitionsExec::new(plan))
         })
+    }
+
+    async fn physical(&self, mut plan: LogicalPlan, is_ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
+        let state = if is_ordered { &self.optimizer.ordered } else { &self.optimizer.parallel };
+        if self.tuned {
+            let may_group = !matches!(self.task_context().memory_pool().memory_limit(), MemoryLimit::Finite(_));
+            plan = Tuner { planner: self, state, may_group }.rewrite(plan).await?;
+        }
+        let plan = cancellation::check_in_join_conditions(plan, &self.interrupt)?;
+        cancellation::yield_after_joins(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?)
     }
 
     /// Starts keeping the parts that run, for [`Self::explain`].

@@ -118,6 +118,14 @@ impl ScalarUDFImpl for Kernel {
     }
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
+        // The optimizer tries conditions on a column of untyped NULLs, and takes an error for "cannot tell".
+        if arguments
+            .args
+            .iter()
+            .any(|value| matches!(value, ColumnarValue::Array(array) if array.data_type().is_null()))
+        {
+            return Err(crate::SqlState::INTERNAL.error(format!("an argument of {} has no type", self.name)).into());
+        }
         Ok(self.evaluate(&arguments.args, arguments.number_rows)?)
     }
 }

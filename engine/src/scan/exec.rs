@@ -1,5 +1,6 @@
 //! The scan as an operator.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -18,9 +19,10 @@ use tarn_storage::{Predicate, ScanPlan};
 
 use super::deletes::EqualityIndex;
 use super::metrics::{self, Metrics};
-use super::queue::{Batches, Queue};
+use super::provider::Files;
+use super::queue::{Batches, Chunks, Queue};
 use super::row_filter::RowFilter;
-use super::{KeyFilter, Source};
+use super::{KeyFilter, Source, TopFilter};
 use crate::Result;
 
 /// How long the operators above may work on the scan's batches before it yields, so that a cancel
@@ -39,7 +41,6 @@ pub(super) struct Scan {
     pub projection: Vec<usize>,
     pub output_schema: SchemaRef,
     pub limit: Option<usize>,
-    pub batch_rows: usize,
 }
 
 /// One run of a scan, shared by its threads.
@@ -47,7 +48,46 @@ pub(super) struct Run {
     pub scan: Arc<Scan>,
     /// Each with the table column that it tests.
     pub key_filters: Vec<(usize, Arc<KeyFilter>)>,
+    /// With the id of the field that it tests.
+    pub top: Option<(i32, Arc<TopFilter>)>,
     pub metrics: Metrics,
+    predicate: OnceLock<Predicate>,
+}
+
+impl Run {
+    /// The scan's own, with what the joins' keys add. Those are known before the scan starts.
+    pub(super) fn predicate(&self) -> &Predicate {
+        self.predicate.get_or_init(|| {
+            let source = &self.scan.source;
+            let pruning = self.key_filters.iter().filter(|_| source.options.pruning);
+            let by_keys = pruning.map(|(column, filter)| filter.predicate(source.schema.fields[*column].id));
+            Predicate::All(by_keys.chain([self.scan.predicate.clone()]).collect())
+        })
+    }
+
+    /// Later rows tend to have larger values, so a search for the largest starts at the end.
+    pub(super) fn is_backwards(&self) -> bool {
+        self.top.as_ref().is_some_and(|(_, top)| top.descending)
+    }
+
+    /// The places in the plan of the files to read.
+    pub(super) async fn files(&self) -> Result<Vec<usize>> {
+        let (planned, source) = (&self.scan.plan.files, &self.scan.source);
+        let mut files: Vec<_> = (0..planned.len()).collect();
+        if let Files::Iceberg(table) = &source.files
+            && source.options.pruning
+            && !self.key_filters.is_empty()
+            && files.len() > 1
+        {
+            let matching: HashSet<_> =
+                table.plan(self.predicate()).await?.files.into_iter().map(|file| file.location).collect();
+            files.retain(|file| matching.contains(&planned[*file].location));
+        }
+        if self.is_backwards() {
+            files.reverse();
+        }
+        Ok(files)
+    }
 }
 
 pub(crate) struct ScanExec {
@@ -66,29 +106,44 @@ impl ScanExec {
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        Self::fresh(Arc::new(scan), Vec::new(), Arc::new(properties))
+        Self::fresh(Arc::new(scan), Arc::new(properties))
     }
 
-    fn fresh(scan: Arc<Scan>, key_filters: Vec<(usize, Arc<KeyFilter>)>, properties: Arc<PlanProperties>) -> Self {
-        Self {
-            run: Arc::new(Run { scan, key_filters, metrics: Metrics::default() }),
-            queue: OnceLock::new(),
-            properties,
+    fn fresh(scan: Arc<Scan>, properties: Arc<PlanProperties>) -> Self {
+        let (key_filters, top, metrics, predicate) = Default::default();
+        Self { run: Arc::new(Run { scan, key_filters, top, metrics, predicate }), queue: OnceLock::new(), properties }
+    }
+
+    /// Before it runs: lets it drop rows whose output `column` is not among a join's keys.
+    pub(crate) fn add_key_filter(&mut self, column: usize, filter: Arc<KeyFilter>) {
+        Arc::get_mut(&mut self.run)
+            .into_iter()
+            .for_each(|run| run.key_filters.push((run.scan.projection[column], filter.clone())));
+    }
+
+    /// Before it runs: lets it skip row groups and pages that cannot reach a top N.
+    pub(crate) fn add_top_filter(&mut self, column: usize, filter: Arc<TopFilter>) {
+        if let Some(run) = Arc::get_mut(&mut self.run) {
+            run.top = Some((run.scan.source.schema.fields[run.scan.projection[column]].id, filter));
         }
     }
 
-    /// The scan, also dropping rows whose output `column` is not among a join's keys.
-    pub(crate) fn with_key_filter(&self, column: usize, filter: Arc<KeyFilter>) -> Option<Self> {
-        let scan = &self.run.scan;
-        let key_filters = self.run.key_filters.iter().cloned().chain([(scan.projection[column], filter)]).collect();
-        scan.limit.is_none().then(|| Self::fresh(scan.clone(), key_filters, self.properties.clone()))
+    fn queue(&self) -> Arc<Queue> {
+        self.queue.get_or_init(|| Arc::new(Queue::new(self.run.clone()))).clone()
+    }
+
+    /// One thread's share of the rows, whatever the limit.
+    pub(crate) fn chunks(&self) -> Chunks {
+        self.queue().read_any()
     }
 
     /// One thread's share of the rows.
     pub(super) fn batches(&self) -> Batches {
-        let queue = self.queue.get_or_init(|| Arc::new(Queue::new(self.run.clone()))).clone();
-        let batches =
-            if self.properties.partitioning.partition_count() == 1 { queue.read_in_order() } else { queue.read_any() };
+        let schema = self.schema();
+        let batches = match self.properties.partitioning.partition_count() {
+            1 => self.queue().read_in_order(),
+            _ => self.chunks().map(move |chunk| chunk?.to_batch(&schema)).boxed(),
+        };
         let start = (batches, self.run.scan.limit.unwrap_or(usize::MAX), Instant::now());
         let limited = stream::try_unfold(start, |(mut batches, wanted, mut turn_started)| async move {
             if turn_started.elapsed() > TURN {
@@ -163,7 +218,7 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn reset_state(self: Arc<Self>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::fresh(self.run.scan.clone(), Vec::new(), self.properties.clone())))
+        Ok(Arc::new(Self::fresh(self.run.scan.clone(), self.properties.clone())))
     }
 
     fn execute(&self, _partition: usize, _: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {

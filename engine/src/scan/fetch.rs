@@ -8,7 +8,7 @@ use arrow::compute::FilterBuilder;
 use bytes::{Buf, Bytes};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
+    ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
 };
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
@@ -98,14 +98,7 @@ impl Selection {
         self.runs.get(self.runs.partition_point(|run| run.end <= rows.start)).is_some_and(|run| run.start < rows.end)
     }
 
-    /// The bits of `rows`, which covers the row group, that fall in the runs.
-    pub(super) fn within(&self, rows: &BooleanBuffer) -> BooleanBuffer {
-        let mut bits = BooleanBufferBuilder::new(self.wanted.len());
-        self.runs.iter().for_each(|run| bits.append_buffer(&rows.slice(run.start, run.len())));
-        bits.finish()
-    }
-
-    /// The reverse of [`Self::within`], for a row group of `rows` rows.
+    /// Puts a bit for each row of the runs in its place in a row group of `rows` rows.
     pub(super) fn spread(&self, bits: &BooleanBuffer, rows: usize) -> BooleanBuffer {
         let (mut spread, mut taken) = (BooleanBufferBuilder::new(rows), 0);
         for run in &self.runs {
@@ -128,38 +121,39 @@ pub(super) fn keep(arrays: Vec<ArrayRef>, wanted: &BooleanBuffer) -> Result<Vec<
     Ok(arrays.iter().map(|array| filter.filter(array)).collect::<Result<_, _>>()?)
 }
 
+/// The bytes of one Parquet column that hold the selection's rows.
+pub(super) fn ranges(file: &OpenFile, group: usize, leaf: usize, selection: &Selection) -> Vec<Range<u64>> {
+    let chunks = file.footer.metadata().row_group(group);
+    let (start, length) = chunks.column(leaf).byte_range();
+    let Some(pages) = file.pages(group, leaf) else { return std::iter::once(start..start + length).collect() };
+    let touched =
+        pages.iter().zip(page_rows(pages, chunks.num_rows() as usize)).filter(|(_, rows)| selection.touches(rows));
+    let dictionary = start..pages[0].offset as u64;
+    touched
+        .map(|(page, _)| page.offset as u64..(page.offset + i64::from(page.compressed_page_size)) as u64)
+        .chain([dictionary])
+        .collect()
+}
+
 /// A reader of the selection's runs for the file's top-level `fields`, which come in file order.
 pub(super) async fn reader(
     file: &OpenFile,
     group: usize,
     fields: &[usize],
     selection: &Selection,
-    layout: &ArrowReaderMetadata,
     batch_rows: usize,
 ) -> Result<ParquetRecordBatchReader> {
     let metadata = file.footer.metadata();
-    let (chunks, leaves) =
-        (metadata.row_group(group), fields.iter().flat_map(|field| &file.footer.leaves[*field]).copied());
-    let (rows, mut ranges) = (chunks.num_rows() as usize, Vec::new());
-    for leaf in leaves.clone() {
-        let (start, length) = chunks.column(leaf).byte_range();
-        let Some(pages) = file.pages(group, leaf) else {
-            ranges.push(start..start + length);
-            continue;
-        };
-        let dictionary = start..pages[0].offset as u64;
-        let touched = pages.iter().zip(page_rows(pages, rows)).filter(|(_, rows)| selection.touches(rows));
-        ranges.extend(
-            touched
-                .map(|(page, _)| page.offset as u64..(page.offset + i64::from(page.compressed_page_size)) as u64)
-                .chain([dictionary]),
-        );
-    }
-    let mut builder =
-        ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched::read(file, ranges).await?, layout.clone())
-            .with_row_groups(vec![group])
-            .with_projection(ProjectionMask::leaves(metadata.file_metadata().schema_descr(), leaves))
-            .with_batch_size(batch_rows);
+    let leaves = fields.iter().flat_map(|field| &file.footer.leaves[*field]).copied();
+    let ranges = leaves.clone().flat_map(|leaf| ranges(file, group, leaf, selection)).collect();
+    let rows = metadata.row_group(group).num_rows() as usize;
+    let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+        Fetched::read(file, ranges).await?,
+        file.footer.values.clone(),
+    )
+    .with_row_groups(vec![group])
+    .with_projection(ProjectionMask::leaves(metadata.file_metadata().schema_descr(), leaves))
+    .with_batch_size(batch_rows);
     if selection.wanted.len() < rows {
         // The other policy decodes skipped rows too, from pages that were not fetched.
         let runs = RowSelection::from_consecutive_ranges(selection.runs.iter().cloned(), rows);

@@ -18,12 +18,11 @@ const CACHE_BYTES: u64 = 128 << 20;
 const FIRST_READ_BYTES: u64 = 16 << 10;
 
 pub(super) struct Footer {
+    pub key: Arc<FileKey>,
     pub location: String,
     pub size: u64,
     /// Decodes each column to its cheapest plain form: strings as views, decimals in 64 bits.
     pub values: ArrowReaderMetadata,
-    /// The same, but strings as dictionary codes.
-    pub dictionaries: ArrowReaderMetadata,
     /// The Parquet columns under each top-level field.
     pub leaves: Vec<Vec<usize>>,
 }
@@ -32,15 +31,15 @@ pub(super) struct Footer {
 struct ByBytes;
 
 /// A file's location, size and version.
-type Key = (String, u64, u128);
+pub(super) type FileKey = (String, u64, u128);
 
-impl Weighter<Key, Arc<Footer>> for ByBytes {
-    fn weight(&self, _: &Key, footer: &Arc<Footer>) -> u64 {
+impl Weighter<FileKey, Arc<Footer>> for ByBytes {
+    fn weight(&self, _: &FileKey, footer: &Arc<Footer>) -> u64 {
         footer.metadata().memory_size() as u64 + 512 * footer.leaves.len() as u64 + 1
     }
 }
 
-pub(crate) struct FooterCache(Cache<Key, Arc<Footer>, ByBytes>);
+pub(crate) struct FooterCache(Cache<FileKey, Arc<Footer>, ByBytes>);
 
 impl Default for FooterCache {
     fn default() -> Self {
@@ -79,8 +78,7 @@ impl FooterCache {
                 parsed => break parsed.and_then(|()| reader.finish()).map_err(|error| not_parquet(&error))?,
             }
         };
-        let footer =
-            Arc::new(Footer::new(location, size, Arc::new(metadata)).map_err(|error| damaged(location, error))?);
+        let footer = Arc::new(Footer::new(key.clone(), Arc::new(metadata)).map_err(|error| damaged(location, error))?);
         self.0.insert(key, footer.clone());
         Ok(footer)
     }
@@ -101,7 +99,7 @@ fn widen_int96(ty: &DataType, leaves: &mut dyn Iterator<Item = Physical>) -> Dat
 }
 
 impl Footer {
-    fn new(location: &str, size: u64, metadata: Arc<ParquetMetaData>) -> Result<Self, ParquetError> {
+    fn new(key: FileKey, metadata: Arc<ParquetMetaData>) -> Result<Self, ParquetError> {
         // Parquet's own types are the truth; a stored Arrow schema only records one writer's layout.
         let natural =
             ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
@@ -109,26 +107,22 @@ impl Footer {
         let mut leaves = vec![Vec::new(); descriptor.root_schema().get_fields().len()];
         (0..descriptor.num_columns()).for_each(|leaf| leaves[descriptor.get_column_root_idx(leaf)].push(leaf));
         leaves.retain(|under_field| !under_field.is_empty());
-        let reading_strings_as = |strings: DataType| {
-            let fields = natural.schema().fields().iter().zip(&leaves).map(|(field, leaves)| {
-                let ty = match (field.data_type(), descriptor.column(leaves[0]).physical_type()) {
-                    (DataType::Utf8, _) => strings.clone(),
-                    (DataType::Decimal128(precision @ ..=18, scale), Physical::INT32 | Physical::INT64) => {
-                        DataType::Decimal64(*precision, *scale)
-                    }
-                    (other, _) => {
-                        widen_int96(other, &mut leaves.iter().map(|leaf| descriptor.column(*leaf).physical_type()))
-                    }
-                };
-                field.as_ref().clone().with_data_type(ty)
-            });
-            let schema = Schema::new_with_metadata(fields.collect::<Vec<_>>(), natural.schema().metadata().clone());
-            ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
-        };
-        let values = reading_strings_as(DataType::Utf8View)?;
-        let dictionaries =
-            reading_strings_as(DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)))?;
-        Ok(Self { location: location.to_owned(), size, values, dictionaries, leaves })
+        let fields = natural.schema().fields().iter().zip(&leaves).map(|(field, leaves)| {
+            let ty = match (field.data_type(), descriptor.column(leaves[0]).physical_type()) {
+                (DataType::Utf8, _) => DataType::Utf8View,
+                (DataType::Decimal128(precision @ ..=18, scale), Physical::INT32 | Physical::INT64) => {
+                    DataType::Decimal64(*precision, *scale)
+                }
+                (other, _) => {
+                    widen_int96(other, &mut leaves.iter().map(|leaf| descriptor.column(*leaf).physical_type()))
+                }
+            };
+            field.as_ref().clone().with_data_type(ty)
+        });
+        let schema = Schema::new_with_metadata(fields.collect::<Vec<_>>(), natural.schema().metadata().clone());
+        let values =
+            ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))?;
+        Ok(Self { location: key.0.clone(), size: key.1, key: Arc::new(key), values, leaves })
     }
 
     pub(super) fn metadata(&self) -> &ParquetMetaData {

@@ -32,6 +32,9 @@ pub(super) struct Metrics {
     pub kernel_filters: Counter,
     pub dictionary_filters: Counter,
     pub general_filters: Counter,
+    /// Columns of one row group, by where they came from.
+    pub columns_cached: Counter,
+    pub columns_decoded: Counter,
     pub bytes_read: Counter,
 }
 
@@ -62,6 +65,7 @@ impl Metrics {
             format!("pages: kept={} skipped={}", self.pages_kept.get(), self.pages_skipped.get()),
             format!("rows: kept={} skipped={}", self.rows_kept.get(), self.rows_skipped.get()),
             format!("filter runs: simd={kernel} dictionary={dictionary} general={general}"),
+            format!("columns: cached={} decoded={}", self.columns_cached.get(), self.columns_decoded.get()),
             format!("read: files={} bytes={}", self.files_opened.get(), self.bytes_read.get()),
         ];
         lines

@@ -5,14 +5,17 @@
 //! from, and `morsel` decodes one: filter columns first, the rest only for the rows that pass.
 
 mod adapt;
+mod cache;
 mod csv;
 mod csv_records;
+mod decode;
 mod deletes;
 mod exec;
 mod fetch;
 mod footer;
 mod json;
 mod key_filter;
+mod load;
 mod metrics;
 mod morsel;
 mod plain;
@@ -25,12 +28,13 @@ mod targets;
 mod text_files;
 mod unstored;
 
+pub(crate) use cache::ColumnCache;
 pub(crate) use csv::CsvOptions;
 pub(crate) use exec::ScanExec;
 pub(crate) use footer::FooterCache;
-pub(crate) use key_filter::{KeyFilter, KeySet};
+pub(crate) use key_filter::{HashedKeys, KeyFilter, KeySet, TopFilter};
 pub(crate) use plain::{Format, open_files};
 pub(crate) use predicate::{to_counter_predicate, to_predicate};
 pub(crate) use provider::{ScanOptions, Source};
-pub(crate) use queue::Batches;
+pub(crate) use queue::{Batches, Chunks};
 pub(crate) use targets::Targets;

@@ -14,7 +14,7 @@ use super::deletes::EqualityIndex;
 use super::exec::{Scan, ScanExec};
 use super::queue::Batches;
 use super::row_filter::RowFilter;
-use super::{FooterCache, Targets, to_predicate};
+use super::{ColumnCache, FooterCache, Targets, to_predicate};
 use crate::postgres::stored::from_storage;
 use crate::{Result, SqlType};
 
@@ -26,6 +26,10 @@ pub(crate) struct ScanOptions {
     pub kernels: bool,
     pub threads: usize,
     pub footers: Arc<FooterCache>,
+    /// `tarn.column_cache`
+    pub columns: Option<Arc<ColumnCache>>,
+    /// Whether the statement reads plain files to query them, and not to load them once.
+    pub caches_plain_files: bool,
 }
 
 #[derive(Clone)]
@@ -51,9 +55,6 @@ pub(crate) struct Source {
     pub(super) options: ScanOptions,
     pub(super) targets: Option<Arc<Targets>>,
 }
-
-/// For a scan that no query planner has set one for.
-const BATCH_ROWS: usize = 8192;
 
 impl Source {
     /// The table's columns come first, then any that its rows have for their lineage.
@@ -93,6 +94,34 @@ impl Source {
 
     pub(super) fn table(&self) -> Option<&Table> {
         if let Files::Iceberg(table) | Files::Chosen(table, ..) = &self.files { Some(table) } else { None }
+    }
+
+    /// Files that were picked out are about to be replaced, or were just written.
+    pub(super) fn fills_cache(&self) -> bool {
+        match self.files {
+            Files::Iceberg(_) => true,
+            Files::Chosen(..) => false,
+            Files::Plain(_) => self.options.caches_plain_files,
+        }
+    }
+
+    pub(crate) async fn plan_scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<ScanExec> {
+        let pruned_by = filters.iter().filter(|_| self.options.pruning);
+        let predicate = Predicate::All(pruned_by.map(|filter| to_predicate(filter, &self.schema)).collect());
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
+        let scan = Scan {
+            filters: RowFilter::compile(filters, self, state)?,
+            filter_text: filters.iter().map(ToString::to_string).collect::<Vec<_>>().join(" AND "),
+            limit,
+            ..self.unfiltered(projection, predicate).await?
+        };
+        Ok(ScanExec::new(scan, state.config().target_partitions()))
     }
 
     /// Every row in order, without a query.
@@ -147,7 +176,6 @@ impl Source {
             output_schema: Arc::new(self.arrow_schema.project(&projection)?),
             projection,
             limit: None,
-            batch_rows: BATCH_ROWS,
         })
     }
 }
@@ -180,16 +208,6 @@ impl TableProvider for Source {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        let pruned_by = filters.iter().filter(|_| self.options.pruning);
-        let predicate = Predicate::All(pruned_by.map(|filter| to_predicate(filter, &self.schema)).collect());
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
-        let scan = Scan {
-            filters: RowFilter::compile(filters, self, state)?,
-            filter_text: filters.iter().map(ToString::to_string).collect::<Vec<_>>().join(" AND "),
-            limit,
-            batch_rows: state.config().batch_size(),
-            ..self.unfiltered(projection, predicate).await?
-        };
-        Ok(Arc::new(ScanExec::new(scan, state.config().target_partitions())))
+        Ok(Arc::new(self.plan_scan(state, projection, filters, limit).await?))
     }
 }

@@ -6,18 +6,20 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::sync::{Mutex, mpsc};
 
 use super::exec::Run;
 use super::morsel::Morsel;
 use super::row_groups;
+use crate::vector::Chunk;
 use crate::{Error, Result};
 
 /// How many batches a thread may decode ahead of an ordered reader.
-const BATCHES_AHEAD: usize = 16;
+const BATCHES_AHEAD: usize = 32;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub(crate) type Chunks = BoxStream<'static, Result<Chunk>>;
 
 pub(super) struct Queue {
     morsels: Mutex<BoxStream<'static, Result<Morsel>>>,
@@ -31,16 +33,27 @@ impl Queue {
         // With no filter and no deletes, a limit says exactly which rows are needed.
         let is_exact = |_: &usize| scan.filters.is_empty() && !scan.plan.files.iter().any(|file| file.has_deletes());
         let mut wanted = scan.limit.filter(is_exact).map_or(u64::MAX, |limit| limit as u64);
-        let files = (0..scan.plan.files.len()).map_while(move |file| {
-            let rows = (wanted > 0).then_some(wanted)?;
-            wanted = wanted.saturating_sub(scan.plan.files[file].rows);
-            Some((file, rows))
-        });
-        let opened = stream::iter(files).map(move |(file, rows)| {
+        let planned = run.clone();
+        let files = async move {
+            let files = planned.files().await?.into_iter().map_while(move |file| {
+                let rows = (wanted > 0).then_some(wanted)?;
+                wanted = wanted.saturating_sub(scan.plan.files[file].rows);
+                Some(Ok::<_, Error>((file, rows)))
+            });
+            Ok(stream::iter(files))
+        };
+        let is_backwards = run.is_backwards();
+        let opened = files.try_flatten_stream().map_ok(move |(file, rows)| {
             let run = run.clone();
             async move { SpawnedTask::spawn(row_groups::morsels(run, file, rows)).await? }
         });
-        let morsels = opened.buffered(threads).map_ok(|morsels| stream::iter(morsels).map(Ok)).try_flatten();
+        let morsels = opened.try_buffered(threads).map_ok(move |mut morsels| {
+            if is_backwards {
+                morsels.reverse();
+            }
+            stream::iter(morsels).map(Ok)
+        });
+        let morsels = morsels.try_flatten();
         Self { morsels: Mutex::new(morsels.fuse().boxed()), threads }
     }
 
@@ -49,7 +62,7 @@ impl Queue {
     }
 
     /// Decodes, on the caller's thread, whichever morsels it gets to first.
-    pub(super) fn read_any(self: Arc<Self>) -> Batches {
+    pub(super) fn read_any(self: Arc<Self>) -> Chunks {
         let morsels = stream::try_unfold(self, |queue| async move {
             Ok::<_, Error>(queue.next().await?.map(|morsel| (morsel, queue)))
         });
@@ -73,9 +86,9 @@ impl Queue {
 fn read_ahead(morsel: Morsel) -> Batches {
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
     let task = SpawnedTask::spawn(async move {
-        let mut batches = morsel.read();
-        while let Some(batch) = batches.try_next().await?
-            && sender.send(batch).await.is_ok()
+        let (schema, mut chunks) = (morsel.file.run.scan.output_schema.clone(), morsel.read());
+        while let Some(chunk) = chunks.try_next().await?
+            && sender.send(chunk.to_batch(&schema)?).await.is_ok()
         {}
         Ok::<_, Error>(())
     });

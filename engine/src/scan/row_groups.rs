@@ -7,7 +7,7 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use parquet::bloom_filter::Sbbf;
 use parquet::file::page_index::offset_index::PageLocation;
-use tarn_storage::{Bounds, Comparison, DataFile, Field, Positions, Test, Type, Value, parquet_zones};
+use tarn_storage::{Bounds, Comparison, DataFile, Field, Positions, Predicate, Test, Type, Value, parquet_zones};
 
 use super::adapt::{field_id, is_comparable};
 use super::exec::Run;
@@ -45,11 +45,7 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
     let file = Arc::new(OpenFile { index: file, fields, fields_by_id, deleted, footer, run });
 
     let groups = file.footer.metadata().row_groups();
-    let kept = file.run.scan.predicate.may_match(groups.len(), |id| {
-        let (leaf, ty) = file.comparable_leaf(id)?;
-        let zones: Vec<_> = groups.iter().map(|group| parquet_zones::of_chunk(group.column(leaf), ty)).collect();
-        Some(Arc::new(Bounds::new(ty, &zones)))
-    });
+    let kept = file.may_match(file.run.predicate(), 0..groups.len());
     file.run.metrics.row_groups_skipped_by_bounds.add(groups.len() - kept.count_set_bits());
     let starts = groups.iter().scan(0, |next, group| Some(std::mem::replace(next, *next + group.num_rows() as u64)));
     let starts: Vec<_> = starts.collect();
@@ -116,6 +112,16 @@ impl OpenFile {
         Some((self.comparable_column(column)?, &fields[column].ty))
     }
 
+    /// Which of `groups` may hold a match, by their statistics.
+    pub(super) fn may_match(&self, predicate: &Predicate, groups: std::ops::Range<usize>) -> BooleanBuffer {
+        let groups = &self.footer.metadata().row_groups()[groups];
+        predicate.may_match(groups.len(), |id| {
+            let (leaf, ty) = self.comparable_leaf(id)?;
+            let zones: Vec<_> = groups.iter().map(|group| parquet_zones::of_chunk(group.column(leaf), ty)).collect();
+            Some(Arc::new(Bounds::new(ty, &zones)))
+        })
+    }
+
     /// `None` if the file has no offset index.
     pub(super) fn pages(&self, group: usize, leaf: usize) -> Option<&[PageLocation]> {
         Some(self.footer.metadata().offset_index()?.get(group)?.get(leaf)?.page_locations().as_slice())
@@ -126,9 +132,9 @@ impl OpenFile {
     pub(super) async fn passes_bloom_filters(&self, group: usize) -> Result<bool> {
         /// For writers that do not record a filter's length, which its header then gives.
         const LONGEST_GUESSED_BYTES: u64 = 2 << 20;
-        let (scan, chunks) = (&self.run.scan, self.footer.metadata().row_group(group));
+        let (predicate, chunks) = (self.run.predicate(), self.footer.metadata().row_group(group));
         let mut ranges = HashMap::new();
-        scan.predicate.evaluate(0, &mut |id, test| {
+        predicate.evaluate(0, &mut |id, test| {
             let (leaf, _) = self.comparable_leaf(id).filter(|_| sought_values(test).is_some())?;
             let start = u64::try_from(chunks.column(leaf).bloom_filter_offset()?).ok()?;
             let length = chunks.column(leaf).bloom_filter_length();
@@ -153,7 +159,7 @@ impl OpenFile {
                 Sbbf::read_from_column_chunk(chunks.column(leaf), &fetched).ok().flatten().map(|filter| (leaf, filter)),
             );
         }
-        let verdict = scan.predicate.evaluate(1, &mut |id, test| {
+        let verdict = predicate.evaluate(1, &mut |id, test| {
             let (leaf, _) = self.comparable_leaf(id)?;
             let (filter, column) = (filters.get(&leaf)?, chunks.column(leaf).column_descr());
             let may_hold =
@@ -164,10 +170,10 @@ impl OpenFile {
     }
 
     /// The rows of the group whose pages may match.
-    pub(super) fn rows_in_matching_pages(&self, group: usize) -> BooleanBuffer {
+    pub(super) fn rows_in_matching_pages(&self, predicate: &Predicate, group: usize) -> BooleanBuffer {
         let metadata = self.footer.metadata();
         let rows = metadata.row_group(group).num_rows() as usize;
-        self.run.scan.predicate.evaluate(rows, &mut |id, test| {
+        predicate.evaluate(rows, &mut |id, test| {
             let (leaf, ty) = self.comparable_leaf(id)?;
             let pages = self.pages(group, leaf)?;
             let zones = parquet_zones::of_pages(metadata.column_index()?.get(group)?.get(leaf)?, ty)

@@ -30,7 +30,7 @@ impl Morsel {
     ) -> Result<ArrayRef> {
         let (file, rows) = (&self.file, selection.wanted.len());
         if let Some(stored) = file.fields_by_id.get(&field.id) {
-            return self.read_field(*stored, selection, false).await;
+            return self.read_field(*stored, selection).await;
         }
         match file.data().constants.iter().find(|(id, _)| *id == field.id) {
             Some((_, value)) => repeated(&values_to_array(ty, [value.as_ref()])?, rows),

@@ -115,6 +115,8 @@ impl Job {
             kernels: tuned,
             threads: engine.threads,
             footers: engine.footers.clone(),
+            columns: settings.is_on("tarn.column_cache").then(|| engine.columns.clone()),
+            caches_plain_files: false,
         };
         let planner = Arc::new(StatementPlanner::new(engine.optimizer.clone(), tuned, self.interrupt.clone()));
         Ok((Environment::new(context, viewpoint, scan, planner.clone(), self.parameters.clone()), planner))
@@ -144,7 +146,8 @@ impl Job {
         let (mut turns, mut attempts) = (Turns::default(), 0);
         loop {
             let mut transaction = self.pin().await?;
-            let (environment, planner) = self.environment(transaction.clone()).await?;
+            let (mut environment, planner) = self.environment(transaction.clone()).await?;
+            environment.scan.caches_plain_files = statement.ast.write_name().is_none();
             let outcome = dispatch::run(&environment, &planner, &mut transaction, &statement.ast).await;
             let outcome = match outcome.and_then(|outcome| outcome.if_promised(statement.promised_columns.as_deref())) {
                 Ok(outcome) => self.conclude(&environment, &mut transaction, &mut turns).await.map(|()| outcome),

@@ -9,4 +9,5 @@ mod model;
 mod pruning;
 mod scan;
 mod support;
+mod tuned;
 mod upkeep;

@@ -42,6 +42,7 @@ fn each_level_of_a_file_prunes() {
 #[test]
 fn only_what_is_needed_is_read() {
     let mut lake = numbers();
+    lake.run("SET tarn.column_cache = off");
     let whole = bytes_read(&mut lake, "SELECT * FROM t");
     assert!(bytes_read(&mut lake, "SELECT kind FROM t") < whole / 20, "projection");
     assert!(bytes_read(&mut lake, "SELECT * FROM t LIMIT 5") < whole / 20, "limit");
@@ -65,7 +66,12 @@ fn a_joins_keys_reach_the_scan() {
     let mut lake = numbers();
     lake.run("CREATE TABLE few AS SELECT n * 1000 AS k FROM generate_series(1, 3) n");
     let plan = lake.run("EXPLAIN ANALYZE SELECT wide FROM t, few WHERE n = k").join("\n");
-    assert!(plan.contains("join_filters=[n]") && plan.contains("rows: kept=3 skipped=102397"), "{plan}");
+    assert!(plan.contains("join_filters=[n]") && plan.contains("row groups: kept=1 skipped=9"), "{plan}");
+    assert!(plan.contains("rows: kept=3 "), "{plan}");
+    lake.run("CREATE TABLE far AS SELECT n * 1000000007 AS k FROM generate_series(1::bigint, 5000) n");
+    lake.run("CREATE TABLE some_far AS SELECT k FROM far WHERE k % 1000 = 0");
+    let plan = lake.run("EXPLAIN ANALYZE SELECT k FROM far JOIN some_far USING (k)").join("\n");
+    assert!(plan.matches("rows: kept=5 ").count() == 2, "keys that lie far apart: {plan}");
 }
 
 #[test]

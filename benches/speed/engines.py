@@ -7,10 +7,16 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import psycopg
 
+# The peers are imported only where they run, so that none adds to another's memory.
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+    from pyiceberg.catalog.sql import SqlCatalog
+
+CORES = len(os.sched_getaffinity(0))
 Rows = list[tuple[Any, ...]]
 Files = dict[str, list[str]]
 
@@ -37,20 +43,20 @@ def peak_memory(pid: int) -> int:
 class Tarn:
     """A fresh server, over the wire."""
 
-    def __init__(self, binary: Path, warehouse: Path, threads: int) -> None:
+    def __init__(self, binary: Path, warehouse: Path, threads: int, options: str = "") -> None:
         command = [binary, "serve", "--warehouse", warehouse, "--threads", str(threads), "--listen", "127.0.0.1:0"]
         self.server = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         assert self.server.stdout
         psql = self.server.stdout.readline().decode().split()
         port = psql[psql.index("-p") + 1]
-        options = "-c tarn.rollups=off -c tarn.result_cache=off"
+        options += " -c tarn.rollups=off -c tarn.result_cache=off"
         self.connection = psycopg.connect(host="127.0.0.1", port=port, user="tarn", options=options, autocommit=True)
 
     def execute(self, sql: str) -> psycopg.Cursor:
         return self.connection.execute(sql.encode(), prepare=False)
 
     def run(self, sql: str) -> tuple[float, Rows]:
-        return timed(lambda text: self.execute(text).fetchall(), sql)
+        return timed(lambda text: cursor.fetchall() if (cursor := self.execute(text)).description else [], sql)
 
     def close(self) -> int:
         peak = peak_memory(self.server.pid)
@@ -60,11 +66,32 @@ class Tarn:
         return peak
 
 
-def open_duckdb(files: Files, threads: int) -> Callable[[str], Rows]:
+def open_catalog(warehouse: Path) -> "SqlCatalog":
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    return SqlCatalog("tarn", uri=f"sqlite:///{warehouse}/catalog.db", warehouse=f"file://{warehouse}")
+
+
+def data_files(warehouse: Path) -> Files:
+    catalog = open_catalog(warehouse)
+    tasks = {name[-1]: catalog.load_table(name).scan().plan_files() for name in catalog.list_tables("public")}
+    return {table: [task.file.file_path.removeprefix("file://") for task in found] for table, found in tasks.items()}
+
+
+def connect_duckdb(database: str, threads: int = CORES) -> "DuckDBPyConnection":
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    connection = duckdb.connect(config={"threads": threads, **offline})
+    return duckdb.connect(database, config={"threads": threads, **offline})
+
+
+def open_duckdb_file(files: Files, threads: int) -> Callable[[str], Rows]:
+    connection = connect_duckdb(files["database"][0], threads)
+    return lambda sql: connection.execute(sql).fetchall()
+
+
+def open_duckdb(files: Files, threads: int) -> Callable[[str], Rows]:
+    connection = connect_duckdb(":memory:", threads)
     for table, paths in files.items():
         connection.read_parquet(paths).create_view(table)
     return lambda sql: connection.execute(sql).fetchall()

@@ -1,0 +1,39 @@
+"""What is measured: each workload's queries, and its tables as their generator writes them."""
+
+import re
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+from engines import connect_duckdb
+
+BENCHES = Path(__file__).parent.parent
+EVENTS_A_SCALE = 5_000_000
+
+
+def read_queries(workload: str, scale: float) -> dict[int, str]:
+    text = (BENCHES / workload / "queries.sql").read_text()
+    queries = {int(number): sql for number, sql in re.findall(r"^-- Q(\d+)\n(.*?);", text, re.MULTILINE | re.DOTALL)}
+    if workload == "tpch":
+        # The specification shrinks this fraction with the scale.
+        queries[11] = queries[11].replace("0.0001", f"{Decimal('0.0001') / Decimal(str(scale)):.12f}".rstrip("0"))
+    return queries
+
+
+def generate(workload: str, scale: float, data: Path) -> dict[str, list[str]]:
+    """The Parquet file of each table. They are made once, and kept."""
+    folder = data / f"{workload}-{scale:g}-generated"
+    if not folder.exists():
+        partial = folder.with_name(folder.name + "-partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        if workload == "tpch":
+            generator = Path(sys.executable).with_name("tpchgen-cli")
+            subprocess.run([generator, "parquet", "--scale-factor", str(scale), "--output-dir", partial], check=True)
+        else:
+            sql = (
+                (BENCHES / "events/generate.sql").read_text().replace("$rows", f"{scale * EVENTS_A_SCALE:.0f}::bigint")
+            )
+            connect_duckdb(":memory:").sql(sql).write_parquet(str(partial / "events.parquet"))
+        partial.rename(folder)
+    return {path.stem: [str(path)] for path in sorted(folder.glob("*.parquet"))}

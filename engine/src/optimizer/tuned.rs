@@ -1,0 +1,204 @@
+//! The last rewrite: joins and aggregates, with the scans, filters and projections around them, become
+//! our pipelines. Whatever they do not cover stays on DataFusion's operators, above or below them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, JoinType, NullEquality};
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::context::SessionState;
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
+use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::StatementPlanner;
+use super::runtime_filters::scan_of;
+use super::tuned_aggregates::{aggregate, is_tunable};
+use crate::Result;
+use crate::pipeline::{Join, Meter, Pipeline, PipelineExec, Source, Step, Top};
+use crate::scan::{self, KeyFilter, ScanExec, TopFilter};
+use crate::vector::{Expression, is_integer_like};
+
+/// Beyond this, a top N rejects too little to be worth keeping track of.
+const LARGEST_TOP: usize = 100_000;
+
+pub(super) struct Tuner<'a> {
+    pub planner: &'a StatementPlanner,
+    pub state: &'a SessionState,
+    /// Our groups cannot spill, so under a memory limit only totals are ours.
+    pub may_group: bool,
+}
+
+fn types(schema: &DFSchema) -> Vec<DataType> {
+    schema.fields().iter().map(|field| field.data_type().clone()).collect()
+}
+
+fn is_join_tunable(join: &logical::Join) -> bool {
+    let is_flat =
+        |(left, right): &(Expr, Expr)| match (left.get_type(join.left.schema()), right.get_type(join.right.schema())) {
+            (Ok(left), Ok(right)) => left == right && !left.is_nested() && !left.is_null(),
+            _ => false,
+        };
+    let is_plain = !join.null_aware && join.null_equality == NullEquality::NullEqualsNothing;
+    is_plain
+        && !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark)
+        && !join.on.is_empty()
+        && join.on.iter().all(is_flat)
+}
+
+/// What is under a plan's filters and projections.
+fn beneath(mut plan: &LogicalPlan) -> &LogicalPlan {
+    while let LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) = plan {
+        plan = plan.inputs()[0];
+    }
+    plan
+}
+
+impl Tuner<'_> {
+    fn is_ours(&self, plan: &LogicalPlan) -> bool {
+        match plan {
+            LogicalPlan::Join(join) => is_join_tunable(join),
+            LogicalPlan::Aggregate(groups) => is_tunable(groups, self.may_group),
+            _ => false,
+        }
+    }
+
+    /// Puts a leaf in the place of each part that can be a pipeline.
+    pub(super) fn rewrite<'a>(&'a self, plan: LogicalPlan) -> BoxFuture<'a, Result<LogicalPlan>> {
+        async move {
+            if self.is_ours(beneath(&plan)) {
+                return self.leaf(self.pipeline(&plan).await?, &plan);
+            }
+            let mut inputs = Vec::new();
+            for input in plan.inputs() {
+                inputs.push(match self.top(&plan).await? {
+                    Some(pipeline) => self.leaf(pipeline, input)?,
+                    None => self.rewrite(input.clone()).await?,
+                });
+            }
+            let mut inputs = inputs.into_iter();
+            Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
+        }
+        .boxed()
+    }
+
+    fn leaf(&self, pipeline: Pipeline, replaced: &LogicalPlan) -> Result<LogicalPlan> {
+        let fields = replaced
+            .schema()
+            .iter()
+            .map(|(table, field)| (table.cloned(), Arc::new(field.as_ref().clone().with_nullable(true))));
+        let schema = DFSchema::new_with_metadata(fields.collect(), Default::default())?;
+        let exec = PipelineExec::new(
+            pipeline,
+            Arc::new(Schema::new(schema.fields().clone())),
+            self.state.config().target_partitions(),
+        );
+        let mut scan = logical::TableScanBuilder::new(
+            "pipeline",
+            provider_as_source(Arc::new(EmptyTable::new(Arc::new(Schema::empty())))),
+        )
+        .build()?;
+        // Set by hand, because the columns keep their own tables' names, and may repeat without those.
+        (scan.source, scan.projected_schema) = (provider_as_source(Arc::new(exec)), Arc::new(schema));
+        Ok(LogicalPlan::TableScan(scan))
+    }
+
+    /// The input of a sort that keeps few rows, thinned by its first key.
+    async fn top(&self, plan: &LogicalPlan) -> Result<Option<Pipeline>> {
+        let LogicalPlan::Sort(logical::Sort { expr, input, fetch: Some(count @ 1..=LARGEST_TOP) }) = plan else {
+            return Ok(None);
+        };
+        let Some(column) = expr[0].expr.try_as_col().and_then(|column| input.schema().maybe_index_of_column(column))
+        else {
+            return Ok(None);
+        };
+        let (ty, source) = (input.schema().field(column).data_type(), beneath(input));
+        if !(is_integer_like(ty) || matches!(ty, DataType::Decimal128(..)))
+            || !(self.is_ours(source) || matches!(source, LogicalPlan::TableScan(_)))
+        {
+            return Ok(None);
+        }
+        let (mut pipeline, filter) =
+            (self.pipeline(input).await?, Arc::new(TopFilter::new(!expr[0].asc, expr[0].nulls_first)));
+        if let Some((scan, column)) = scan_of(&mut pipeline, column, false) {
+            scan.add_top_filter(column, filter.clone());
+        }
+        Ok(Some(pipeline.then(Step::Top(Top::new(column, *count, filter)))))
+    }
+
+    pub(super) fn compile<'e>(
+        &self,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+        schema: &DFSchema,
+    ) -> Result<Vec<Expression>> {
+        exprs.into_iter().map(|expr| Expression::new(expr, schema, self.state)).collect()
+    }
+
+    pub(super) fn pipeline<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Pipeline>> {
+        async move {
+            Ok(match plan {
+                LogicalPlan::SubqueryAlias(alias) => self.pipeline(&alias.input).await?,
+                LogicalPlan::Projection(projection) => self
+                    .pipeline(&projection.input)
+                    .await?
+                    .then(Step::Project(self.compile(&projection.expr, projection.input.schema())?)),
+                LogicalPlan::Filter(filter) => self
+                    .pipeline(&filter.input)
+                    .await?
+                    .then(Step::Filter(Expression::conjuncts(&filter.predicate, filter.input.schema(), self.state)?)),
+                LogicalPlan::Join(join) if self.is_ours(plan) => self.join(join).await?,
+                LogicalPlan::Aggregate(groups) if self.is_ours(plan) => aggregate(self, groups).await?,
+                other => Pipeline::new(match self.scan(other).await? {
+                    Some(scan) => Source::Scan(scan, Meter::default()),
+                    None => Source::Foreign(self.planner.physical(other.clone(), false).await?),
+                }),
+            })
+        }
+        .boxed()
+    }
+
+    async fn scan(&self, plan: &LogicalPlan) -> Result<Option<ScanExec>> {
+        let LogicalPlan::TableScan(scan @ logical::TableScan { fetch: None, .. }) = plan else { return Ok(None) };
+        let provider = source_as_provider(&scan.source)?;
+        let Some(source) = provider.downcast_ref::<scan::Source>() else { return Ok(None) };
+        source
+            .plan_scan(self.state, scan.projection.as_ref(), &unnormalize_cols(scan.filters.iter().cloned()), None)
+            .await
+            .map(Some)
+    }
+
+    async fn join(&self, join: &logical::Join) -> Result<Pipeline> {
+        let (left, right) = (join.left.schema(), join.right.schema());
+        let (build, mut probe) = (self.pipeline(&join.left).await?, self.pipeline(&join.right).await?);
+        let probe_keys = self.compile(join.on.iter().map(|(_, key)| key), right)?;
+        let build_keys =
+            join.on.iter().map(|(key, _)| Ok((Expression::new(key, left, self.state)?, key.get_type(left)?)));
+        let build_keys = build_keys.collect::<Result<Vec<_>>>()?;
+        let key_filters = probe_keys.iter().zip(&build_keys).map(|(key, (_, ty))| {
+            let column =
+                key.as_stored_integer().filter(|_| Join::needs_partner(join.join_type) && is_integer_like(ty))?;
+            let ((scan, column), filter) = (scan_of(&mut probe, column, true)?, Arc::new(KeyFilter::default()));
+            scan.add_key_filter(column, filter.clone());
+            Some(filter)
+        });
+        let key_filters = key_filters.collect();
+        let conditions = join
+            .filter
+            .as_ref()
+            .map_or(Ok(Vec::new()), |filter| Expression::conjuncts(filter, &left.join(right)?, self.state))?;
+        let (kind, build, types) = (join.join_type, Arc::new(build), [types(left), types(right)]);
+        Ok(probe.then(Step::Join(Arc::new(Join {
+            kind,
+            build,
+            types,
+            build_keys,
+            probe_keys,
+            conditions,
+            key_filters,
+            meter: Meter::default(),
+        }))))
+    }
+}

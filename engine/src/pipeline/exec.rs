@@ -1,0 +1,121 @@
+//! A pipeline as a leaf of DataFusion's plan.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use tokio::sync::mpsc::Sender;
+
+use super::Pipeline;
+use super::run::{Context, Sink, run};
+use crate::vector::Chunk;
+use crate::{Result, SqlState};
+
+#[derive(Clone)]
+pub(crate) struct PipelineExec {
+    pub pipeline: Arc<Pipeline>,
+    threads: usize,
+    properties: Arc<PlanProperties>,
+}
+
+struct Output {
+    schema: SchemaRef,
+    batches: Sender<DataFusionResult<RecordBatch>>,
+}
+
+impl Sink for Output {
+    async fn accept(&mut self, chunk: Chunk) -> Result<()> {
+        let sent = self.batches.send(Ok(chunk.to_batch(&self.schema)?)).await;
+        sent.map_err(|_| SqlState::CANCELLED.error("nobody wants the rest of the rows"))
+    }
+}
+
+impl PipelineExec {
+    pub(crate) fn new(pipeline: Pipeline, schema: SchemaRef, threads: usize) -> Self {
+        let (equivalences, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let properties =
+            PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
+        Self { pipeline: Arc::new(pipeline), threads, properties: Arc::new(properties) }
+    }
+}
+
+impl DisplayAs for PipelineExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for PipelineExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for PipelineExec {
+    fn name(&self) -> &str {
+        "Pipeline"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, _partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
+        let (pipeline, schema) = (self.pipeline.clone(), ExecutionPlan::schema(self));
+        let mut stream = RecordBatchReceiverStream::builder(schema.clone(), 2 * self.threads);
+        let (batches, context) = (stream.tx(), Context { task, threads: self.threads });
+        stream.spawn(async move {
+            run(&pipeline, &context, || Ok(Output { schema: schema.clone(), batches: batches.clone() })).await?;
+            Ok(())
+        });
+        Ok(stream.build())
+    }
+}
+
+/// How it gets into a logical plan.
+#[async_trait]
+impl TableProvider for PipelineExec {
+    fn schema(&self) -> SchemaRef {
+        ExecutionPlan::schema(self)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(self.clone()))
+    }
+}

@@ -1,0 +1,79 @@
+//! tarn's own operators. A [`Pipeline`] is a source and the steps that each of its chunks goes through,
+//! on one thread and with no copy in between. It ends in a sink: a join's table, an aggregate's
+//! groups, or the rest of DataFusion's plan.
+
+mod aggregate;
+mod exec;
+mod explain;
+mod join;
+mod run;
+mod top;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use datafusion::physical_plan::ExecutionPlan;
+
+pub(crate) use aggregate::{Aggregation, Call, Function};
+pub(crate) use exec::PipelineExec;
+pub(crate) use join::Join;
+pub(crate) use top::Top;
+
+use crate::scan::ScanExec;
+use crate::vector::Expression;
+
+pub(crate) struct Pipeline {
+    pub source: Source,
+    pub steps: Vec<(Step, Meter)>,
+}
+
+pub(crate) enum Source {
+    Scan(ScanExec, Meter),
+    /// One of DataFusion's operators.
+    Foreign(Arc<dyn ExecutionPlan>),
+    Groups(Arc<Aggregation>),
+}
+
+pub(crate) enum Step {
+    Filter(Vec<Expression>),
+    Project(Vec<Expression>),
+    Join(Arc<Join>),
+    Top(Top),
+}
+
+impl Pipeline {
+    pub(crate) fn new(source: Source) -> Self {
+        Self { source, steps: Vec::new() }
+    }
+
+    pub(crate) fn then(mut self, step: Step) -> Self {
+        self.steps.push((step, Meter::default()));
+        self
+    }
+}
+
+/// An operator's rows out and time, over all threads.
+#[derive(Default)]
+pub(crate) struct Meter {
+    rows: AtomicU64,
+    nanos: AtomicU64,
+}
+
+impl Meter {
+    fn add(&self, rows: usize, since: Instant) {
+        self.rows.fetch_add(rows as u64, Ordering::Relaxed);
+        self.nanos.fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+    }
+}
+
+impl std::fmt::Display for Meter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            " (rows={} time={:.1}ms)",
+            self.rows.load(Ordering::Relaxed),
+            self.nanos.load(Ordering::Relaxed) as f64 / 1e6
+        )
+    }
+}

@@ -1,0 +1,187 @@
+//! Running a pipeline: its joins' tables first, then its source on every thread.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use futures::future::{BoxFuture, try_join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use super::join::{Probe, Table};
+use super::{Pipeline, Source, Step};
+use crate::Result;
+use crate::scan::Chunks;
+use crate::vector::{Chunk, Expression};
+
+/// How long a thread works before it lets a cancel, or another statement, have its turn.
+const TURN: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub(super) struct Context {
+    pub task: Arc<TaskContext>,
+    pub threads: usize,
+}
+
+impl Context {
+    pub(super) fn reserve(&self, purpose: &str) -> MemoryReservation {
+        MemoryConsumer::new(purpose).register(self.task.memory_pool())
+    }
+}
+
+/// Each thread has its own.
+pub(super) trait Sink: Send + 'static {
+    fn accept(&mut self, chunk: Chunk) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// Runs one long piece of work where it holds up neither a cancel nor other statements.
+pub(super) async fn aside<T: Send + 'static>(
+    is_long: bool,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if is_long { tokio::task::spawn_blocking(work).await? } else { work() }
+}
+
+/// Lets `threads` readers take turns at one stream.
+pub(super) fn shared<T: Send + 'static>(
+    items: stream::BoxStream<'static, T>,
+    threads: usize,
+) -> Vec<stream::BoxStream<'static, T>> {
+    let items = Arc::new(tokio::sync::Mutex::new(items.fuse()));
+    let reader = |_| {
+        stream::unfold(items.clone(), |items| async move {
+            items.clone().lock().await.next().await.map(|item| (item, items))
+        })
+    };
+    (0..threads).map(reader).map(StreamExt::boxed).collect()
+}
+
+/// A pipeline with its joins' tables, by step.
+struct Ready {
+    pipeline: Arc<Pipeline>,
+    tables: Vec<Option<Arc<Table>>>,
+}
+
+/// Sends every row of the pipeline to one of the sinks that `new_sink` makes.
+pub(super) fn run<'a, S: Sink>(
+    pipeline: &'a Arc<Pipeline>,
+    context: &'a Context,
+    new_sink: impl Fn() -> Result<S> + Send + 'a,
+) -> BoxFuture<'a, Result<Vec<S>>> {
+    async move {
+        // The last join first, so that its keys can thin out the tables of the earlier ones.
+        let (mut tables, mut first_needed) = (vec![None; pipeline.steps.len()], None);
+        for (position, (step, _)) in pipeline.steps.iter().enumerate().rev() {
+            let Step::Join(join) = step else { continue };
+            let table = tables[position].insert(join.build(context).await?);
+            if table.rejects_everything() {
+                first_needed = Some(position);
+                break;
+            }
+        }
+        let sources = match &pipeline.source {
+            _ if first_needed.is_some() => Vec::new(),
+            Source::Scan(scan, _) => (0..context.threads).map(|_| scan.chunks()).collect(),
+            Source::Groups(aggregation) => aggregation.groups(context).await?,
+            Source::Foreign(plan) => {
+                let open = |partition| {
+                    Ok(plan.execute(partition, context.task.clone())?.map_ok(Chunk::of_batch).err_into().boxed())
+                };
+                let mut partitions =
+                    (0..plan.output_partitioning().partition_count()).map(open).collect::<Result<Vec<_>>>()?;
+                if partitions.len() == 1 { shared(partitions.remove(0), context.threads) } else { partitions }
+            }
+        };
+        let sinks = (0..sources.len().max(context.threads)).map(|_| new_sink()).collect::<Result<_>>()?;
+        let ready = Arc::new(Ready { pipeline: pipeline.clone(), tables });
+        let mut sinks = ready.in_parallel(sources, 0, sinks).await?;
+        for (position, table) in ready.tables.iter().enumerate() {
+            if let Some(rest) = table.as_ref().and_then(Table::remaining_rows) {
+                let sources = shared(stream::iter(rest).map(Ok).boxed(), context.threads);
+                sinks = ready.in_parallel(sources, position + 1, sinks).await?;
+            }
+        }
+        Ok(sinks)
+    }
+    .boxed()
+}
+
+impl Ready {
+    async fn in_parallel<S: Sink>(
+        self: &Arc<Self>,
+        sources: Vec<Chunks>,
+        first_step: usize,
+        sinks: Vec<S>,
+    ) -> Result<Vec<S>> {
+        let sources = sources.into_iter().chain(std::iter::repeat_with(|| stream::empty().boxed()));
+        let tasks =
+            sources.zip(sinks).map(|(source, sink)| SpawnedTask::spawn(self.clone().work(source, first_step, sink)));
+        try_join_all(tasks.collect::<Vec<_>>().into_iter().map(|task| async { task.await? })).await
+    }
+
+    async fn work<S: Sink>(self: Arc<Self>, mut source: Chunks, first_step: usize, mut sink: S) -> Result<S> {
+        // A chunk can match any number of rows, so each probe gives its matches a chunk at a time.
+        let (mut probes, mut turn_started) = (Vec::<(usize, Probe)>::new(), Instant::now());
+        loop {
+            if turn_started.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn_started = Instant::now();
+            }
+            let started = Instant::now();
+            let (next_step, chunk) = match probes.last_mut() {
+                Some((position, probe)) => {
+                    let (position, joined) = (*position, probe.next()?);
+                    self.pipeline.steps[position].1.add(joined.as_ref().map_or(0, |chunk| chunk.len), started);
+                    let Some(joined) = joined else {
+                        probes.pop();
+                        continue;
+                    };
+                    (position + 1, joined)
+                }
+                None => {
+                    let Some(chunk) = source.try_next().await? else { return Ok(sink) };
+                    if let (Source::Scan(_, meter), 0) = (&self.pipeline.source, first_step) {
+                        meter.add(chunk.len, started);
+                    }
+                    (first_step, chunk)
+                }
+            };
+            if let Some(chunk) = self.advance(chunk, next_step, &mut probes)? {
+                sink.accept(chunk).await?;
+            }
+        }
+    }
+
+    /// Takes the chunk through the steps, to their end or to the next join.
+    fn advance(&self, mut chunk: Chunk, first_step: usize, probes: &mut Vec<(usize, Probe)>) -> Result<Option<Chunk>> {
+        for (position, (step, meter)) in self.pipeline.steps.iter().enumerate().skip(first_step) {
+            if chunk.len == 0 {
+                break;
+            }
+            let started = Instant::now();
+            chunk = match step {
+                Step::Filter(conditions) => Expression::filter(conditions, chunk)?,
+                Step::Project(exprs) => Chunk {
+                    vectors: exprs.iter().map(|expr| expr.evaluate(&chunk)).collect::<Result<_>>()?,
+                    len: chunk.len,
+                },
+                Step::Top(top) => top.thin(chunk),
+                Step::Join(_) => {
+                    probes.extend(
+                        self.tables[position]
+                            .clone()
+                            .map(|table| Probe::new(table, chunk))
+                            .transpose()?
+                            .map(|probe| (position, probe)),
+                    );
+                    meter.add(0, started);
+                    return Ok(None);
+                }
+            };
+            meter.add(chunk.len, started);
+        }
+        Ok((chunk.len > 0).then_some(chunk))
+    }
+}

@@ -1,0 +1,97 @@
+//! The rows that go through a pipeline together.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
+
+use super::rows::{Rows, bits_at};
+use super::{Column, Picks, Vector, positions};
+use crate::Result;
+
+/// Few enough that what is computed from them stays in the processor's cache.
+pub(crate) const CHUNK_ROWS: usize = 4096;
+
+#[derive(Clone, Default)]
+pub(crate) struct Chunk {
+    pub vectors: Vec<Vector>,
+    pub len: usize,
+}
+
+impl Rows {
+    fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::From(a), Self::From(b)) => a == b,
+            (Self::Picked(a), Self::Picked(b)) => Arc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+
+    fn then(&self, chosen: &Arc<Picks>) -> Arc<Picks> {
+        match self {
+            Self::From(0) => chosen.clone(),
+            Self::From(start) => Picks::of(chosen.rows.iter().map(|row| row + *start as u32).collect()),
+            Self::Picked(picks) => Arc::new(Picks {
+                rows: chosen.rows.iter().map(|row| picks.rows[*row as usize]).collect(),
+                present: picks.present.as_ref().map(|present| bits_at(present.inner(), &chosen.rows).into()),
+            }),
+        }
+    }
+}
+
+impl Chunk {
+    pub(crate) fn of_batch(batch: RecordBatch) -> Self {
+        Self { len: batch.num_rows(), vectors: batch.into_parts().1.into_iter().map(Vector::of_array).collect() }
+    }
+
+    pub(crate) fn picked(columns: &[Arc<Column>], picks: &Arc<Picks>) -> Self {
+        Self {
+            vectors: columns.iter().map(|column| Vector::picked(column.clone(), picks.clone())).collect(),
+            len: picks.rows.len(),
+        }
+    }
+
+    /// All `rows` of `columns`, a chunk at a time.
+    pub(crate) fn all_of(columns: Vec<Arc<Column>>, rows: usize) -> impl Iterator<Item = Self> + Send {
+        (0..rows).step_by(CHUNK_ROWS).map(move |start| {
+            let len = CHUNK_ROWS.min(rows - start);
+            Self { vectors: columns.iter().map(|column| Vector::range(column.clone(), start, len)).collect(), len }
+        })
+    }
+
+    /// The given `rows` of `columns`, a chunk at a time.
+    pub(crate) fn some_of(columns: Vec<Arc<Column>>, rows: Vec<u32>) -> impl Iterator<Item = Self> + Send {
+        let rows = arrow::buffer::ScalarBuffer::from(rows);
+        (0..rows.len()).step_by(CHUNK_ROWS).map(move |start| {
+            Self::picked(
+                &columns,
+                &Arc::new(Picks { rows: rows.slice(start, CHUNK_ROWS.min(rows.len() - start)), present: None }),
+            )
+        })
+    }
+
+    pub(crate) fn to_batch(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let (arrays, options) = (self.vectors.iter().map(Vector::to_array), RecordBatchOptions::new());
+        Ok(RecordBatch::try_new_with_options(
+            schema.clone(),
+            arrays.collect::<Result<_>>()?,
+            &options.with_row_count(Some(self.len)),
+        )?)
+    }
+
+    /// Its rows at the given places, which may repeat. No value is copied.
+    pub(crate) fn select(&self, rows: Vec<u32>) -> Self {
+        let (chosen, mut composed) = (Picks::of(rows), Vec::<(&Rows, Arc<Picks>)>::new());
+        let vectors = self.vectors.iter().map(|vector| {
+            let known = composed.iter().find(|(rows, _)| rows.is_same(&vector.rows)).map(|(_, picks)| picks.clone());
+            let picks = known.unwrap_or_else(|| composed.push_mut((&vector.rows, vector.rows.then(&chosen))).1.clone());
+            Vector::picked(vector.column.clone(), picks)
+        });
+        Self { vectors: vectors.collect(), len: chosen.rows.len() }
+    }
+
+    pub(crate) fn filter(self, passing: &BooleanBuffer) -> Self {
+        if passing.count_set_bits() == self.len { self } else { self.select(positions(passing)) }
+    }
+}

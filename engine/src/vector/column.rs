@@ -1,0 +1,230 @@
+//! Values at rest: in the column cache, in a join's table, or just computed.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::compute::concat;
+use arrow::datatypes::{ArrowNativeType, DataType};
+
+use super::{Integers, Vector};
+use crate::Result;
+use crate::kernels::Kernels;
+
+/// Picking rows from a text array copies its list of buffers, however few the rows.
+const MOST_TEXT_BUFFERS: usize = 32;
+
+pub(crate) struct Column {
+    pub ty: DataType,
+    pub data: Data,
+    pub nulls: Option<NullBuffer>,
+}
+
+pub(crate) enum Data {
+    /// Each value is `base` plus its offset. Every slot lies within `bounds`, a NULL's too.
+    Integers {
+        base: i64,
+        offsets: Offsets,
+        bounds: (i64, i64),
+    },
+    /// Each value is one of `entries`, which is an [`Data::Array`] with at least one row.
+    Codes {
+        codes: Offsets,
+        entries: Arc<Column>,
+    },
+    Array(ArrayRef),
+}
+
+pub(crate) enum Offsets {
+    U8(ScalarBuffer<u8>),
+    U16(ScalarBuffer<u16>),
+    U32(ScalarBuffer<u32>),
+    /// From a base of 0.
+    Wide(ScalarBuffer<i64>),
+}
+
+pub(crate) trait Offset: ArrowNativeType + Into<i64> + fearless_simd::SimdIntElement {
+    const RANGE: (i64, i64);
+    /// Keeps the low bits.
+    fn narrow(value: i64) -> Self;
+    fn offsets(values: Vec<Self>) -> Offsets;
+
+    /// The base for values from `low` up.
+    fn base(low: i64) -> i64 {
+        if Self::RANGE.0 == 0 { low } else { 0 }
+    }
+}
+
+macro_rules! offset_types {
+    ($($ty:ty: $variant:ident),*) => {$(
+        impl Offset for $ty {
+            const RANGE: (i64, i64) = (<$ty>::MIN as i64, <$ty>::MAX as i64);
+
+            #[inline(always)]
+            fn narrow(value: i64) -> Self {
+                value as Self
+            }
+
+            fn offsets(values: Vec<Self>) -> Offsets {
+                Offsets::$variant(values.into())
+            }
+        }
+    )*};
+}
+offset_types!(u8: U8, u16: U16, u32: U32, i64: Wide);
+
+/// Evaluates `$body` with `$values` as the buffer of whichever width `$offsets` has.
+macro_rules! with_offsets {
+    ($offsets:expr, $values:ident => $body:expr) => {
+        match $offsets {
+            $crate::vector::Offsets::U8($values) => $body,
+            $crate::vector::Offsets::U16($values) => $body,
+            $crate::vector::Offsets::U32($values) => $body,
+            $crate::vector::Offsets::Wide($values) => $body,
+        }
+    };
+}
+pub(crate) use with_offsets;
+
+/// Evaluates `$body` with `$T` as the narrowest [`Offset`] that reaches `$span`.
+macro_rules! with_width {
+    ($span:expr, $T:ident => $body:expr) => {
+        match $span {
+            0..0x100_u64 => with_width!(@ u8, $T, $body),
+            0x100..0x1_0000 => with_width!(@ u16, $T, $body),
+            0x1_0000..0x1_0000_0000 => with_width!(@ u32, $T, $body),
+            _ => with_width!(@ i64, $T, $body),
+        }
+    };
+    (@ $concrete:ty, $T:ident, $body:expr) => {{
+        type $T = $concrete;
+        $body
+    }};
+}
+pub(crate) use with_width;
+
+fn append_rebased<T: Offset, Piece: Offset>(all: &mut Vec<T>, piece: &[Piece], shift: i64) {
+    Kernels::best().run(
+        #[inline(always)]
+        || all.extend(piece.iter().map(|offset| T::narrow((*offset).into().wrapping_add(shift)))),
+    );
+}
+
+fn rebased<'a, T: Offset>(pieces: impl Iterator<Item = (&'a Offsets, i64)>, base: i64, rows: usize) -> Offsets {
+    let mut all = Vec::<T>::with_capacity(rows);
+    pieces.for_each(
+        |(piece, own)| with_offsets!(piece, values => append_rebased(&mut all, values, own.wrapping_sub(base))),
+    );
+    T::offsets(all)
+}
+
+impl Column {
+    pub(crate) fn of_array(array: ArrayRef) -> Self {
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        Self { ty: array.data_type().clone(), data: Data::Array(array), nulls }
+    }
+
+    pub(crate) fn null(ty: &DataType) -> Self {
+        Self::of_array(new_null_array(ty, 1))
+    }
+
+    /// As they are, for values that will soon be gone.
+    pub(crate) fn of_integers(ty: DataType, Integers { values, bounds, nulls }: Integers) -> Self {
+        Self { ty, data: Data::Integers { base: 0, offsets: Offsets::Wide(values), bounds }, nulls }
+    }
+
+    pub(crate) fn packed(ty: DataType, Integers { values, bounds, nulls }: Integers) -> Self {
+        let (rows, wide) = (values.len(), Offsets::Wide(values));
+        let (base, offsets) = with_width!(bounds.1.abs_diff(bounds.0), T => {
+            (T::base(bounds.0), rebased::<T>([(&wide, 0)].into_iter(), T::base(bounds.0), rows))
+        });
+        Self { ty, data: Data::Integers { base, offsets, bounds }, nulls }
+    }
+
+    /// Packed, if it holds integers.
+    pub(crate) fn narrowed(array: ArrayRef) -> Self {
+        Integers::of_array(&array)
+            .map_or_else(|| Self::of_array(array.clone()), |values| Self::packed(array.data_type().clone(), values))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        match &self.data {
+            Data::Integers { offsets, .. } | Data::Codes { codes: offsets, .. } => {
+                with_offsets!(offsets, values => values.len())
+            }
+            Data::Array(array) => array.len(),
+        }
+    }
+
+    /// Leaves out a dictionary, and the parts of text buffers that no row uses.
+    pub(crate) fn own_bytes(&self) -> usize {
+        match &self.data {
+            Data::Integers { offsets, .. } | Data::Codes { codes: offsets, .. } => {
+                with_offsets!(offsets, values => values.inner().len())
+            }
+            Data::Array(array) => match array.as_string_view_opt() {
+                Some(texts) => texts.views().inner().len() + texts.total_buffer_bytes_used(),
+                None => array.get_array_memory_size(),
+            },
+        }
+    }
+
+    /// All the memory that it keeps alive.
+    pub(crate) fn bytes(&self) -> usize {
+        self.nulls.as_ref().map_or(0, |nulls| nulls.buffer().capacity())
+            + match &self.data {
+                Data::Integers { .. } => self.own_bytes(),
+                Data::Codes { entries, .. } => self.own_bytes() + entries.bytes(),
+                Data::Array(array) => array.get_array_memory_size(),
+            }
+    }
+
+    /// Has at least one row, so that an absent row has something to point at.
+    pub(crate) fn concat(ty: &DataType, pieces: Vec<Self>) -> Result<Self> {
+        let (Some(first), rows) = (pieces.first(), pieces.iter().map(Self::len).sum()) else {
+            return Ok(Self::null(ty));
+        };
+        let nulls = || {
+            pieces.iter().any(|piece| piece.nulls.is_some()).then(|| {
+                let mut all = arrow::array::BooleanBufferBuilder::new(rows);
+                for piece in &pieces {
+                    match &piece.nulls {
+                        Some(nulls) => all.append_buffer(nulls.inner()),
+                        None => all.append_n(piece.len(), true),
+                    }
+                }
+                NullBuffer::new(all.finish())
+            })
+        };
+        let integers = pieces.iter().map(|piece| match &piece.data {
+            Data::Integers { base, offsets, bounds } => Some((offsets, *base, *bounds)),
+            _ => None,
+        });
+        if let Some(parts) = integers.collect::<Option<Vec<_>>>() {
+            let bounds = parts.iter().fold(parts[0].2, |all, (.., own)| (all.0.min(own.0), all.1.max(own.1)));
+            let (base, offsets) = with_width!(bounds.1.abs_diff(bounds.0), T => {
+                (T::base(bounds.0), rebased::<T>(parts.iter().map(|part| (part.0, part.1)), T::base(bounds.0), rows))
+            });
+            return Ok(Self { ty: ty.clone(), data: Data::Integers { base, offsets, bounds }, nulls: nulls() });
+        }
+        if let Data::Codes { entries, .. } = &first.data {
+            let codes = pieces.iter().map(|piece| match &piece.data {
+                Data::Codes { codes, entries: own } if Arc::ptr_eq(own, entries) => Some((codes, 0)),
+                _ => None,
+            });
+            if let Some(parts) = codes.collect::<Option<Vec<_>>>() {
+                let codes = with_width!(entries.len() as u64, T => rebased::<T>(parts.into_iter(), 0, rows));
+                return Ok(Self {
+                    ty: ty.clone(),
+                    data: Data::Codes { codes, entries: entries.clone() },
+                    nulls: nulls(),
+                });
+            }
+        }
+        let arrays =
+            pieces.into_iter().map(|piece| Vector::whole(Arc::new(piece)).to_array()).collect::<Result<Vec<_>>>()?;
+        let all = concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let scattered = all.as_string_view_opt().filter(|texts| texts.data_buffers().len() > MOST_TEXT_BUFFERS);
+        Ok(Self::of_array(scattered.map_or(all.clone(), |texts| Arc::new(texts.gc()))))
+    }
+}

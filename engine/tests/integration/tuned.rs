@@ -1,0 +1,280 @@
+//! Seeded schemas, data and queries, on our operators and with each off switch off.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::support::{Lake, seed};
+
+const ROUNDS: u64 = 3;
+const QUERIES: usize = 70;
+const TABLES: [&str; 3] = ["a", "b", "c"];
+/// Every table has these. The first four are numbers.
+const COLUMNS: [&str; 9] = ["k", "j", "n", "wide", "s", "long", "d", "f", "flag"];
+
+struct Generator(StdRng);
+
+impl Generator {
+    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
+        choices.choose(&mut self.0).unwrap()
+    }
+
+    fn some(&mut self, most: usize, mut item: impl FnMut(&mut Self) -> String) -> Vec<String> {
+        (0..self.0.random_range(1..=most)).map(|_| item(self)).collect()
+    }
+
+    /// An integer for row `i`: ascending, clustered, few, skewed, scattered, or with a far outlier.
+    fn integer(&mut self) -> String {
+        let shapes = [
+            "i",
+            "i / 5",
+            "i % 7",
+            "3",
+            "(i * i % 101) / (1 + i % 13)",
+            "i * 7919 % 3001 - 1500",
+            "5000 - i",
+            "(i % 50) * 40000000",
+        ];
+        let shape = self.pick(&shapes);
+        if self.0.random_bool(0.15) {
+            format!("CASE WHEN i = 77 THEN 2147483647 ELSE {shape} END")
+        } else {
+            format!("({shape})")
+        }
+    }
+
+    fn table(&mut self, name: &str, rows: usize) -> String {
+        let extreme = "CASE i % 9 WHEN 0 THEN 9223372036854775807 WHEN 1 THEN -9223372036854775807 - 1 ELSE i % 40 END";
+        let values = [
+            format!("{}::int", self.integer()),
+            format!("({})::bigint", if self.0.random_bool(0.3) { extreme.into() } else { self.integer() }),
+            format!("({} * 1.25)::numeric({},2)", self.integer(), self.pick(&["12", "18"])),
+            format!("({} * {})::numeric(36,3)", self.integer(), self.pick(&["1.5", "100000000000000000000.0"])),
+            format!("'é' || {} % 11", self.integer()),
+            format!("'some longer text, number ' || {}", self.integer()),
+            format!("date '1969-06-01' + ({} % 900)::int", self.integer()),
+            format!("CASE i % 11 WHEN 0 THEN 'NaN' WHEN 1 THEN '-0' ELSE ({} % 5)::float8 END", self.integer()),
+            format!("{} % 3 = 0", self.integer()),
+        ];
+        let columns = values.iter().zip(COLUMNS).map(|(value, column)| {
+            let is_known = self.pick(&["true", "true", "true", "i % 6 > 0", "i < 4500", "i % 500 = 0"]);
+            format!("CASE WHEN {is_known} THEN {value} END AS {column}")
+        });
+        let columns = columns.collect::<Vec<_>>().join(", ");
+        let sizes = ["row-group-limit", "page-row-limit", "dict-size-bytes"]
+            .map(|size| format!("'write.parquet.{size}' = {}", self.pick(&["700", "5000", "100000"])));
+        let layout = self.pick(&["", "", "PARTITIONED BY (flag)"]);
+        let deleted = self.pick(&["false", "k % 10 = 1", "d < '1969-09-01'"]);
+        format!(
+            "CREATE TABLE {name} {layout} WITH ({}, 'write.delete.mode' = 'merge-on-read')
+             AS SELECT {columns} FROM generate_series(1::bigint, {rows}) i; DELETE FROM {name} WHERE {deleted}",
+            sizes.join(", ")
+        )
+    }
+
+    fn number(&mut self, tables: &[&str]) -> String {
+        let (x, y) = (self.pick(tables), self.pick(tables));
+        match self.0.random_range(0..10) {
+            0 => format!("{x}.n * (1 - {y}.n)"),
+            1 => format!("{x}.k::bigint * {y}.k + 1"),
+            2 => format!("{x}.j + 0.5"),
+            3 => format!(
+                "CASE WHEN {} THEN {x}.n {} END",
+                self.condition(tables),
+                self.pick(&["", "ELSE 0", "ELSE -1.5"])
+            ),
+            4 => format!("extract(month FROM {x}.d)"),
+            _ => format!("{x}.{}", self.pick(&COLUMNS[..4])),
+        }
+    }
+
+    fn condition(&mut self, tables: &[&str]) -> String {
+        let (x, y, value) = (self.pick(tables), self.pick(tables), self.0.random_range(-3..60));
+        let (operator, column) = (self.pick(&["<", "<=", "=", "<>", ">", ">="]), self.pick(&COLUMNS[..4]));
+        match self.0.random_range(0..12) {
+            0 => format!("({} OR {})", self.condition(tables), self.condition(tables)),
+            1 => format!("({} AND NOT {})", self.condition(tables), self.condition(tables)),
+            2 => format!("{x}.{column} {} ({value}, 3, 0, 5, 2147483647)", self.pick(&["IN", "NOT IN"])),
+            3 => format!("{x}.{column} {operator} {y}.{}", self.pick(&COLUMNS[..4])),
+            4 => format!("{x}.d {operator} {y}.d + {value}"),
+            5 => format!("{x}.s {operator} 'é3'"),
+            6 => format!(
+                "{x}.long {} '%{}'",
+                self.pick(&["LIKE", "NOT LIKE"]),
+                self.pick(&["1", "text%2", "r 1%", "e%,%0%"])
+            ),
+            7 => format!("{x}.{} IS {} NULL", self.pick(&COLUMNS), self.pick(&["", "NOT"])),
+            8 => format!("{x}.{column} BETWEEN {value} AND {}", value * 30),
+            _ => format!("{x}.{column} {operator} {value}"),
+        }
+    }
+
+    fn value(&mut self, tables: &[&str]) -> String {
+        let table = self.pick(tables);
+        match self.0.random_range(0..8) {
+            0 => self.number(tables),
+            1 => format!("coalesce(upper({table}.s), 'none')"),
+            // One of -0 and 0 stands for their group, and either may.
+            _ => format!("{table}.{}", self.pick(&COLUMNS).replace("flag", "FLAG").replace('f', "f + 0")),
+        }
+    }
+
+    fn aggregate(&mut self, tables: &[&str]) -> String {
+        let (table, function) = (self.pick(tables), self.pick(&["sum", "min", "max", "count", "avg"]));
+        let call = match self.0.random_range(0..9) {
+            0 => "count(*)".into(),
+            1 => format!("count(DISTINCT {table}.{})", self.pick(&COLUMNS)),
+            2 => format!("{}({table}.{})", self.pick(&["min", "max", "count"]), self.pick(&["s", "long", "d"])),
+            3 => format!("bool_or({table}.flag)"),
+            _ => format!("{function}({})", self.number(tables)),
+        };
+        if self.0.random_bool(0.15) { format!("{call} FILTER (WHERE {})", self.condition(tables)) } else { call }
+    }
+
+    fn matching(&mut self, left: &str, right: &str) -> String {
+        let mut terms = self.some(2, |this| {
+            let column = this.pick(&["k", "k", "j", "n", "wide", "s", "long", "d", "f"]);
+            format!("{left}.{column} = {right}.{}", if column == "k" { this.pick(&["k", "j"]) } else { column })
+        });
+        terms.extend(self.0.random_bool(0.3).then(|| self.condition(&[left, right])));
+        terms.join(" AND ")
+    }
+
+    fn query(&mut self) -> String {
+        // `a` is large, and is joined only once, so that no result is.
+        let mut order = TABLES;
+        order.rotate_left(self.0.random_range(0..3));
+        let (tables, rest) = order.split_at(self.0.random_range(1..=2));
+        let mut from = tables[0].to_owned();
+        for table in &tables[1..] {
+            let kind = self.pick(&["", "", "LEFT", "RIGHT", "FULL"]);
+            from += &format!(" {kind} JOIN {table} ON {}", self.matching(tables[0], table));
+        }
+        let outer = self.pick(tables);
+        let condition = match self.0.random_range(0..6) {
+            0 | 1 => "true".into(),
+            2 => format!(
+                "{} EXISTS (SELECT 1 FROM {} WHERE {})",
+                self.pick(&["", "NOT"]),
+                rest[0],
+                self.matching(outer, rest[0])
+            ),
+            3 => format!("{outer}.k IN (SELECT k FROM {} GROUP BY k HAVING count(*) > 1)", rest[0]),
+            _ => self.some(2, |this| this.condition(tables)).join(" AND "),
+        };
+        let (keys, values) = (self.some(3, |this| this.value(tables)), self.some(3, |this| this.aggregate(tables)));
+        let numbers = |count: usize| (1..=count).map(|place| place.to_string()).collect::<Vec<_>>().join(", ");
+        match self.0.random_range(0..5) {
+            0 => format!("SELECT {} FROM {from} WHERE {condition}", values.join(", ")),
+            1 => {
+                let (first, direction) =
+                    (self.number(tables), self.pick(&["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]));
+                let rest = &numbers(keys.len() + 1)[1..];
+                format!(
+                    "SELECT {first}, {} FROM {from} WHERE {condition} ORDER BY 1 {direction}{rest} LIMIT 9",
+                    keys.join(", ")
+                )
+            }
+            _ => format!(
+                "SELECT {}, {} FROM {from} WHERE {condition} GROUP BY {}",
+                keys.join(", "),
+                values.join(", "),
+                numbers(keys.len())
+            ),
+        }
+    }
+}
+
+fn answer(lake: &mut Lake, sql: &str) -> Result<Vec<String>, &'static str> {
+    let mut rows = lake.try_run(sql).map_err(|error| error.state.code())?;
+    rows.sort();
+    Ok(rows)
+}
+
+#[test]
+fn the_switches_never_change_an_answer() {
+    let (first, mut answered, mut operators) =
+        (seed().unwrap_or(1), 0, [("Aggregate: ", 0), ("Join: ", 0), ("Top: ", 0)]);
+    for seed in first..first + ROUNDS {
+        let (mut generator, mut lake) =
+            (Generator(StdRng::seed_from_u64(seed)), Lake::with(|options| options.threads = 3.try_into().ok()));
+        let sizes = [9000, 60, [0, 1, 40][seed as usize % 3]];
+        let setup: Vec<_> = TABLES.iter().zip(sizes).map(|(name, rows)| generator.table(name, rows)).collect();
+        lake.run(&setup.join("; "));
+        let mut others = ["tuned_operators", "column_cache", "pruning"].map(|switch| {
+            let mut other = lake.connect();
+            other.run(&format!("SET tarn.{switch} = off"));
+            other
+        });
+        for _ in 0..QUERIES {
+            let sql = generator.query();
+            let ours = answer(&mut lake, &sql);
+            assert!(matches!(ours, Ok(_) | Err("22003")), "{ours:?} with seed {seed}: {sql}");
+            for (switch, other) in others.iter_mut().enumerate() {
+                let theirs = answer(other, &sql);
+                let difference =
+                    ours.iter().flatten().zip(theirs.iter().flatten()).find(|(ours, theirs)| ours != theirs);
+                assert!(
+                    ours == theirs,
+                    "switch {switch} with seed {seed}: {sql}\n{difference:?}\n{:?}\n{}",
+                    [&ours, &theirs].map(|rows| rows.as_ref().map(Vec::len)),
+                    setup.join(";\n")
+                );
+            }
+            answered += usize::from(ours.is_ok());
+            let plan = lake.run(&format!("EXPLAIN {sql}"));
+            for (name, count) in &mut operators {
+                *count += usize::from(plan.iter().any(|line| line.trim_start().starts_with(*name)));
+            }
+        }
+    }
+    let queries = ROUNDS as usize * QUERIES;
+    assert!(
+        10 * answered > 9 * queries && operators.iter().all(|(_, count)| 10 * count > queries),
+        "{answered}, {operators:?}"
+    );
+}
+
+#[test]
+fn many_groups_merge_across_threads_whatever_their_keys() {
+    let mut lake = Lake::with(|options| options.threads = 3.try_into().ok());
+    lake.run("CREATE TABLE t WITH ('write.parquet.row-group-limit' = 10000) AS SELECT i FROM generate_series(0::bigint, 119999) i");
+    for key in [
+        "i / 3",
+        "i % 40000",
+        "i % 40000 * 1000000007",
+        "'text ' || i % 40000",
+        "nullif(i % 200, 7), i / 200 % 200",
+        "(i / 3)::float8",
+    ] {
+        let groups = format!("SELECT count(*) AS size, sum(i) AS total FROM t GROUP BY {key}");
+        assert_eq!(
+            lake.value(&format!("SELECT count(*), min(size), max(size), sum(total) FROM ({groups}) g")),
+            "40000 3 3 7199940000",
+            "{key}"
+        );
+    }
+}
+
+#[test]
+fn the_cache_serves_a_second_run_within_its_bound() {
+    let columns = |bytes| {
+        let mut lake = Lake::with(|options| options.column_cache = Some(bytes));
+        lake.run("CREATE TABLE t AS SELECT i FROM generate_series(1, 50000) i");
+        [0, 1].map(|_| lake.level("columns", "SELECT sum(i) FROM t"))
+    };
+    assert_eq!(columns(1 << 30), ["cached=0 decoded=1", "cached=1 decoded=0"]);
+    assert_eq!(columns(1000), ["cached=0 decoded=1"; 2]);
+}
+
+#[test]
+fn join_keys_and_a_top_n_skip_files_and_row_groups() {
+    let mut lake = Lake::with(|options| options.threads = 1.try_into().ok());
+    lake.run(
+        "CREATE TABLE t WITH ('write.parquet.row-group-limit' = 1000) AS SELECT i FROM generate_series(1, 10000) i",
+    );
+    lake.run("INSERT INTO t VALUES (0); CREATE TABLE few AS SELECT 5500 AS k");
+    let plan = lake.run("EXPLAIN ANALYZE SELECT * FROM t JOIN few ON i = k").join("\n");
+    assert!(plan.contains("row groups: kept=1 skipped=9") && !plan.contains("read: files=2"), "{plan}");
+    assert!(lake.level("row groups", "SELECT i FROM t ORDER BY i DESC LIMIT 3").starts_with("kept=2 skipped=9"));
+}
