@@ -86,6 +86,11 @@ impl ExecutionPlan for PipelineExec {
         Ok(self)
     }
 
+    /// Its scans' queues and its runtime filters are used up, so a second run would lose rows.
+    fn reset_state(self: Arc<Self>) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        Err(crate::SqlState::INTERNAL.error("a pipeline can run only once").into())
+    }
+
     fn execute(&self, _partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
         let (pipeline, schema) = (self.pipeline.clone(), ExecutionPlan::schema(self));
         let mut stream = RecordBatchReceiverStream::builder(schema.clone(), 2 * self.threads);

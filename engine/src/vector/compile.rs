@@ -32,6 +32,13 @@ fn exact(ty: &DataType) -> Option<(u32, i64)> {
     }
 }
 
+/// Other types, such as `oid`, are integers only in Arrow, and have rules of their own.
+fn is_cast_between_numbers(kernel: &str) -> bool {
+    let types = kernel.strip_prefix("cast[").or(kernel.strip_prefix("assign["));
+    let is_number = |ty: &str| ["smallint", "integer", "bigint"].contains(&ty) || ty.starts_with("numeric");
+    types.is_some_and(|types| !types.contains('[') && types.trim_end_matches(']').split(" as ").all(is_number))
+}
+
 impl Expression {
     pub(crate) fn new(expr: &Expr, schema: &DFSchema, state: &dyn Session) -> Result<Self> {
         let (compiler, expr) = (Compiler { schema, state }, &expr.clone().unalias());
@@ -91,6 +98,14 @@ impl Compiler<'_> {
         }))
     }
 
+    fn converted(&self, expr: &Expr, to: &DataType) -> Option<Number> {
+        let ((scale, limit), from) = (exact(to)?, self.ty(expr)?);
+        // Beyond 64 bits, limits do not tell whether a cast can fail.
+        let is_provable = is_integer_like(&from)
+            || matches!((from, to), (DataType::Decimal128(own, _), DataType::Decimal128(wanted, _)) if own <= *wanted);
+        self.rescaled(expr, scale, limit).filter(|_| is_provable).map(|number| *number)
+    }
+
     #[recursive::recursive]
     fn special_number(&self, expr: &Expr) -> Option<Number> {
         let ty = self.ty(expr)?;
@@ -99,12 +114,8 @@ impl Compiler<'_> {
             (Expr::Column(column), _) => Number::Column(self.schema.index_of_column(column).ok()?),
             (Expr::Literal(value, _), _) if value.is_null() => Number::Constant(None),
             (Expr::Literal(value, _), _) => Number::Constant(Some(integer_of(value)?.try_into().ok()?)),
-            (Expr::Cast(cast), _) => {
-                exact(&ty).and_then(|(scale, limit)| self.rescaled(&cast.expr, scale, limit)).map(|number| *number)?
-            }
-            (_, Some((name, [value]))) if name.starts_with("cast[") || name.starts_with("assign[") => {
-                *exact(&ty).and_then(|(scale, limit)| self.rescaled(value, scale, limit))?
-            }
+            (Expr::Cast(cast), _) => self.converted(&cast.expr, &ty)?,
+            (_, Some((name, [value]))) if is_cast_between_numbers(name) => self.converted(value, &ty)?,
             (_, Some((name @ ("add" | "subtract"), [left, right]))) => {
                 let (scale, limit) = exact(&ty)?;
                 let (left, right) = (self.rescaled(left, scale, i64::MAX)?, self.rescaled(right, scale, i64::MAX)?);

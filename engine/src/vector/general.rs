@@ -9,6 +9,7 @@ use arrow::compute::concat;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ use super::rows::{bits_at, widen};
 use super::{Chunk, Column, Data, Integers, Picks, Vector, positions, with_offsets};
 use crate::Result;
 use crate::kernels::Kernels;
+use crate::postgres::kernel::as_call;
 
 /// A table this small is worth computing however few rows ask for it.
 const SMALL_TABLE_ENTRIES: usize = 256;
@@ -29,7 +31,7 @@ pub(super) struct General {
     expr: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,
     /// Whether it may be run on values that no row has.
-    is_pure: bool,
+    may_tabulate: bool,
     tables: Mutex<Vec<(Domain, Option<Arc<Table>>)>>,
 }
 
@@ -55,8 +57,13 @@ pub(super) fn truths(verdicts: &dyn Array) -> BooleanBuffer {
 
 /// Whether running it more or less often than written makes no difference but in time.
 pub(super) fn is_pure(expr: &Expr) -> bool {
-    use datafusion::common::tree_node::TreeNode;
     !expr.is_volatile() && !expr.exists(|part| Ok(crate::operators::Subplan::of(part).is_some())).unwrap_or(true)
+}
+
+/// Whether one small value can make it fill the memory.
+fn may_swell(expr: &Expr) -> bool {
+    let swells = |part: &Expr| as_call(part).is_some_and(|(name, _)| matches!(name, "repeat" | "lpad" | "rpad"));
+    expr.exists(|part| Ok(swells(part))).unwrap_or(true)
 }
 
 impl Domain {
@@ -97,7 +104,7 @@ impl General {
             columns,
             expr: physical,
             schema: schema.inner().clone(),
-            is_pure: is_pure(expr),
+            may_tabulate: is_pure(expr) && !may_swell(expr),
             tables: Mutex::default(),
         })
     }
@@ -123,7 +130,7 @@ impl General {
     }
 
     fn table<'a>(&self, chunk: &'a Chunk) -> Option<(Arc<Table>, &'a Vector)> {
-        let ([column], true) = (self.columns.as_slice(), self.is_pure) else { return None };
+        let ([column], true) = (self.columns.as_slice(), self.may_tabulate) else { return None };
         let (vector, most) = (&chunk.vectors[*column], SMALL_TABLE_ENTRIES.max(chunk.len));
         let domain = Domain::of(vector)?;
         if let Some((_, table)) = self.tables.lock().iter().rev().find(|(known, _)| known.covers(&domain)) {

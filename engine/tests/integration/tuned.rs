@@ -278,3 +278,25 @@ fn join_keys_and_a_top_n_skip_files_and_row_groups() {
     assert!(plan.contains("row groups: kept=1 skipped=9") && !plan.contains("read: files=2"), "{plan}");
     assert!(lake.level("row groups", "SELECT i FROM t ORDER BY i DESC LIMIT 3").starts_with("kept=2 skipped=9"));
 }
+
+#[test]
+fn a_cast_fails_on_just_the_rows_that_reach_it() {
+    let mut lake = Lake::new();
+    lake.run("CREATE TABLE t (id int, n numeric(38,0)) WITH ('write.delete.mode' = 'merge-on-read')");
+    lake.run("INSERT INTO t VALUES (-1, 5), (2, 1e30), (3, 7)");
+    assert_eq!(lake.value("SELECT count(*) FROM t WHERE id <> 2 AND n::bigint = 5"), "1");
+    lake.fails("SELECT count(*) FROM t WHERE n::bigint = 5", "22003", "out of range");
+    lake.run("DELETE FROM t WHERE id = 2");
+    assert_eq!(lake.value("SELECT count(*) FROM t WHERE n::bigint = 5"), "1");
+    lake.fails("SELECT (id * 5000000000)::oid, count(*) FROM t GROUP BY 1", "22003", "out of range");
+}
+
+#[test]
+fn a_function_that_can_fill_the_memory_runs_on_rows_and_not_on_dictionaries() {
+    let mut lake = Lake::new();
+    lake.run("CREATE TABLE t AS SELECT i, (i % 5)::text AS s FROM generate_series(1, 2000) i");
+    let runs =
+        |lake: &mut Lake, text: &str| lake.level("filter runs", &format!("SELECT i FROM t WHERE {text} = 'xxx'"));
+    assert_eq!(runs(&mut lake, "left('xxxx', s::int)"), "simd=0 dictionary=1 general=0");
+    assert_eq!(runs(&mut lake, "repeat('x', s::int)"), "simd=0 dictionary=0 general=1");
+}
