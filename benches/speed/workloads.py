@@ -18,6 +18,8 @@ def read_queries(workload: str, scale: float) -> dict[int, str]:
     if workload == "tpch":
         # The specification shrinks this fraction with the scale.
         queries[11] = queries[11].replace("0.0001", f"{Decimal('0.0001') / Decimal(str(scale)):.12f}".rstrip("0"))
+        # At scale 10 two parts tie, and either may come first.
+        queries[11] += ", ps_partkey"
     return queries
 
 
