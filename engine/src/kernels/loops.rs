@@ -40,6 +40,12 @@ pub fn zip<A: Copy, B: Copy, Out>(left: &[A], right: &[B], combine: impl Fn(A, B
     ))
 }
 
+/// A place for `word` among `places`, which is a power of two above 1.
+#[inline(always)]
+pub(crate) fn hashed_place(word: u64, places: usize) -> usize {
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - places.trailing_zeros())) as usize
+}
+
 /// The least and the greatest.
 #[inline(always)]
 pub fn bounds<T: Copy>(values: &[T], read: impl Fn(T) -> i64) -> (i64, i64) {

@@ -14,6 +14,7 @@ mod unpack;
 
 use fearless_simd::{Level, SimdIntElement, dispatch};
 
+pub(crate) use loops::hashed_place;
 pub use loops::{bounds, map, map_into, zip};
 pub use select::Relation;
 pub use texts::Texts;

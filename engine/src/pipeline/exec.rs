@@ -87,8 +87,8 @@ impl ExecutionPlan for PipelineExec {
     }
 
     /// Its scans' queues and its runtime filters are used up, so a second run would lose rows.
-    fn reset_state(self: Arc<Self>) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        Err(crate::SqlState::INTERNAL.error("a pipeline can run only once").into())
+    fn reset_state(self: Arc<Self>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Err(SqlState::INTERNAL.error("a pipeline can run only once").into())
     }
 
     fn execute(&self, _partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {

@@ -23,6 +23,9 @@ pub(crate) use top::Top;
 use crate::scan::ScanExec;
 use crate::vector::Expression;
 
+/// How many hash slots are loaded ahead of the searches that need them.
+const WARMED_AT_ONCE: usize = 256;
+
 pub(crate) struct Pipeline {
     pub source: Source,
     pub steps: Vec<(Step, Meter)>,

@@ -38,10 +38,10 @@ impl HashedKeys {
     }
 
     fn places(&self, values: &[i64]) -> Vec<u32> {
-        let shift = 64 - (64 * self.0.len()).trailing_zeros();
+        let bits = 64 * self.0.len();
         Kernels::best().run(
             #[inline(always)]
-            || kernels::map(values, |value| ((value as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as u32),
+            || kernels::map(values, |value| kernels::hashed_place(value as u64, bits) as u32),
         )
     }
 

@@ -2,6 +2,7 @@
 //! to an array and then to a hash table only when the words seen so far call for it.
 
 use crate::kernels::{self, Kernels};
+use crate::pipeline::WARMED_AT_ONCE;
 use crate::vector::Integers;
 
 /// An array this long is cheap enough however few groups it turns out to hold.
@@ -9,7 +10,6 @@ const ALWAYS_DENSE_SLOTS: u64 = 1 << 22;
 const MOST_DENSE_SLOTS: u64 = 1 << 28;
 /// Keys whose range keeps widening get a hash table in the end.
 const MOST_LAYOUTS: usize = 48;
-const WARMED_AT_ONCE: usize = 256;
 
 pub(super) struct Groups {
     width: usize,

@@ -11,12 +11,12 @@ use datafusion::common::hash_utils::RandomState;
 use super::groups::{find_or_add, home, reserve, warm};
 use crate::Result;
 use crate::kernels::Texts;
+use crate::pipeline::WARMED_AT_ONCE;
 use crate::vector::{Column, Integers, Picks, Vector};
 
 /// A larger dictionary is not worth a table of its entries' numbers.
 const MOST_TRANSLATED_ENTRIES: usize = 1 << 16;
 const UNTRANSLATED: u32 = u32::MAX;
-const WARMED_AT_ONCE: usize = 256;
 
 pub(super) struct Interner {
     values: Values,

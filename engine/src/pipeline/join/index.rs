@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::keys::NO_KEY;
-use crate::kernels::Kernels;
+use crate::kernels::{Kernels, hashed_place};
+use crate::pipeline::WARMED_AT_ONCE;
 use crate::vector::positions;
 
 pub(super) struct Index {
@@ -27,14 +28,10 @@ pub(super) fn is_dense(keys: usize, span: u64) -> bool {
     span <= (1 << 29).min((1 << 20) + 4096 * keys as u64)
 }
 
-fn home(word: u64, slots: usize) -> usize {
-    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - slots.trailing_zeros())) as usize
-}
-
 /// The slot that has `word`, or the empty one where it belongs.
 #[inline(always)]
 fn slot_of(slots: &[(u64, u32)], word: u64) -> usize {
-    let mut at = home(word, slots.len());
+    let mut at = hashed_place(word, slots.len());
     while slots[at].0 != word && slots[at].0 != NO_KEY {
         at = (at + 1) & (slots.len() - 1);
     }
@@ -45,7 +42,7 @@ fn slot_of(slots: &[(u64, u32)], word: u64) -> usize {
 fn warm(slots: &[(u64, u32)], words: &[u64]) {
     const CACHED_SLOTS: usize = 1 << 14;
     if slots.len() > CACHED_SLOTS {
-        std::hint::black_box(words.iter().fold(0, |all, word| all ^ slots[home(*word, slots.len())].0));
+        std::hint::black_box(words.iter().fold(0, |all, word| all ^ slots[hashed_place(*word, slots.len())].0));
     }
 }
 
@@ -53,8 +50,6 @@ fn warm(slots: &[(u64, u32)], words: &[u64]) {
 fn dense_rank(members: &[u64], before: &[u32], word: u64) -> u32 {
     before[word as usize / 64] + (members[word as usize / 64] & ((1 << (word % 64)) - 1)).count_ones()
 }
-
-const WARMED_AT_ONCE: usize = 256;
 
 impl Index {
     pub(super) fn most_bytes(rows: usize, span: Option<u64>) -> usize {

@@ -1,6 +1,7 @@
 //! A row's join keys as one 64-bit word: exactly, if the build side's bounds leave room, and
 //! otherwise as a hash.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
@@ -99,14 +100,15 @@ pub(super) fn key_set(key: &Vector, members: Option<Arc<[u64]>>) -> KeySet {
         };
     };
     let span = bounds.1.abs_diff(bounds.0).saturating_add(1);
-    let values = || key.integers().into_iter().flat_map(|integers| integers.values.to_vec());
+    let values = LazyCell::new(|| key.integers().expect("packed integers").values);
     let members = members.or_else(|| {
         let mut members = is_dense(key.len, span).then(|| vec![0_u64; span.div_ceil(64) as usize])?;
-        values()
+        values
+            .iter()
             .map(|value| value.abs_diff(bounds.0))
             .for_each(|offset| members[offset as usize / 64] |= 1 << (offset % 64));
         Some(members.into())
     });
-    let hashed = members.is_none().then(|| HashedKeys::new(&key.integers()?.values)).flatten();
-    KeySet { bounds, members, hashed, listed: (key.len <= MOST_LISTED_KEYS).then(|| values().collect()) }
+    let hashed = members.is_none().then(|| HashedKeys::new(&values)).flatten();
+    KeySet { bounds, members, hashed, listed: (key.len <= MOST_LISTED_KEYS).then(|| values.to_vec()) }
 }
