@@ -13,6 +13,10 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 ON_POSTGRES = os.environ.get("TARN_TESTS_ON_POSTGRES") == "1"
+# No test may find the keys or the address of a real store.
+for variable in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+    del os.environ[variable]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_runtest_setup(item):
@@ -68,12 +72,20 @@ def psql_binary():
 
 
 @pytest.fixture(scope="session")
-def stand_in(tmp_path_factory):
-    """The port of the PostgreSQL that takes tarn's place."""
+def postgres_port(tmp_path_factory):
+    """Of a PostgreSQL that holds catalogs, or takes tarn's place."""
     from postgres import running_postgres
 
     with running_postgres(tmp_path_factory.mktemp("postgres")) as port:
         yield port
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    from stores import running_seaweedfs
+
+    with running_seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as store:
+        yield store
 
 
 @pytest.fixture
@@ -85,7 +97,7 @@ def warehouse(tmp_path):
 def port(request, warehouse):
     """The port of a server with an empty database."""
     if ON_POSTGRES:
-        port = request.getfixturevalue("stand_in")
+        port = request.getfixturevalue("postgres_port")
         with psycopg.connect(address_of(port), dbname="postgres", autocommit=True) as connection:
             connection.execute("DROP DATABASE tarn WITH (FORCE)")
             connection.execute("CREATE DATABASE tarn")

@@ -14,7 +14,7 @@ const ID: i32 = 2;
 async fn create(warehouse: &Warehouse, name: &Name) -> Result<()> {
     let schema = Schema::new(vec![Field::new("day", Type::Date, true), Field::new("id", Type::Long, true)]);
     let partitioned_by = vec![PartitionTerm { source_id: DAY, transform: Transform::Day }];
-    let mut table = warehouse.new_table(name.clone(), TableDefinition { schema, partitioned_by })?;
+    let mut table = warehouse.new_table(name.clone(), TableDefinition { schema, partitioned_by }).await?;
     let (days, ids) = (Date32Array::from_iter_values(0..FILES), Int64Array::from_iter_values(0..FILES.into()));
     let mut writer =
         TableWriter::new(table.clone(), WriteOptions { buffer_bytes: usize::MAX, ..WriteOptions::default() })?;

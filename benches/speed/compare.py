@@ -14,11 +14,13 @@ from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
+import responsiveness
 from chart import draw
 from engines import CORES, Engine, Files, Peer, Rows, Tarn, data_files, open_duckdb, open_duckdb_file, open_polars
 from workloads import generate, read_queries
 
-WARM, FIRST, UNCACHED, NATIVE = "tarn", "first run", "cache off", "DuckDB"
+WARM, UNCACHED, NATIVE = "tarn", "cache off", "DuckDB"
+FIRST, FIRST_UNCACHED, CACHE_OFF = "first run", "first run, cache off", "-c tarn.column_cache=off"
 Times = dict[str, dict[int, float]]
 
 
@@ -67,10 +69,11 @@ class Comparison:
         finally:
             self.peaks |= {name: engine.close() / 2**20 for name, engine in engines.items()}
 
-    def first_runs(self, start: Callable[[], Tarn], runs: int) -> None:
+    def first_runs(self, start: Callable[[str], Tarn], runs: int) -> None:
         for number in [*self.queries] * runs:
-            with closing(start()) as engine:
-                self.measure(FIRST, engine, number, 1)
+            for name, options in [(FIRST, ""), (FIRST_UNCACHED, CACHE_OFF)]:
+                with closing(start(options)) as engine:
+                    self.measure(name, engine, number, 1)
 
     def report(self) -> None:
         def row(label: str, figures: dict[str, float]) -> None:
@@ -84,7 +87,8 @@ class Comparison:
         row("Total", totals)
         row("Peak MB", self.peaks)
         on_parquet = [name for name in totals if "files" in name]
-        pairs = [(WARM, NATIVE), (FIRST, UNCACHED)] + [(UNCACHED, min(on_parquet, key=totals.__getitem__, default=""))]
+        pairs = [(WARM, NATIVE), (FIRST, FIRST_UNCACHED), (FIRST, UNCACHED)]
+        pairs += [(UNCACHED, min(on_parquet, key=totals.__getitem__, default=""))]
         for ours, theirs in pairs:
             if theirs in totals:
                 worst, number = max((self.times[ours][n] / self.times[theirs][n], n) for n in self.queries)
@@ -114,12 +118,15 @@ def main() -> None:
         # One more run, because both engines' first fills a cache.
         comparison.side_by_side({NATIVE: duckdb(), WARM: tarn()}, options.runs + 1)
         comparison.first_runs(tarn, options.runs)
-        uncached: dict[str, Engine] = {UNCACHED: tarn("-c tarn.column_cache=off")}
+        uncached: dict[str, Engine] = {UNCACHED: tarn(CACHE_OFF)}
         if options.workload == "tpch" and not options.no_parquet_peers:
             for whose, files in [("tarn's", data_files(warehouse)), ("generated", generated)]:
                 for name, opener in [("DuckDB", open_duckdb), ("Polars", open_polars)]:
                     uncached[f"{name}, {whose} files"] = Peer(opener, files, threads)
         comparison.side_by_side(uncached, options.runs)
+        if options.workload == "tpch" and not options.queries:
+            with closing(tarn()) as engine:
+                responsiveness.report(engine)
     comparison.report()
     if options.chart:
         series = {"tarn, on Parquet": comparison.times[WARM], "DuckDB, on its own format": comparison.times[NATIVE]}

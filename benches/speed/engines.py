@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -43,9 +43,11 @@ def peak_memory(pid: int) -> int:
 class Tarn:
     """A fresh server, over the wire."""
 
-    def __init__(self, binary: Path, warehouse: Path, threads: int, options: str = "") -> None:
+    def __init__(
+        self, binary: Path, warehouse: Path | str, threads: int, options: str = "", flags: Sequence[str] = ()
+    ) -> None:
         command = [binary, "serve", "--warehouse", warehouse, "--threads", str(threads), "--listen", "127.0.0.1:0"]
-        self.server = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        self.server = subprocess.Popen([*map(str, command), *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         assert self.server.stdout
         psql = self.server.stdout.readline().decode().split()
         port = psql[psql.index("-p") + 1]

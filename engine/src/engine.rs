@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tarn_storage::{CatalogState, Faults, Retention, Warehouse};
+use tarn_storage::{CatalogState, Faults, Retention, Setup, StoreOptions, Warehouse};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::access::{ADMINISTRATOR_ID, Rules};
@@ -22,13 +22,23 @@ use crate::{Replayed, Result, Session, SqlState, Workload};
 
 /// The stack that a thread needs to parse, plan or drop the deepest statement that is accepted.
 pub const STACK_BYTES: usize = 64 << 20;
+/// How long a closing engine waits for buckets to remove its uncommitted files.
+const LONGEST_TIDYING: Duration = Duration::from_secs(3);
 const RESULT_CACHE_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// The folder of the catalog and the tables. It is created if it is missing.
+    /// The folder of the catalog and the tables, which is created if it is missing. Or a URL on S3, GCS or Azure.
     pub warehouse: PathBuf,
+    /// The URL of a PostgreSQL, Iceberg REST or SQLite catalog. The default is a file in the warehouse.
+    pub catalog: Option<String>,
+    /// For the logs and locks of a warehouse in a bucket. The default is under `~/.local/state/tarn`.
+    pub state_folder: Option<PathBuf>,
+    /// Options for `s3`, `gcs`, `azure` or one bucket's URL, on top of the cloud's usual variables.
+    pub stores: BTreeMap<String, BTreeMap<String, String>>,
+    /// A folder that keeps what is read from buckets, and the most bytes that it holds.
+    pub disk_cache: Option<(PathBuf, u64)>,
     /// Threads for queries. The default is one for each core.
     pub threads: Option<NonZeroUsize>,
     /// Bytes for joins, aggregates and sorts, over all sessions. The default is no limit.
@@ -59,6 +69,10 @@ impl Options {
     pub fn new(warehouse: impl Into<PathBuf>) -> Self {
         Self {
             warehouse: warehouse.into(),
+            catalog: None,
+            state_folder: None,
+            stores: BTreeMap::new(),
+            disk_cache: None,
             threads: None,
             memory_limit: None,
             column_cache: None,
@@ -67,6 +81,17 @@ impl Options {
             log_limit: 1 << 30,
             faults: Faults::default(),
         }
+    }
+
+    /// For the tests: a warehouse in `folder`, unless `TARN_TEST_CATALOG` and `TARN_TEST_WAREHOUSE` send it elsewhere.
+    /// In those, `{}` stands for a name that only this folder has.
+    #[doc(hidden)]
+    pub fn for_tests(folder: &Path) -> Self {
+        let name = format!("t{:x}", twox_hash::XxHash64::oneshot(0, folder.as_os_str().as_encoded_bytes()));
+        let [catalog, bucket] =
+            ["TARN_TEST_CATALOG", "TARN_TEST_WAREHOUSE"].map(|key| Some(std::env::var(key).ok()?.replace("{}", &name)));
+        let state_folder = bucket.is_some().then(|| folder.into());
+        Self { catalog, state_folder, ..Self::new(bucket.map_or(folder.into(), PathBuf::from)) }
     }
 }
 
@@ -169,15 +194,19 @@ impl Engine {
             .or(options.memory_limit.map(|limit| limit / 4))
             .unwrap_or_else(|| available_memory() / 5);
         let result_bytes = options.memory_limit.map_or(RESULT_CACHE_BYTES, |limit| RESULT_CACHE_BYTES.min(limit / 16));
+        let stores =
+            StoreOptions { by_store: options.stores, memory_bytes: cache_bytes / 4, disk_cache: options.disk_cache };
+        let setup =
+            Setup { catalog: options.catalog, state_folder: options.state_folder, stores, faults: options.faults };
         let (warehouse, optimizer) = (
-            Arc::new(Warehouse::open_with_faults(&options.warehouse, options.faults)?),
+            Arc::new(Warehouse::open_with(&options.warehouse, setup)?),
             Arc::new(Optimizer::new(threads, options.memory_limit)?),
         );
         let queues =
             options.workloads.into_iter().map(|(name, own)| Ok((name.clone(), Arc::new(Queue::new(name, own)?))));
         let (queues, retention) =
             (queues.collect::<Result<_>>()?, Retention { age: options.log_retention, bytes: options.log_limit });
-        let evidence = Evidence::open(warehouse.root(), retention)?;
+        let evidence = Evidence::open(warehouse.local_folder(), retention)?;
         let runtime = runtime(threads, "tarn-query", || ())
             .map_err(|error| SqlState::IO_ERROR.error(format!("could not start the engine's threads: {error}")))?;
         let (handle, footers) = (runtime.handle().clone(), Arc::default());
@@ -275,6 +304,7 @@ impl Engine {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        tarn_storage::finish_tidying(LONGEST_TIDYING);
         // Dropping a runtime waits for it, which is not allowed inside another one.
         self.runtime
             .take()

@@ -27,7 +27,7 @@ fn verifier(rules: &Rules, name: &str) -> Option<String> {
 
 impl Engine {
     fn rules(&self) -> Result<Arc<Rules>> {
-        self.0.rules(&*self.0.warehouse.read_catalog()?)
+        self.0.rules(&*self.0.warehouse.read_records()?)
     }
 
     fn session_of(&self, role: &Role, token: Option<String>) -> Result<Session> {

@@ -10,15 +10,32 @@ use tarn_engine::{Engine, Error, Options, Result, SqlState, Workload, parse_dura
 
 const DEFAULT_FILE: &str = "tarn.toml";
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:5439";
+const DEFAULT_DISK_CACHE_BYTES: u64 = 10 << 30;
 const MOST_THREADS: usize = 1024;
 
 #[derive(Args, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 #[command(next_help_heading = "Shared options")]
 pub(crate) struct Config {
-    /// The folder that holds the catalog and the tables [default: ./warehouse]
-    #[arg(long, env = "TARN_WAREHOUSE", global = true, value_name = "DIR")]
+    /// The folder of the tables, or a URL on S3, GCS or Azure [default: ./warehouse]
+    #[arg(long, env = "TARN_WAREHOUSE", global = true, value_name = "DIR|URL")]
     warehouse: Option<String>,
+
+    /// postgres://..., an Iceberg REST catalog's https://..., or sqlite:PATH [default: catalog.db in the warehouse]
+    #[arg(long, env = "TARN_CATALOG", global = true, value_name = "URL", hide_env_values = true)]
+    catalog: Option<String>,
+
+    /// Where this machine keeps the logs and locks of a warehouse in a bucket [default: under ~/.local/state/tarn]
+    #[arg(long, env = "TARN_STATE_FOLDER", global = true, value_name = "DIR")]
+    state_folder: Option<PathBuf>,
+
+    /// A folder that keeps what is read from buckets [default: none]
+    #[arg(long, env = "TARN_DISK_CACHE", global = true, value_name = "DIR")]
+    disk_cache: Option<PathBuf>,
+
+    /// The most that the disk cache holds [default: 10GB]
+    #[arg(long, env = "TARN_DISK_CACHE_LIMIT", global = true, value_name = "SIZE")]
+    disk_cache_limit: Option<String>,
 
     /// Memory for joins, aggregates and sorts, such as 4GB [default: no limit]
     #[arg(long, env = "TARN_MEMORY_LIMIT", global = true, value_name = "SIZE")]
@@ -40,9 +57,6 @@ pub(crate) struct Config {
     /// The most that the query log keeps [default: 1GB]
     #[arg(long, env = "TARN_LOG_LIMIT", global = true, value_name = "SIZE")]
     log_limit: Option<String>,
-
-    #[arg(long, env = "TARN_CATALOG", global = true, hide = true)]
-    catalog: Option<String>,
 
     /// A TOML file that sets any of these, and the options of serve [default: ./tarn.toml, if present]
     #[arg(long, env = "TARN_CONFIG", global = true, value_name = "FILE")]
@@ -68,10 +82,19 @@ pub(crate) struct Config {
     #[arg(skip)]
     #[serde(default)]
     workloads: BTreeMap<String, WorkloadConfig>,
+    #[arg(skip)]
+    #[serde(default)]
+    stores: BTreeMap<String, toml::Table>,
 }
 
 pub(crate) fn not_supported(what: &str) -> Error {
     SqlState::UNSUPPORTED.error(format!("{what} is not supported"))
+}
+
+/// The parser's own message quotes the line, which can hold a key.
+fn without_the_line(text: &str, error: &toml::de::Error) -> String {
+    let line = error.span().and_then(|span| text.get(..span.start)).map(|before| before.matches('\n').count() + 1);
+    line.map_or(error.message().into(), |line| format!("line {line}: {}", error.message()))
 }
 
 /// Not 0.
@@ -127,7 +150,7 @@ impl Config {
         }
         let parsed = std::fs::read_to_string(path)
             .map_err(|error| error.to_string())
-            .and_then(|text| toml::from_str::<Self>(&text).map_err(|error| error.to_string()));
+            .and_then(|text| toml::from_str::<Self>(&text).map_err(|error| without_the_line(&text, &error)));
         let file = parsed.map_err(|reason| {
             SqlState::INVALID_PARAMETER.error(format!("could not read \"{}\": {}", path.display(), reason.trim()))
         })?;
@@ -137,6 +160,9 @@ impl Config {
             column_cache: self.column_cache.or(file.column_cache),
             threads: self.threads.or(file.threads),
             catalog: self.catalog.or(file.catalog),
+            state_folder: self.state_folder.or(file.state_folder),
+            disk_cache: self.disk_cache.or(file.disk_cache),
+            disk_cache_limit: self.disk_cache_limit.or(file.disk_cache_limit),
             log_retention: self.log_retention.or(file.log_retention),
             log_limit: self.log_limit.or(file.log_limit),
             ..file
@@ -150,7 +176,10 @@ impl Config {
 
     /// For a command that would report success on a mistyped name if it created a warehouse there.
     pub(crate) fn open_existing(&self) -> Result<Engine> {
-        if !self.folder().contains("://") && !Path::new(self.folder()).join("catalog.db").exists() {
+        if self.catalog.is_none()
+            && !self.folder().contains("://")
+            && !Path::new(self.folder()).join("catalog.db").exists()
+        {
             return Err(SqlState::MISSING_FILE
                 .error(format!("there is no warehouse in \"{}\": it has no catalog.db", self.folder())));
         }
@@ -158,14 +187,14 @@ impl Config {
     }
 
     pub(crate) fn open_engine(&self) -> Result<Engine> {
-        if self.catalog.is_some() {
-            return Err(not_supported("--catalog").with_hint("The catalog is catalog.db in the warehouse."));
+        let mut options = Options::new(self.folder());
+        (options.catalog, options.state_folder) = (self.catalog.clone(), self.state_folder.clone());
+        for (store, given) in &self.stores {
+            let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+            options
+                .stores
+                .insert(store.clone(), given.iter().map(|(name, value)| (name.clone(), text(value))).collect());
         }
-        let folder = self.folder();
-        if folder.contains("://") {
-            return Err(not_supported("a warehouse that is not a local folder"));
-        }
-        let mut options = Options::new(folder);
         let size = |flag: &str, text: &Option<String>| {
             let invalid = |text| {
                 SqlState::INVALID_PARAMETER.error(format!("{flag} must be a size such as 512MB or 4GB, not \"{text}\""))
@@ -174,6 +203,10 @@ impl Config {
         };
         options.memory_limit = size("--memory-limit", &self.memory_limit)?;
         options.column_cache = size("--column-cache", &self.column_cache)?;
+        options.disk_cache = match (&self.disk_cache, size("--disk-cache-limit", &self.disk_cache_limit)?) {
+            (None, Some(_)) => return Err(SqlState::INVALID_PARAMETER.error("--disk-cache-limit needs --disk-cache")),
+            (folder, limit) => folder.clone().zip(Some(limit.map_or(DEFAULT_DISK_CACHE_BYTES, |bytes| bytes as u64))),
+        };
         options.log_limit = size("--log-limit", &self.log_limit)?.map_or(options.log_limit, |bytes| bytes as u64);
         if let Some(text) = &self.log_retention {
             // A bare number would be milliseconds, and would empty the log.

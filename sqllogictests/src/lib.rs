@@ -75,7 +75,7 @@ impl AsyncDB for Connection {
 /// Gives `work` a new server, and the way to connect to it.
 async fn with_server<T>(has_tpch: bool, work: impl AsyncFnOnce(Config) -> T) -> Result<T, Box<dyn Error>> {
     let warehouse = tempfile::tempdir()?;
-    let engine = Engine::open(Options::new(warehouse.path()))?;
+    let engine = Engine::open(Options::for_tests(warehouse.path()))?;
     if has_tpch {
         tarn::load_tpch(&mut engine.session(), TPCH_SCALE).await?;
     }

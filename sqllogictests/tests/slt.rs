@@ -11,8 +11,8 @@ fn files() -> Vec<PathBuf> {
     entries.map(|entry| entry.expect("a folder entry").path()).collect()
 }
 
-async fn run_all(switched_off: Option<&str>) {
-    let (files, mut failures) = (files(), Vec::new());
+async fn run_all(files: Vec<PathBuf>, switched_off: Option<&str>) {
+    let mut failures = Vec::new();
     assert!(!files.is_empty());
     for path in files {
         failures.extend(tarn_sqllogictests::run_file(&path, switched_off).await.err().map(|error| error.to_string()));
@@ -20,11 +20,30 @@ async fn run_all(switched_off: Option<&str>) {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// What `tests/lake` runs again on each kind of catalog.
+#[tokio::test]
+#[ignore = "the other tests cover these files on the embedded catalog"]
+async fn tables_only() {
+    let topics = [
+        "changes",
+        "constraints",
+        "evolution",
+        "history",
+        "lake",
+        "layout",
+        "materialized_views",
+        "merge_on_read",
+        "transactions",
+    ];
+    let is_about_tables = |path: &PathBuf| topics.iter().any(|topic| path.ends_with(format!("{topic}.slt")));
+    run_all(files().into_iter().filter(is_about_tables).collect(), None).await;
+}
+
 macro_rules! configurations {
     ($($name:ident: $switch:expr,)*) => {
         $(#[tokio::test]
         async fn $name() {
-            run_all($switch).await;
+            run_all(files(), $switch).await;
         })*
     };
 }

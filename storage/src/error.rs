@@ -41,7 +41,24 @@ impl Error {
     }
 
     pub fn io(action: &'static str, location: impl Display, source: std::io::Error) -> Self {
-        Self::Io { action, location: location.to_string(), source }
+        // A writer can pass one of ours on only inside an `io::Error`.
+        source.downcast().unwrap_or_else(|source| Self::Io { action, location: location.to_string(), source })
+    }
+
+    pub(crate) fn is_missing(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if source.kind() == std::io::ErrorKind::NotFound)
+    }
+
+    /// For each of the readers that shared a request.
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Io { action, location, source } => {
+                Self::io(action, location, std::io::Error::new(source.kind(), source.to_string()))
+            }
+            Self::Corrupt { location, reason } => Self::corrupt(location, reason),
+            Self::Unavailable(reason) => Self::Unavailable(reason.clone()),
+            other => Self::Invalid(other.to_string()),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod error;
 mod external;
 mod iceberg;
 mod journal;
+mod locks;
 mod network;
 mod postgres;
 mod prune;
@@ -35,12 +36,13 @@ pub use iceberg::{
     Table, TableDefinition, Totals, Transform,
 };
 pub use journal::{Journal, LOG_FOLDER, Presence, Retention};
+pub use network::finish_tidying;
 pub use postgres::{PostgresConnection, connect_postgres};
 pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};
 pub use schema::{DefaultKind, Field, Schema, Type, stored_id};
-pub use store::{Call, Fault, Faults, Store};
+pub use store::{Call, Fault, Faults, Prefetch, Store, StoreOptions, Stored};
 pub use transaction::{Commit, Transaction, Turns};
 pub use upkeep::{Checked, Removal, Vacuum, VacuumOptions};
 pub use value::Value;
-pub use warehouse::Warehouse;
+pub use warehouse::{Setup, Warehouse};
 pub use write::{TableWriter, WriteOptions, ZOrder};

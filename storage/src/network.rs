@@ -1,8 +1,10 @@
 //! The threads that talk to stores and catalogs, so that sockets are served while queries keep theirs busy.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, mpsc};
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
@@ -23,6 +25,28 @@ pub(crate) fn spawn<T: Send + 'static>(work: impl Future<Output = Result<T>> + S
 /// For work whose end nobody waits for.
 pub(crate) fn detach(work: impl Future<Output = ()> + Send + 'static) {
     RUNTIME.spawn(work);
+}
+
+static TIDYING: AtomicUsize = AtomicUsize::new(0);
+
+/// As [`detach`], for removing what is no longer wanted.
+pub(crate) fn tidy(work: impl Future<Output = ()> + Send + 'static) {
+    /// A rollback can leave thousands of files.
+    static AT_ONCE: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(16);
+    TIDYING.fetch_add(1, Ordering::SeqCst);
+    detach(async move {
+        let _turn = AT_ONCE.acquire().await;
+        work.await;
+        TIDYING.fetch_sub(1, Ordering::SeqCst);
+    });
+}
+
+/// For a process that is about to end. What is left after `patience` stays as orphans.
+pub fn finish_tidying(patience: Duration) {
+    let started = Instant::now();
+    while TIDYING.load(Ordering::SeqCst) > 0 && started.elapsed() < patience {
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Blocks, on any thread but these.

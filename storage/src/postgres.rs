@@ -85,6 +85,7 @@ impl ServerCertVerifier for Verifier {
 }
 
 fn tls(mode: &str, root_file: Option<&str>) -> Result<MakeRustlsConnect, Box<dyn std::error::Error>> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
     let (provider, mut chain) = (Arc::new(ring::default_provider()), None);
     if mode.starts_with("verify-") || root_file.is_some() {
         let mut roots = RootCertStore::empty();

@@ -1,22 +1,36 @@
-//! A folder of tables with its catalog: the entry point for reads and transactions.
+//! A folder or a bucket of tables with its catalog: the entry point for reads and transactions.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::catalog::temporary::{self, TEMPORARY_SCHEMA, Temporary};
-use crate::catalog::{Change, SqliteCatalog};
+use crate::catalog::{Catalog, Change, NewVersions};
 use crate::error::blocking;
 use crate::iceberg::{Draft, MetadataCache, metadata_file_name};
-use crate::store::{NewFolder, create_directory};
+use crate::locks::Locks;
+use crate::store::{Buckets, Homes, NewFolder, Place, create_directory};
 use crate::transaction::{Registry, TurnQueues};
-use crate::{CatalogState, Error, External, Faults, Name, Outcome, Result, Store, Table, TableDefinition};
+use crate::{
+    CatalogState, Error, External, Faults, Name, Outcome, Result, Store, StoreOptions, Table, TableDefinition,
+};
 
 const FOLDER_NAME_CHARS: usize = 64;
+
+/// What a warehouse is opened with, beside its place.
+#[derive(Default)]
+pub struct Setup {
+    /// A URL. Without one, the catalog is a file in the warehouse.
+    pub catalog: Option<String>,
+    /// For what a warehouse in a bucket keeps on this machine.
+    pub state_folder: Option<PathBuf>,
+    pub stores: StoreOptions,
+    pub faults: Faults,
+}
 
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Warehouse {
-    pub(crate) catalog: Arc<SqliteCatalog>,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) cache: Arc<MetadataCache>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) queues: Arc<TurnQueues>,
@@ -24,27 +38,74 @@ pub struct Warehouse {
     pub(crate) witness: Option<Arc<dyn Fn(String) + Send + Sync>>,
 }
 
+fn open_folder(folder: &Path) -> Result<PathBuf> {
+    let fail = |error| Error::io("open the warehouse", folder.display(), error);
+    create_directory(&std::path::absolute(folder).map_err(fail)?)?;
+    let real = folder.canonicalize().map_err(fail)?;
+    match real.to_str().is_none_or(|text| text.contains(char::is_control)) {
+        true => Err(Error::Invalid(format!("the warehouse's path {real:?} must be UTF-8 without control characters"))),
+        false => Ok(real),
+    }
+}
+
+/// The same for every process of one user, so that they see each other's locks and logs.
+fn usual_state_folder(root: &Place) -> Result<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let all = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let all =
+        all.ok_or_else(|| Error::Invalid("there is no home folder for tarn's state; give --state-folder".into()))?;
+    let url = root.canonical().unwrap_or(root.clone()).to_string();
+    Ok(all.join("tarn").join(format!("{}-{:016x}", folder_name(&url), twox_hash::XxHash64::oneshot(0, url.as_bytes()))))
+}
+
+/// The root, and the folder on this machine.
+fn homes(place: &Path, setup: &Setup) -> Result<(Place, PathBuf)> {
+    let url = place.to_str().filter(|text| text.contains("://"));
+    let root = url.map_or(Ok(Place::Local(place.into())), Place::parse)?;
+    let folder = match (&root, &setup.state_folder) {
+        (Place::Local(folder), None) => return open_folder(folder).map(|real| (Place::Local(real.clone()), real)),
+        (Place::Local(_), Some(_)) => {
+            return Err(Error::Invalid("a state folder is for a warehouse in a bucket; a local one is its own".into()));
+        }
+        _ if setup.catalog.is_none() => {
+            let advice = "give --catalog postgres://..., https://... or sqlite:PATH";
+            return Err(Error::Invalid(format!("a warehouse in a bucket cannot hold its own catalog; {advice}")));
+        }
+        (_, given) => given.clone().map_or_else(|| usual_state_folder(&root), Ok)?,
+    };
+    Ok((root, open_folder(&folder)?))
+}
+
 impl Warehouse {
     /// Opens the warehouse in `folder`, creating it if need be.
     pub fn open(folder: &Path) -> Result<Self> {
-        Self::open_with_faults(folder, Faults::default())
+        Self::open_with(folder, Setup::default())
     }
 
-    pub fn open_with_faults(folder: &Path, faults: Faults) -> Result<Self> {
-        let fail = |error| Error::io("open the warehouse", folder.display(), error);
-        create_directory(&std::path::absolute(folder).map_err(fail)?)?;
-        let root = folder.canonicalize().map_err(fail)?;
-        if root.to_str().is_none_or(|text| text.contains(char::is_control)) {
-            return Err(Error::Invalid(format!(
-                "the warehouse's path {root:?} must be UTF-8 without control characters"
-            )));
+    /// `place` is a folder or a URL.
+    pub fn open_with(place: &Path, setup: Setup) -> Result<Self> {
+        let ((root, folder), buckets) = (homes(place, &setup)?, Arc::new(Buckets::new(&setup.stores)?));
+        let store_with = |known_roots| {
+            Store::new(
+                Homes { root: root.clone(), known_roots, folder: folder.clone() },
+                buckets.clone(),
+                setup.faults.clone(),
+            )
+        };
+        // Before the catalog is tied to it. A REST catalog may have the only keys.
+        if let Place::Object(object) = &root
+            && setup.catalog.as_ref().is_some_and(|url| !url.starts_with("http"))
+        {
+            store_with(Vec::new()).check_reach(object)?;
         }
-        let (catalog, former_roots) = SqliteCatalog::open(&root, faults.clone())?;
-        temporary::sweep(&root);
+        let (catalog, roots) =
+            Catalog::open(setup.catalog.as_deref(), (&root, &folder), &buckets, setup.faults.clone())?;
+        let locks = Arc::new(Locks::new(&folder, catalog.coordinator.clone()));
+        temporary::sweep(&folder);
         Ok(Self {
+            registry: Arc::new(Registry::new(locks)),
+            cache: Arc::new(MetadataCache::new(store_with(roots), catalog.rest.is_some())),
             catalog: Arc::new(catalog),
-            registry: Arc::new(Registry::new(&root)),
-            cache: Arc::new(MetadataCache::new(Store::new(root, former_roots, faults))),
             queues: Arc::default(),
             temporary: Arc::default(),
             witness: None,
@@ -56,11 +117,17 @@ impl Warehouse {
         Self { temporary: Arc::default(), ..self.clone() }
     }
 
-    pub fn root(&self) -> &Path {
-        self.store().root()
+    /// The warehouse itself, or if that is in a bucket, where this machine keeps its logs and locks.
+    pub fn local_folder(&self) -> &Path {
+        self.store().local_folder()
     }
 
-    pub(crate) fn store(&self) -> &Store {
+    /// Whether a path or a URL leads to the warehouse's own files. It may err only by saying yes.
+    pub fn holds(&self, location: &str) -> bool {
+        self.store().is_in_warehouse(&Place::parse(location).unwrap_or_else(|_| Place::Local(location.into())))
+    }
+
+    pub fn store(&self) -> &Store {
         &self.cache.store
     }
 
@@ -83,14 +150,19 @@ impl Warehouse {
         self.catalog.unchanged_state().map(|state| self.temporary.added_to(state))
     }
 
-    /// As [`Self::catalog`]. This and the next two block.
+    /// As [`Self::catalog`]. This and the next three block.
     pub fn read_catalog(&self) -> Result<Arc<CatalogState>> {
         Ok(self.temporary.added_to(self.catalog.state()?))
     }
 
+    /// For the latest records. The tables of a REST catalog are as they were last seen.
+    pub fn read_records(&self) -> Result<Arc<CatalogState>> {
+        self.unchanged_catalog().map_or_else(|| Ok(self.temporary.added_to(self.catalog.last_state()?)), Ok)
+    }
+
     /// Outside any transaction.
     pub fn swap_record(&self, key: String, old: Option<String>, new: String) -> Result<Outcome> {
-        self.catalog.commit(&[Change::Record { key, old, new: Some(new) }])
+        self.catalog.commit(&[Change::Record { key, old, new: Some(new) }], &NewVersions::new())
     }
 
     /// Takes the next numbers of a counter for good, and gives the first. A new counter starts at 1.
@@ -106,34 +178,53 @@ impl Warehouse {
     }
 
     /// Makes all of `changes` or none.
-    pub(crate) async fn swap(&self, changes: Vec<Change>) -> Result<Outcome> {
+    pub(crate) async fn swap(&self, changes: Vec<Change>, versions: NewVersions) -> Result<Outcome> {
         let (catalog, (own, shared)) =
             (self.catalog.clone(), changes.into_iter().partition::<Vec<_>, _>(Change::is_temporary));
+        let dropped =
+            shared.iter().filter_map(|change| if let Change::RememberDropped(own) = change { Some(own) } else { None });
+        let dropped = Vec::from_iter(dropped.filter(|_| catalog.rest.is_some()).cloned());
         let outcome = match shared.is_empty() {
             true => Outcome::Committed,
-            false => match blocking(move || catalog.commit(&shared)).await {
+            false => match blocking(move || catalog.commit(&shared, &versions)).await {
                 Err(Error::Cancelled) => Outcome::Unknown("the process is stopping".into()),
                 outcome => outcome?,
             },
         };
-        if outcome == Outcome::Committed && !own.is_empty() {
-            self.temporary.apply(own);
+        if outcome == Outcome::Committed {
+            (!own.is_empty()).then(|| self.temporary.apply(own));
+            for table in dropped {
+                self.forget_if_gone(table).await;
+            }
         }
         Ok(outcome)
     }
 
-    /// A table that can be written to, and that exists once a transaction commits it.
-    pub fn new_table(&self, name: Name, definition: TableDefinition) -> Result<Table> {
+    /// Some REST catalogs remove the files of a table that is dropped. Gives whether that has happened.
+    pub(crate) async fn forget_if_gone(&self, table: crate::DroppedTable) -> bool {
+        let is_gone = self.catalog.rest.is_some()
+            && self.store().describe(&table.metadata_location).await.is_err_and(|error| error.is_missing());
+        let catalog = self.catalog.clone();
+        is_gone && blocking(move || catalog.commit(&[Change::ForgetDropped(table)], &NewVersions::new())).await.is_ok()
+    }
+
+    /// A table that can be written to, and that exists once a transaction commits it. A REST catalog may have given its
+    /// fields other ids.
+    pub async fn new_table(&self, name: Name, definition: TableDefinition) -> Result<Table> {
         let uuid = uuid::Uuid::new_v4();
         // The suffix keeps a new table apart from a dropped one of the same name.
         let table_folder = format!("{}-{}", folder_name(&name.name), &uuid.simple().to_string()[..12]);
-        let path = match name.schema.as_str() {
-            TEMPORARY_SCHEMA => self.temporary.folder(self.store().root())?.join(table_folder),
-            schema => self.store().root().join(folder_name(schema)).join(table_folder),
+        let mut place = match name.schema.as_str() {
+            TEMPORARY_SCHEMA => Place::Local(self.temporary.folder(self.local_folder())?.join(table_folder)),
+            schema => self.store().root().join(&folder_name(schema)).join(&table_folder),
         };
-        let metadata = definition.into_metadata(uuid.to_string(), Store::location_of(&path))?;
-        let location = Store::location_of(&path.join("metadata").join(metadata_file_name(0)));
-        let draft = Draft { folder: Some(Arc::new(NewFolder(path))), ..Draft::default() };
+        let mut metadata = definition.into_metadata(uuid.to_string(), place.location())?;
+        if let Some(rest) = self.catalog.rest.as_ref().filter(|_| name.schema != TEMPORARY_SCHEMA) {
+            metadata = rest.stage(&name, metadata, place.local().is_none().then(|| place.location())).await?;
+            place = Place::parse(&metadata.location)?;
+        }
+        let location = place.join("metadata").join(&metadata_file_name(0)).location();
+        let draft = Draft { folder: place.local().map(|path| Arc::new(NewFolder(path.into()))), ..Draft::default() };
         Ok(Table::new(name, location, Arc::new(metadata), self.cache.clone(), draft))
     }
 }

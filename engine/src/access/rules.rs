@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
-use std::path::Path;
 
 use serde::Serialize;
-use tarn_storage::{Records, Transaction};
+use tarn_storage::{Records, Transaction, Warehouse};
 
 use super::{ADMINISTRATOR_ID, Controls, Grant, Mask, PUBLIC, Privilege, Role, RoleId, Token, denied};
 use crate::error::fail;
@@ -175,8 +174,8 @@ impl Rules {
     }
 
     /// The warehouse's own files have every row, whatever the policies.
-    pub(crate) fn check_may_read_path(&self, role: RoleId, path: &Path, warehouse: &Path) -> Result<()> {
-        match !self.is_superuser(role) && path.canonicalize().is_ok_and(|path| path.starts_with(warehouse)) {
+    pub(crate) fn check_may_read_path(&self, role: RoleId, location: &str, warehouse: &Warehouse) -> Result<()> {
+        match !self.is_superuser(role) && warehouse.holds(location) {
             true => Err(denied("to read a file inside the warehouse")),
             false => Ok(()),
         }

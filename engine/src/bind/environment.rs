@@ -307,7 +307,7 @@ impl Environment {
 
     /// Keeps `VACUUM` from this version while the statement runs.
     pub(crate) fn hold(&self, table: Table) -> Result<Table> {
-        self.context.interrupt.wait_for(async { Ok(table.held().await?) })
+        self.context.interrupt.wait_for(async { Ok(self.viewpoint.transaction.warehouse().hold(table).await?) })
     }
 
     pub(crate) fn note_read(&self, name: &Name) {

@@ -148,11 +148,15 @@ impl<'q> Binder<'q> {
         self.check_may_read_files()?;
         self.context.note_unpinned("a file");
         let open = || {
-            let paths = patterns.iter().map(|pattern| expand(pattern)).collect::<Result<Vec<_>>>()?.concat();
-            let warehouse = self.environment.viewpoint.transaction.warehouse().root();
-            paths.iter().try_for_each(|path| self.rules().check_may_read_path(self.rights.holder, path, warehouse))?;
+            let warehouse = self.environment.viewpoint.transaction.warehouse();
+            let store = warehouse.store().for_plain_files();
+            let each = patterns.iter().map(|pattern| self.context.interrupt.wait_for(expand(&store, pattern)));
+            let files = each.collect::<Result<Vec<_>>>()?.concat();
+            files
+                .iter()
+                .try_for_each(|file| self.rules().check_may_read_path(self.rights.holder, &file.location, warehouse))?;
             open_files(
-                (patterns.join(", "), paths),
+                (patterns.join(", "), store, files),
                 format,
                 &self.environment.scan,
                 self.context.zone,

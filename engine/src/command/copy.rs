@@ -24,10 +24,10 @@ pub(crate) async fn copy_from(
     (file, input): (Option<&str>, Option<Input>),
     options: Options,
 ) -> Result<Done> {
-    let (caller, warehouse) = (environment.context.caller(), environment.viewpoint.transaction.warehouse().root());
+    let (caller, warehouse) = (environment.context.caller(), environment.viewpoint.transaction.warehouse());
     if let Some(path) = file {
         caller.rules.check_may_use_files(caller.role, READS_FILES)?;
-        caller.rules.check_may_read_path(caller.role, Path::new(path), warehouse)?;
+        caller.rules.check_may_read_path(caller.role, path, warehouse)?;
     }
     let input = match (file, input) {
         (Some(path), _) if options.format == Format::Parquet => {
@@ -55,10 +55,13 @@ pub(crate) async fn copy_to_file(
 ) -> Result<Done> {
     let caller = environment.context.caller();
     caller.rules.check_may_use_files(caller.role, WRITES_FILES)?;
+    if file.contains("://") {
+        return Err(unsupported("COPY to a file that is not at a local path"));
+    }
     let failed = |error| Error::from(tarn_storage::Error::io("write", file, error));
     let path = std::path::absolute(Path::new(file)).map_err(failed)?;
     let folder = path.parent().unwrap_or(&path).canonicalize().map_err(failed)?;
-    if folder.starts_with(environment.viewpoint.transaction.warehouse().root()) {
+    if folder.starts_with(environment.viewpoint.transaction.warehouse().local_folder()) {
         fail!(DENIED, "COPY cannot write \"{file}\", which is inside the warehouse");
     }
     let (batches, setting) = (batches.await?, (environment.context.zone, environment.scan.threads));

@@ -89,8 +89,11 @@ pub(super) fn new_table(
     let schema = Schema::new(fields.collect::<Result<_>>()?);
     let partitioned_by =
         partitioned_by.iter().map(|term| options::partition_term(&schema, term)).collect::<Result<_>>()?;
-    let definition = TableDefinition { schema: schema.clone(), partitioned_by };
-    let mut table = environment.viewpoint.transaction.warehouse().new_table(name, definition)?;
+    let (warehouse, definition) =
+        (environment.viewpoint.transaction.warehouse(), TableDefinition { schema, partitioned_by });
+    let mut table =
+        environment.context.interrupt.wait_for(async { Ok(warehouse.new_table(name, definition).await?) })?;
+    let schema = table.schema().clone();
     let properties = table.properties_mut()?;
     schema.fields.iter().zip(columns).for_each(|(field, (_, ty))| record_declared(field, ty, properties));
     Ok(table)

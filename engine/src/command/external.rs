@@ -1,7 +1,5 @@
 //! `CREATE EXTERNAL TABLE`
 
-use std::path::Path;
-
 use tarn_storage::{External, TEMPORARY_SCHEMA, Transaction};
 
 use super::{Done, already_exists, new_name};
@@ -26,14 +24,10 @@ pub(crate) async fn create_external(
         false if name.schema == TEMPORARY_SCHEMA => return Err(unsupported("a temporary external table")),
         false => {}
     }
-    let location = statement.location.strip_prefix("file://").unwrap_or(&statement.location);
-    if location.contains("://") {
-        return Err(unsupported("an external table that is not at a local path"));
-    }
-    let path = Path::new(location).canonicalize().map_err(|error| tarn_storage::Error::io("read", location, error))?;
-    let warehouse = transaction.warehouse();
-    caller.rules.check_may_read_path(caller.role, &path, warehouse.root())?;
-    let declare = async { Ok(warehouse.declare_external(&name, statement.format, &path).await?) };
+    let (warehouse, location) =
+        (transaction.warehouse(), statement.location.strip_prefix("file://").unwrap_or(&statement.location));
+    caller.rules.check_may_read_path(caller.role, location, warehouse)?;
+    let declare = async { Ok(warehouse.declare_external(&name, statement.format, location).await?) };
     let pointer = environment.context.interrupt.guard(declare).await?;
     super::access::claim(environment, transaction, &name, External::parse(&pointer).map_or("", |own| own.uuid))?;
     transaction.put_external(name, pointer);

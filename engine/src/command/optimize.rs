@@ -111,7 +111,7 @@ pub(crate) async fn compact_unasked(
     let started = Instant::now();
     while started.elapsed() < patience {
         environment.context.interrupt.check()?;
-        if !transaction.warehouse().has_open_writers() {
+        if !transaction.warehouse().has_open_writers().await {
             let mut turns = Turns::default();
             let prepared =
                 environment.context.interrupt.guard(commit::prepare(environment, &transaction, &mut turns)).await?;

@@ -26,6 +26,9 @@ const READ_BYTES: u64 = 1 << 20;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 
 pub(crate) fn file_input(path: &str, options: &Options) -> Result<Input> {
+    if path.contains("://") {
+        return Err(crate::error::unsupported("COPY of CSV, JSON or text from a file that is not at a local path"));
+    }
     let path = PathBuf::from(path);
     let failed = |path: &Path, error| Error::from(tarn_storage::Error::io("read", path.display(), error));
     let mut reader: Box<dyn Read + Send> = match options.format {

@@ -43,6 +43,12 @@ pub(super) struct Scan {
     pub limit: Option<usize>,
 }
 
+impl Scan {
+    pub(super) fn reads(&self, column: usize) -> bool {
+        self.projection.contains(&column) || self.filters.iter().any(|filter| filter.columns.contains(&column))
+    }
+}
+
 /// One run of a scan, shared by its threads.
 pub(super) struct Run {
     pub scan: Arc<Scan>,

@@ -16,6 +16,17 @@ use crate::Result;
 use crate::vector::Column;
 
 impl Morsel {
+    fn cache_key(&self, column: usize, leaf: usize) -> super::cache::Key {
+        let ty = self.file.run.scan.source.arrow_schema.field(column).data_type();
+        (self.file.footer.key.clone(), self.group, leaf, ty.clone())
+    }
+
+    pub(super) fn is_cached(&self, column: usize) -> bool {
+        let options = &self.file.run.scan.source.options;
+        let cache = options.columns.as_ref().zip(self.file.comparable_column(column)).filter(|_| options.kernels);
+        cache.is_some_and(|(cache, leaf)| cache.0.contains_key(&self.cache_key(column, leaf)))
+    }
+
     /// A value for each row of the group. Only those of `wanted` rows are sure to be right.
     pub(super) async fn load(&self, column: usize, wanted: &BooleanBuffer) -> Result<Arc<Column>> {
         let (file, source) = (&self.file, &self.file.run.scan.source);
@@ -24,7 +35,7 @@ impl Morsel {
         };
         let (ty, chunk) =
             (source.arrow_schema.field(column).data_type(), file.footer.metadata().row_group(self.group).column(leaf));
-        let key = (file.footer.key.clone(), self.group, leaf, ty.clone());
+        let key = self.cache_key(column, leaf);
         if let Some(cached) = source.options.columns.as_ref().and_then(|cache| cache.0.get(&key)) {
             file.run.metrics.columns_cached.add(1);
             return Ok(cached);

@@ -24,6 +24,7 @@ mod metrics;
 mod morsel;
 mod plain;
 mod predicate;
+mod prefetch;
 mod provider;
 mod queue;
 mod row_filter;

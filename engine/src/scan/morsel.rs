@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_storage::Predicate;
+use tarn_storage::{Predicate, Prefetch};
 
 use super::Scanned;
 use super::deletes::surviving;
@@ -32,6 +32,7 @@ pub(super) struct Morsel {
     pub first_row: u64,
     /// All of the group's rows, unless a limit needs fewer.
     pub leading_rows: usize,
+    pub _ahead: Prefetch,
 }
 
 /// The rows that have passed so far, and the columns that were loaded to test them.
@@ -80,6 +81,14 @@ impl Morsel {
         self.file.footer.metadata().row_group(self.group).num_rows() as usize
     }
 
+    /// The rows that the page index and the limit leave.
+    pub(super) fn candidates(&self) -> BooleanBuffer {
+        match self.leading_rows < self.rows() {
+            true => BooleanBuffer::collect_bool(self.rows(), |row| row < self.leading_rows),
+            false => self.file.rows_in_matching_pages(self.file.run.predicate(), self.group),
+        }
+    }
+
     pub(super) fn read(self) -> Chunks {
         let file = self.file.clone();
         let chunks =
@@ -106,16 +115,13 @@ impl Morsel {
             return Ok(None);
         }
         run.metrics.row_groups_kept.add(1);
-        let mut rows = self.file.rows_in_matching_pages(run.predicate(), group);
+        let mut rows = self.candidates();
         if let Some(predicate) = best_so_far.filter(|predicate| *predicate != Predicate::TRUE) {
             rows = &rows & &self.file.rows_in_matching_pages(&predicate, group);
         }
-        if self.leading_rows < rows.len() {
-            rows = BooleanBuffer::collect_bool(rows.len(), |row| row < self.leading_rows);
-        }
         let mut survivors = Survivors { count: Kernels::best().count(&rows), rows, columns: BTreeMap::new() };
         self.count_pages(&survivors.rows)?;
-        let before = survivors.count;
+        let (before, _rest) = (survivors.count, self.prefetch(true));
         if !self.file.deleted.is_empty() {
             survivors.keep(&surviving(&self.file.deleted, self.first_row..self.first_row + self.rows() as u64));
         }
@@ -130,9 +136,7 @@ impl Morsel {
 
     fn count_pages(&self, rows: &BooleanBuffer) -> Result<()> {
         let (file, scan) = (&self.file, &self.file.run.scan);
-        let is_read = |column: &usize| {
-            scan.projection.contains(column) || scan.filters.iter().any(|filter| filter.columns.contains(column))
-        };
+        let is_read = |column: &usize| scan.reads(*column);
         let bytes = file.stored_bytes(self.group, is_read);
         scan.source.options.meter.charge(&scan.source.name, Scanned { files: 0, bytes })?;
         for page in file

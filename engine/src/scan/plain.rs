@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use tarn_storage::{DataFile, Field, Schema, Store};
+use futures::{StreamExt, TryStreamExt, stream};
+use tarn_storage::{DataFile, Field, Schema, Store, Stored};
 
 use super::footer::Footer;
 use super::metrics::Counter;
@@ -17,6 +18,12 @@ use crate::postgres::datetime::Zone;
 use crate::postgres::stored::{from_arrow, to_storage};
 use crate::{Error, Result, SqlType};
 
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// `*` passes over hidden files, and stays in its folder.
+const AS_IN_A_SHELL: glob::MatchOptions =
+    glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+const FOOTERS_AT_ONCE: usize = 16;
+
 pub(crate) enum Format {
     Parquet,
     Csv(CsvOptions),
@@ -27,24 +34,29 @@ pub(super) fn read_error(path: &Path, error: std::io::Error) -> Error {
     tarn_storage::Error::io("read", path.display(), error).into()
 }
 
-/// A table over the files at `paths`, and its columns' types. This blocks.
+/// A table over `files`, and its columns' types. This blocks.
 pub(crate) fn open_files(
-    (name, paths): (String, Vec<PathBuf>),
+    (name, store, files): (String, Store, Vec<Stored>),
     format: Format,
     options: &ScanOptions,
     zone: Zone,
     interrupt: &Interrupt,
 ) -> Result<(Arc<dyn TableProvider>, Vec<SqlType>)> {
-    if paths.is_empty() {
+    if files.is_empty() {
         fail!(INVALID_PARAMETER, "the list of files is empty");
     }
     if !matches!(format, Format::Parquet) {
-        let bytes = paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
-        options.meter.charge(&name, Scanned { files: paths.len() as u64, bytes })?;
+        if let Some(remote) = files.iter().find(|file| !file.location.starts_with('/')) {
+            return Err(unsupported(format!("reading \"{}\", which is CSV or JSON in a bucket,", remote.location))
+                .with_hint("Copy it to the server, or load it from the client with COPY FROM STDIN."));
+        }
+        let bytes = files.iter().map(|file| file.size).sum();
+        options.meter.charge(&name, Scanned { files: files.len() as u64, bytes })?;
     }
+    let paths = Vec::from_iter(files.iter().map(|file| PathBuf::from(&file.location)));
     match format {
         Format::Parquet => {
-            let source = interrupt.wait_for(parquet_source(name, &paths, options.clone()))?;
+            let source = interrupt.wait_for(parquet_source(name, store, files, options.clone()))?;
             Ok((Arc::new(source.clone()), source.types))
         }
         Format::Csv(csv) => text_files::table(csv::CsvFiles::infer(paths, csv, zone, interrupt)?),
@@ -53,34 +65,50 @@ pub(crate) fn open_files(
 }
 
 /// The files that a pattern matches, with every link resolved.
-pub(crate) fn expand(pattern: &str) -> Result<Vec<PathBuf>> {
-    let pattern = pattern.strip_prefix("file://").unwrap_or(pattern);
-    if pattern.contains("://") {
-        return Err(unsupported(format!("reading \"{pattern}\", which is not a local path,")));
+pub(crate) async fn expand(store: &Store, pattern: &str) -> Result<Vec<Stored>> {
+    let (pattern, mut files) = (pattern.strip_prefix("file://").unwrap_or(pattern), Vec::new());
+    match (pattern.contains("://"), pattern.find(WILDCARDS)) {
+        (false, _) => {
+            for path in expand_local(pattern)? {
+                files.push(store.describe(&path.to_string_lossy()).await?);
+            }
+        }
+        (true, None) => files.push(store.describe(pattern).await?),
+        (true, Some(first)) => {
+            let (folder, _) = pattern[..first].rsplit_once('/').unwrap_or_default();
+            let matcher = glob::Pattern::new(pattern).map_err(|_| invalid_pattern(pattern))?;
+            let goes_deeper = pattern[first..].contains('/');
+            files = store.list(folder, move |_| goes_deeper).await?;
+            files.retain(|file| file.size > 0 && matcher.matches_with(&file.location, AS_IN_A_SHELL));
+        }
     }
+    if files.is_empty() {
+        fail!(MISSING_FILE, "no file matches \"{pattern}\"");
+    }
+    Ok(files)
+}
+
+fn invalid_pattern(pattern: &str) -> Error {
+    crate::SqlState::INVALID_PARAMETER.error(format!("\"{pattern}\" is not a valid file pattern"))
+}
+
+fn expand_local(pattern: &str) -> Result<Vec<PathBuf>> {
     let path = Path::new(pattern);
     if path.is_dir() {
         return Err(crate::SqlState::WRONG_OBJECT_TYPE
             .error(format!("\"{pattern}\" is a folder"))
             .with_hint("Name its files with a pattern, such as 'folder/*.parquet'."));
     }
-    if path.exists() || !pattern.contains(['*', '?', '[']) {
+    if path.exists() || !pattern.contains(WILDCARDS) {
         return Ok(vec![path.canonicalize().map_err(|error| read_error(path, error))?]);
     }
-    // As in a shell, `*` passes over hidden files.
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let Ok(matches) = glob::glob_with(pattern, options) else {
-        fail!(INVALID_PARAMETER, "\"{pattern}\" is not a valid file pattern")
-    };
+    let matches = glob::glob_with(pattern, AS_IN_A_SHELL).map_err(|_| invalid_pattern(pattern))?;
     let mut paths = Vec::new();
     for found in matches {
         let found = found.map_err(|error| read_error(path, error.into()))?;
         if !found.is_dir() {
             paths.push(found.canonicalize().map_err(|error| read_error(&found, error))?);
         }
-    }
-    if paths.is_empty() {
-        fail!(MISSING_FILE, "no file matches \"{pattern}\"");
     }
     Ok(paths)
 }
@@ -101,21 +129,24 @@ fn columns_of(footer: &Footer) -> Result<Vec<(String, SqlType)>> {
     columns.collect()
 }
 
-async fn parquet_source(name: String, paths: &[PathBuf], options: ScanOptions) -> Result<Source> {
-    let (store, mut files, mut footers) = (Store::plain_files(), Vec::new(), Vec::new());
-    for path in paths {
-        let metadata = path.metadata().map_err(|error| read_error(path, error))?;
-        let modified = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-        let (location, stamp) = (path.to_string_lossy().into_owned(), modified.unwrap_or_default().as_nanos());
-        let file = DataFile { location, size: metadata.len(), stamp, ..DataFile::default() };
+async fn parquet_source(name: String, store: Store, stored: Vec<Stored>, options: ScanOptions) -> Result<Source> {
+    let open = async |Stored { location, size, stamp, .. }| {
+        let file = DataFile { location, size, stamp, ..DataFile::default() };
         let footer = options.footers.get(&store, &file, &Counter::default()).await?;
         let rows =
             footer.metadata().row_groups().iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add);
-        files.push(DataFile { rows, ..file });
-        footers.extend(footers.is_empty().then_some(footer));
+        Result::<_>::Ok((DataFile { rows, ..file }, footer))
+    };
+    let (mut opened, mut files, mut columns) =
+        (stream::iter(stored).map(open).buffered(FOOTERS_AT_ONCE), Vec::new(), Vec::new());
+    while let Some((file, footer)) = opened.try_next().await? {
+        if files.is_empty() {
+            columns = columns_of(&footer)?;
+        }
+        files.push(file);
     }
-    let columns = columns_of(&footers[0])?;
-    check_distinct(&paths[0], columns.iter().map(|(name, _)| name))?;
+    drop(opened);
+    check_distinct(Path::new(&files[0].location), columns.iter().map(|(name, _)| name))?;
     let fields =
         columns.iter().map(|(name, ty)| Ok(Field::new(name, to_storage(ty)?, false))).collect::<Result<_>>()?;
     let rows = files.iter().map(|file| file.rows).fold(0, u64::saturating_add);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
 use tokio::sync::{Mutex, mpsc};
 
 use super::exec::Run;
@@ -17,6 +17,9 @@ use crate::{Error, Result};
 
 /// How many batches a thread may decode ahead of an ordered reader.
 const BATCHES_AHEAD: usize = 32;
+/// How far a scan of a bucket opens files and asks for row groups before it needs them.
+const FILES_AHEAD: usize = 16;
+const MORSELS_AHEAD: usize = 64;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 pub(crate) type Chunks = BoxStream<'static, Result<Chunk>>;
@@ -33,6 +36,9 @@ impl Queue {
         // With no filter and no deletes, a limit says exactly which rows are needed.
         let is_exact = |_: &usize| scan.filters.is_empty() && !scan.plan.files.iter().any(|file| file.has_deletes());
         let mut wanted = scan.limit.filter(is_exact).map_or(u64::MAX, |limit| limit as u64);
+        let is_remote = scan.plan.files.first().is_some_and(|file| scan.source.store.is_remote(file));
+        let (files_ahead, morsels_ahead) =
+            if is_remote { (threads.max(FILES_AHEAD), MORSELS_AHEAD) } else { (threads, 1) };
         let planned = run.clone();
         let files = async move {
             let files = planned.files().await?.into_iter().map_while(move |file| {
@@ -47,17 +53,20 @@ impl Queue {
             let run = run.clone();
             async move { SpawnedTask::spawn(row_groups::morsels(run, file, rows)).await? }
         });
-        let morsels = opened.try_buffered(threads).map_ok(move |mut morsels| {
+        let morsels = opened.try_buffered(files_ahead).map_ok(move |mut morsels| {
             if is_backwards {
                 morsels.reverse();
             }
             stream::iter(morsels).map(Ok)
         });
-        let morsels = morsels.try_flatten();
+        let asked_for = |morsel: Morsel| future::ok(Morsel { _ahead: morsel.prefetch(false), ..morsel });
+        let morsels = morsels.try_flatten().map_ok(asked_for).try_buffered(morsels_ahead);
         Self { morsels: Mutex::new(morsels.fuse().boxed()), threads }
     }
 
     async fn next(&self) -> Result<Option<Morsel>> {
+        // Morsels in which no row matches must not keep a cancel waiting.
+        tokio::task::yield_now().await;
         self.morsels.lock().await.try_next().await
     }
 

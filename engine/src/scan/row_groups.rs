@@ -30,6 +30,7 @@ pub(super) struct OpenFile {
     /// For each table column, the file's top-level field that it is read from as it is.
     pub fields: Vec<Option<usize>>,
     pub deleted: Arc<Positions>,
+    pub is_remote: bool,
 }
 
 /// The row groups of the scan's file that may match, up to its first `wanted_rows` rows.
@@ -51,7 +52,13 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
     let morsels = kept.set_indices().map_while(|group| {
         let rows = (wanted_rows > 0).then_some(wanted_rows.min(groups[group].num_rows() as u64))?;
         wanted_rows -= rows;
-        Some(Morsel { file: file.clone(), group, first_row: starts[group], leading_rows: rows as usize })
+        Some(Morsel {
+            file: file.clone(),
+            group,
+            first_row: starts[group],
+            leading_rows: rows as usize,
+            _ahead: Default::default(),
+        })
     });
     Ok(morsels.collect())
 }
@@ -106,7 +113,8 @@ impl OpenFile {
         let (source, data) = (&run.scan.source, &run.scan.plan.files[index]);
         let footer = source.options.footers.get(&source.store, data, &run.metrics.bytes_read).await?;
         let fields = match_fields(source, data, &footer)?;
-        Ok(Self { index, fields, deleted: Arc::default(), footer, run })
+        let is_remote = source.store.is_remote(data);
+        Ok(Self { index, fields, is_remote, deleted: Arc::default(), footer, run })
     }
 
     /// The Parquet columns that hold the table columns which `is_read` picks.

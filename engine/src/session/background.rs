@@ -41,7 +41,7 @@ impl Session {
                 let table = environment.load_table(&own_name)?;
                 let files = table.files_needing_compaction(room).await?;
                 let bytes: u64 = files.iter().map(|file| file.size).sum();
-                if bytes == 0 || !is_due || job.warehouse.has_open_writers() {
+                if bytes == 0 || !is_due || job.warehouse.has_open_writers().await {
                     return Ok((bytes > 0, 0));
                 }
                 let detail = format!("background compaction of {own_name}: files rewritten: {}", files.len());

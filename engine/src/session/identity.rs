@@ -86,7 +86,7 @@ impl Session {
 
     /// This blocks if anything has been committed since the last statement.
     fn rules_now(&self) -> Result<Arc<Rules>> {
-        self.rules(&*self.warehouse.unchanged_catalog().map_or_else(|| self.warehouse.read_catalog(), Ok)?)
+        self.rules(&*self.warehouse.read_records()?)
     }
 
     pub(super) fn caller_now(&self) -> Result<Caller> {
@@ -138,7 +138,7 @@ impl Session {
 
     /// Shows it in `pg_stat_activity` as it is now.
     pub(crate) fn show_identity(&self) -> Result<()> {
-        self.outlook_on(self.warehouse.unchanged_catalog().map_or_else(|| self.warehouse.read_catalog(), Ok)?).map(drop)
+        self.outlook_on(self.warehouse.read_records()?).map(drop)
     }
 
     fn note_denial(&self, error: &Error) {

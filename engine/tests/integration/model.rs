@@ -233,7 +233,9 @@ impl Model {
             }
             26 => {
                 self.run("DROP TABLE t; VACUUM; UNDROP TABLE t");
-                self.lake = self.lake.copy(|_| {});
+                // A catalog that is kept apart is not copied with the folder.
+                let is_apart = std::env::var_os("TARN_TEST_CATALOG").is_some();
+                self.lake = if is_apart { self.lake.reopen() } else { self.lake.copy(|_| {}) };
             }
             _ => self.expect_changes_since(version),
         }

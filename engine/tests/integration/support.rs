@@ -23,7 +23,7 @@ impl Lake {
     }
 
     pub fn open(folder: Arc<TempDir>, adjust: impl FnOnce(&mut Options)) -> Self {
-        let mut options = Options::new(folder.path().join("warehouse"));
+        let mut options = Options::for_tests(&folder.path().join("warehouse"));
         adjust(&mut options);
         Self::on(Engine::open(options).unwrap(), folder)
     }

@@ -1,210 +1,183 @@
 //! Names, and the metadata pointer that each stands for.
+//!
+//! A [`Catalog`] keeps its [`CatalogState`] in a database, which is SQLite or PostgreSQL. With an Iceberg REST catalog,
+//! that database mirrors the tables, and holds what such a catalog has no place for.
 
+mod changes;
+mod coordinator;
+mod layout;
+mod postgres;
+mod rest;
 mod sqlite;
-mod sqlite_changes;
-mod sqlite_values;
+mod state;
 pub(crate) mod temporary;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+pub(crate) use coordinator::{AdvisoryLock, Coordinator, TransactionRow};
+use layout::Sql;
+use postgres::Postgres;
+use rest::Rest;
+pub(crate) use rest::{NewVersion, NewVersions};
+use sqlite::Sqlite;
+pub use state::{CatalogState, Dependency, DroppedTable, Materialized, Name, Outcome, Records, Relation, View};
+pub(crate) use state::{Change, file_of, uuid_in};
 
-pub(crate) use sqlite::{FILE_NAME, SqliteCatalog};
+use crate::store::{Buckets, Place};
+use crate::{Call, Error, Faults, Result};
 
-use crate::External;
+pub(crate) const FILE_NAME: &str = "catalog.db";
+/// Not [`FILE_NAME`], so that nobody takes a mirror for the catalog.
+const MIRROR_FILE_NAME: &str = "state.db";
+/// What a mirror has in the place of a warehouse's root.
+const MIRROR_ROOT: &str = "a REST catalog";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Name {
-    pub schema: String,
-    pub name: String,
-}
+/// Its calls block.
+trait Database: Send + Sync {
+    /// The same value for as long as nothing changes.
+    fn state(&self) -> Result<Arc<CatalogState>>;
 
-impl Name {
-    pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { schema: schema.into(), name: name.into() }
+    /// The state, if it is as it was last read and telling so takes no wait.
+    fn unchanged_state(&self) -> Option<Arc<CatalogState>> {
+        None
+    }
+
+    /// Runs `work` as tarn's only writer, and commits unless it gives false. An error means that nothing changed.
+    fn write(&self, work: &mut dyn FnMut(&dyn Sql) -> Result<bool>) -> Result<Outcome>;
+
+    /// Writes one instant to a new file, if it is a file itself.
+    fn copy_file(&self, _target: &Path) -> Option<Result<CatalogState>> {
+        None
     }
 }
 
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.schema, self.name)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct View {
-    pub sql: String,
-    pub columns: Vec<String>,
-    /// What each unqualified name in `sql` meant when the view was created.
-    pub resolved_names: BTreeMap<String, String>,
-    pub depends_on: Vec<Dependency>,
-    /// What stays the same when it is renamed or replaced. An old view may have none.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub id: String,
-    /// By a column's position from 1, or 0 for the view itself.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub comments: BTreeMap<usize, String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub materialized: Option<Box<Materialized>>,
-}
-
-impl View {
-    /// What grants are kept under: its id, or if it is materialized its table's UUID.
-    pub fn identity(&self) -> &str {
-        self.materialized.as_ref().map_or(&self.id, |own| &own.table_uuid)
-    }
-}
-
-/// What a view has whose rows are kept, in the table of the same name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Materialized {
-    /// Whether it is refreshed in the background.
-    pub is_auto: bool,
-    /// The time zone that fixes its query's meaning.
-    pub zone: String,
-    pub table_uuid: String,
-}
-
-/// A table or view as a view's text knows it, whatever has been renamed or added since.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Dependency {
-    /// Its name now.
-    #[serde(flatten)]
-    pub name: Name,
-    /// Its name when the view was created, if that was another.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub written: Option<Name>,
-    /// Its columns then, each with its field id, or its position in a view.
-    #[serde(default)]
-    pub columns: Vec<(String, i32)>,
-    /// The ids of those that the text uses.
-    #[serde(default)]
-    pub used: BTreeSet<i32>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Relation {
-    /// With a `rollup`, it holds the rows of that materialized view.
-    Table {
-        metadata_location: String,
-        rollup: Option<Arc<View>>,
-    },
-    View(Box<View>),
-}
-
-impl Relation {
-    pub(crate) fn metadata_location(&self) -> Option<&String> {
-        if let Self::Table { metadata_location, .. } = self { Some(metadata_location) } else { None }
-    }
-
-    pub fn external(&self) -> Option<External<'_>> {
-        External::parse(self.metadata_location()?)
-    }
-
-    /// What stays the same through a rename, a commit and a move of the warehouse, if anything does.
-    pub fn identity(&self) -> Option<&str> {
-        match self {
-            Self::Table { metadata_location, .. } => {
-                self.external().map(|external| external.uuid).or(metadata_location.rsplit('/').nth(2))
-            }
-            Self::View(view) => Some(view.id.as_str()).filter(|id| !id.is_empty()),
-        }
-    }
-
-    /// Of a view, materialized or not.
-    pub fn definition(&self) -> Option<&View> {
-        match self {
-            Self::Table { rollup, .. } => rollup.as_deref(),
-            Self::View(view) => Some(view),
+impl dyn Database {
+    /// For work that does no harm if it is committed and said to have failed.
+    fn write_surely<T>(&self, mut work: impl FnMut(&dyn Sql) -> Result<T>) -> Result<T> {
+        let mut result = None;
+        match (self.write(&mut |sql| Ok(result.replace(work(sql)?).is_none()))?, result) {
+            (Outcome::Committed, Some(result)) => Ok(result),
+            (Outcome::Unknown(reason), _) => Err(Error::Unavailable(reason)),
+            _ => Err(Error::Conflict("the catalog was changed meanwhile".into())),
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DroppedTable {
-    pub dropped_at_ms: i64,
-    pub name: Name,
-    pub metadata_location: String,
+/// Its calls block.
+pub(crate) struct Catalog {
+    database: Box<dyn Database>,
+    pub rest: Option<Arc<Rest>>,
+    pub coordinator: Option<Arc<Coordinator>>,
+    faults: Faults,
 }
 
-/// The whole catalog at one instant.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct CatalogState {
-    pub schemas: BTreeSet<String>,
-    pub schema_comments: BTreeMap<String, String>,
-    pub relations: BTreeMap<Name, Relation>,
-    /// Oldest first.
-    pub dropped: BTreeSet<DroppedTable>,
-    pub records: Records,
-}
-
-/// What the engine keeps in the catalog, such as roles and grants. Two transactions conflict over one key.
-pub type Records = Arc<BTreeMap<String, String>>;
-
-impl CatalogState {
-    /// The views that name `name` directly, materialized or not.
-    pub fn dependents<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = (&'a Name, &'a View)> {
-        let views = self.relations.iter().filter_map(|(candidate, relation)| Some((candidate, relation.definition()?)));
-        views.filter(move |(_, view)| view.depends_on.iter().any(|needed| needed.name == *name))
-    }
-
-    /// Each materialized view's name, metadata location and definition.
-    pub fn rollups(&self) -> impl Iterator<Item = (&Name, &String, &View)> {
-        self.relations
-            .iter()
-            .filter_map(|(name, relation)| Some((name, relation.metadata_location()?, relation.definition()?)))
-    }
-
-    pub fn rollup(&self, name: &Name) -> Option<&View> {
-        self.relations.get(name).filter(|relation| relation.metadata_location().is_some())?.definition()
-    }
-
-    /// Each table's name and metadata location.
-    pub fn tables(&self) -> impl Iterator<Item = (&Name, &String)> {
-        self.relations.iter().filter_map(|(name, relation)| Some((name, relation.metadata_location()?)))
-    }
-
-    /// As [`Self::tables`], without the external ones.
-    pub fn own_tables(&self) -> impl Iterator<Item = (&Name, &String)> {
-        self.tables().filter(|(_, location)| External::parse(location).is_none())
-    }
-
-    /// As [`Self::own_tables`], and then the dropped ones.
-    pub(crate) fn stored_tables(&self) -> impl Iterator<Item = (&Name, &String)> {
-        self.own_tables().chain(self.dropped.iter().map(|table| (&table.name, &table.metadata_location)))
+fn open_database(url: &str) -> Result<(Box<dyn Database>, Option<Arc<Coordinator>>)> {
+    match url.split_once(':').unwrap_or_default() {
+        ("postgres" | "postgresql", _) => {
+            let (postgres, coordinator) = Postgres::open(url)?;
+            Ok((Box::new(postgres), Some(coordinator)))
+        }
+        ("sqlite", path) if !path.is_empty() => {
+            Ok((Box::new(Sqlite::open(Path::new(path.strip_prefix("//").unwrap_or(path)))?), None))
+        }
+        _ => Err(Error::Invalid("a catalog's URL starts with postgres://, https://, http:// or sqlite:".into())),
     }
 }
 
-/// One step of a commit. It conflicts unless the catalog is as the step expects, and unless, after
-/// all the steps, every relation has its schema and every view has what it depends on.
-#[derive(Clone, Debug)]
-pub(crate) enum Change {
-    CreateSchema(String),
-    DropSchema(String),
-    CommentOnSchema(String, Option<String>),
-    /// `None` is no relation. With `new` equal to `old`, it only requires that nothing changed.
-    Set {
-        name: Name,
-        old: Option<Relation>,
-        new: Option<Relation>,
-    },
-    RememberDropped(DroppedTable),
-    ForgetDropped(DroppedTable),
-    Record {
-        key: String,
-        old: Option<String>,
-        new: Option<String>,
-    },
+impl Catalog {
+    /// Opens or creates it, and gives every root that the warehouse has had.
+    pub(crate) fn open(
+        url: Option<&str>,
+        (root, local_folder): (&Place, &Path),
+        buckets: &Buckets,
+        faults: Faults,
+    ) -> Result<(Self, Vec<Place>)> {
+        let Some(url) = url else {
+            let sqlite = Sqlite::open(&local_folder.join(FILE_NAME))?;
+            let roots = sqlite.register_root(local_folder)?;
+            return Ok((Self { database: Box::new(sqlite), rest: None, coordinator: None, faults }, places(roots)));
+        };
+        let rest = url.starts_with("http").then(|| Rest::open(url, root, buckets)).transpose()?;
+        let (database, coordinator) = match rest.as_ref().map(|rest| rest.state_url.as_deref()) {
+            Some(None) => (Box::new(Sqlite::open(&local_folder.join(MIRROR_FILE_NAME))?) as _, None),
+            own => open_database(own.flatten().unwrap_or(url))?,
+        };
+        let own_root = if rest.is_some() { MIRROR_ROOT.into() } else { root.to_string() };
+        let roots = database.write_surely(|sql| claim(sql, &own_root))?;
+        rest.iter().for_each(|rest| _ = buckets.vendor.set(rest.clone()));
+        Ok((Self { database, rest, coordinator, faults }, places(roots)))
+    }
+
+    pub(crate) fn state(&self) -> Result<Arc<CatalogState>> {
+        let state = self.last_state()?;
+        self.rest.as_ref().map_or(Ok(state.clone()), |rest| rest.refresh(&*self.database, state))
+    }
+
+    /// Without asking a REST catalog, so its tables may be behind.
+    pub(crate) fn last_state(&self) -> Result<Arc<CatalogState>> {
+        self.faults.check(Call::ReadCatalog).map_err(|error| Error::io("read", "the catalog", error))?;
+        self.database.state()
+    }
+
+    /// The state, if it is as it was last read and telling so takes no wait.
+    pub(crate) fn unchanged_state(&self) -> Option<Arc<CatalogState>> {
+        (self.rest.is_none() && self.faults.is_none()).then(|| self.database.unchanged_state())?
+    }
+
+    /// Makes all of `changes` or none. An error means none.
+    pub(crate) fn commit(&self, changes: &[Change], versions: &NewVersions) -> Result<Outcome> {
+        let failed = |error| Error::io("write", "the catalog", error);
+        self.faults.check(Call::WriteCatalog).map_err(failed)?;
+        let commit = || match &self.rest {
+            Some(rest) => rest.commit(&*self.database, changes, versions),
+            None => self.database.write(&mut |sql| changes::apply(sql, changes)),
+        };
+        self.faults
+            .run(Call::Commit, || Ok(commit()))
+            .unwrap_or_else(|error| Ok(Outcome::Unknown(failed(error).to_string())))
+    }
+
+    /// Gives the last of the numbers taken.
+    pub(crate) fn take_numbers(&self, counter: &str, count: i64) -> Result<i64> {
+        self.database.write_surely(|sql| layout::take_numbers(sql, counter, count))
+    }
+
+    /// Writes one instant to a new embedded catalog, and gives what that holds.
+    pub(crate) fn copy_to(&self, target: &Path, roots: &[Place]) -> Result<CatalogState> {
+        if let Some(copied) = self.rest.is_none().then(|| self.database.copy_file(target)).flatten() {
+            return copied;
+        }
+        // Counters only grow, so those of a later instant serve too.
+        let (state, counters) = (self.state()?, self.database.write_surely(layout::counters)?);
+        let copy: Box<dyn Database> = Box::new(Sqlite::open(target)?);
+        copy.write_surely(|sql| {
+            changes::fill(sql, &state)?;
+            counters.iter().try_for_each(|(counter, last)| layout::take_numbers(sql, counter, *last).map(drop))?;
+            roots.iter().try_for_each(|root| layout::add_root(sql, &root.to_string()))
+        })?;
+        Ok(CatalogState::clone(&*copy.state()?))
+    }
 }
 
-#[must_use]
-#[derive(Debug, PartialEq)]
-pub enum Outcome {
-    Committed,
-    /// Nothing changed. Read the catalog again before retrying.
-    Conflicted,
-    /// The changes may have been made. Delete nothing, and do not retry blindly.
-    Unknown(String),
+fn places(roots: Vec<String>) -> Vec<Place> {
+    roots.iter().filter_map(|root| Place::parse(root).ok()).collect()
+}
+
+/// A catalog that is kept apart serves one warehouse. Under another root, its tables would be looked for and written there.
+fn claim(sql: &dyn Sql, root: &str) -> Result<Vec<String>> {
+    let roots = layout::roots(sql)?;
+    match roots.first() {
+        Some(_) if roots.iter().any(|known| known == root) => Ok(roots),
+        Some(other) if other == MIRROR_ROOT => {
+            Err(Error::Invalid("this database holds the state for a REST catalog, and is not a catalog itself".into()))
+        }
+        _ if root == MIRROR_ROOT && (!roots.is_empty() || layout::read_state(sql)?.tables().next().is_some()) => {
+            Err(Error::Invalid("the database named by state= is a catalog itself; give an empty one".into()))
+        }
+        Some(other) => Err(Error::Invalid(format!(
+            "the catalog belongs to the warehouse \"{other}\", not \"{root}\"; if that has moved, add its new place to the table tarn_roots"
+        ))),
+        None => layout::add_root(sql, root).map(|()| Vec::new()),
+    }
 }

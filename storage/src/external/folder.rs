@@ -196,7 +196,7 @@ impl Folder {
                 rows: facts.rows,
                 partition: values.collect::<Result<_>>()?,
                 columns: facts.metrics(table.schema()),
-                pending: Some(Pending::Stamp(file.modified_ns)),
+                pending: Some(Pending::Stamp(file.stamp)),
             })
         });
         each.collect()

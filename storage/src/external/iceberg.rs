@@ -44,7 +44,7 @@ pub(super) async fn open(cache: &mut MetadataCache, external: External<'_>) -> R
         Ok(metadata)
     };
     let metadata = cache.remembered(&format!("{file:?}"), TableMetadata::memory_bytes, read).await?;
-    cache.store = cache.store.moved(&metadata.location, root);
+    cache.store = cache.store.moved(&metadata.location, root)?;
     Ok(metadata)
 }
 

@@ -126,8 +126,9 @@ impl Table {
     async fn settle(&self, listing: &Listing, file: DataFile) -> Result<Vec<DataFile>> {
         Ok(match listing.pending.get(&file.location) {
             None => vec![file],
-            Some(Pending::Stamp(stamp)) => match self.store().list(&file.location, |_| false).await?.as_slice() {
-                [now] if (now.size, now.modified_ns) == (file.size, *stamp) => vec![DataFile { stamp: *stamp, ..file }],
+            Some(Pending::Stamp(stamp)) => match self.store().describe(&file.location).await {
+                Ok(now) if (now.size, now.stamp) == (file.size, *stamp) => vec![DataFile { stamp: *stamp, ..file }],
+                Err(error) if !error.is_missing() => return Err(error),
                 _ => {
                     let advice = "read the table again, in a new transaction";
                     return Err(Error::Invalid(format!(

@@ -18,12 +18,12 @@ mod parts;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use history::Opened;
 
 use crate::iceberg::{Draft, MetadataCache, TableMetadata};
+use crate::store::Place;
 use crate::{Error, Name, Result, Table, Warehouse};
 
 const POINTER_PREFIX: &str = "external:";
@@ -98,9 +98,17 @@ fn not_a_table(format: &str, location: &str, lacking: &str) -> Error {
 
 impl Warehouse {
     /// The pointer for a new external table, which has been found to open and to plan.
-    pub async fn declare_external(&self, name: &Name, format: Format, path: &Path) -> Result<String> {
-        let Some(location) = path.to_str().filter(|text| !text.contains(char::is_control)) else {
-            return Err(Error::Invalid(format!("the path {path:?} must be UTF-8 without control characters")));
+    pub async fn declare_external(&self, name: &Name, format: Format, given: &str) -> Result<String> {
+        let place = if given.contains("://") { Place::parse(given)? } else { Place::Local(given.into()) };
+        let location = &match &place {
+            Place::Local(path) => {
+                let real = path.canonicalize().map_err(|error| Error::io("read", path.display(), error))?;
+                let text = real.to_str().filter(|text| !text.contains(char::is_control)).map(String::from);
+                text.ok_or_else(|| {
+                    Error::Invalid(format!("the path {real:?} must be UTF-8 without control characters"))
+                })?
+            }
+            object => object.location(),
         };
         let uuid = uuid::Uuid::new_v4().to_string();
         let external = External { format, uuid: &uuid, origin: "", location };
@@ -121,7 +129,7 @@ impl Warehouse {
     }
 
     async fn read_external(&self, name: &Name, external: External<'_>) -> Result<(Table, String)> {
-        let mut cache = self.cache.within(external.uuid, self.store().outside(Path::new(external.location)));
+        let mut cache = self.cache.within(external.uuid, self.store().outside(external.location)?);
         let metadata = describe(&mut cache, external).await?;
         let origin = metadata.external.as_ref().map_or(0, |opened| stable_hash(&opened.origin));
         let draft = Draft { committed: Some(metadata.clone()), ..Draft::default() };

@@ -17,8 +17,8 @@ use serde_json::{Value as Json, json};
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
-/// Each block is compressed alone, so a few large ones are smaller and faster to read.
-const BLOCK_BYTES: usize = 256 << 10;
+/// Larger blocks would compress little better, because deflate looks back only 32 KB, and a reader needs room for one whole.
+const BLOCK_BYTES: usize = 60 << 10;
 
 /// Decoded records, a column for each field.
 #[derive(Debug)]
@@ -58,34 +58,36 @@ fn header_entries(file: &[u8]) -> Option<(Json, String)> {
     Some((serde_json::from_str(text("avro.schema")?).ok()?, text("avro.codec").unwrap_or("null").to_owned()))
 }
 
-fn without_empty_records(mut ty: Json) -> Json {
+/// Also in the records that it holds directly.
+fn remove_fields(ty: &mut Json, is_unwanted: &impl Fn(&Json) -> bool) {
     if let Some(Json::Array(fields)) = ty.get_mut("fields") {
-        fields.retain(|field| field["type"]["fields"] != json!([]));
-        fields
-            .iter_mut()
-            .filter_map(|field| field.get_mut("type"))
-            .for_each(|ty| *ty = without_empty_records(ty.take()));
+        fields.retain(|field| !is_unwanted(field));
+        fields.iter_mut().filter_map(|field| field.get_mut("type")).for_each(|ty| remove_fields(ty, is_unwanted));
     }
-    ty
 }
 
-/// Also gives the schema that they were read under.
-fn decode(location: &str, bytes: &[u8]) -> Result<(StructArray, Json)> {
+/// Leaves out the fields with the ids `skipped`. Also gives the schema that the rest were read under.
+fn decode(location: &str, bytes: &[u8], skipped: &[i32]) -> Result<(StructArray, Json)> {
     let damaged = |error| Error::corrupt(location, error);
     let header = arrow_avro::reader::read_header_info(bytes).map_err(|error| Error::corrupt(location, error))?;
     // The reader takes a cut-off block for the end of the file.
     if !bytes.ends_with(&header.sync()) {
         return Err(Error::corrupt(location, "it is cut off"));
     }
-    let (stored_schema, codec) =
+    let (mut schema, codec) =
         header_entries(bytes).ok_or_else(|| Error::corrupt(location, "its header has no schema"))?;
     // arrow-avro cannot build a record without fields, which is an unpartitioned file's partition.
     // Such a record takes no bytes, so the blocks read the same under a header that leaves it out.
-    let schema = without_empty_records(stored_schema);
+    remove_fields(&mut schema, &|field| field["type"]["fields"] == json!([]));
     let new_header =
         encode_header(&schema, &codec, &[], header.sync()).map_err(|error| Error::corrupt(location, error))?;
     let file = new_header.as_slice().chain(&bytes[header.header_len() as usize..]);
-    let reader = arrow_avro::reader::ReaderBuilder::new().build(file).map_err(damaged)?;
+    let mut builder = arrow_avro::reader::ReaderBuilder::new();
+    if !skipped.is_empty() {
+        remove_fields(&mut schema, &|field| skipped.iter().any(|id| field["field-id"] == *id));
+        builder = builder.with_reader_schema(arrow_avro::schema::AvroSchema::new(schema.to_string()));
+    }
+    let reader = builder.build(file).map_err(damaged)?;
     let arrow_schema = reader.schema();
     let batches = reader.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
     let mut columns = StructArray::from(concat_batches(&arrow_schema, &batches)?);
@@ -96,7 +98,7 @@ fn decode(location: &str, bytes: &[u8]) -> Result<(StructArray, Json)> {
 
 /// Under the fields' own names.
 pub(crate) fn decode_file(location: &str, bytes: &[u8]) -> Result<StructArray> {
-    Ok(decode(location, bytes)?.0)
+    Ok(decode(location, bytes, &[])?.0)
 }
 
 /// As [`decode_file`], of records that come without a container.
@@ -113,8 +115,8 @@ pub(crate) fn decode_records(location: &str, schema: &Json, records: &[bytes::By
 }
 
 impl Records {
-    pub(super) fn decode(location: &str, bytes: &[u8]) -> Result<Self> {
-        decode(location, bytes).map(|(columns, schema)| Self { columns, ids: FieldIds::of(&schema) })
+    pub(super) fn decode(location: &str, bytes: &[u8], skipped: &[i32]) -> Result<Self> {
+        decode(location, bytes, skipped).map(|(columns, schema)| Self { columns, ids: FieldIds::of(&schema) })
     }
 
     pub(super) fn len(&self) -> usize {

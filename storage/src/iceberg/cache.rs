@@ -1,21 +1,18 @@
 //! The cache of the immutable files that describe tables.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use futures::future::try_join_all;
-use parking_lot::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 use rayon::prelude::*;
 
 use super::deletes::PositionsByFile;
-use super::manifest::Manifest;
+use super::manifest::{Detail, Manifest};
 use super::manifest_list::{self, ManifestFile};
 use super::metadata::TableMetadata;
 use crate::error::blocking;
-use crate::store::{Access, Lock};
 use crate::{Error, Positions, Result, Store};
 
 const CACHE_BYTES: u64 = 256 << 20;
@@ -54,8 +51,8 @@ pub(crate) struct MetadataCache {
     files: Arc<Cache<String, Decoded, ByBytes>>,
     /// Starts each key of an external table, whose locations need not be its alone.
     scope: String,
-    /// By manifest list, so that all of a snapshot's readers share one file handle.
-    holds: Mutex<HashMap<String, Weak<Lock>>>,
+    /// Whether a REST catalog writes the tables' metadata files, and decides where the tables lie.
+    pub is_served: bool,
 }
 
 impl std::fmt::Debug for MetadataCache {
@@ -65,14 +62,14 @@ impl std::fmt::Debug for MetadataCache {
 }
 
 impl MetadataCache {
-    pub(crate) fn new(store: Store) -> Self {
+    pub(crate) fn new(store: Store, is_served: bool) -> Self {
         let files = Cache::with_weighter(64, CACHE_BYTES, ByBytes).into();
-        Self { store, files, scope: String::new(), holds: Mutex::default() }
+        Self { store, files, scope: String::new(), is_served }
     }
 
     /// For an external table. It shares this one's room.
     pub(crate) fn within(&self, scope: &str, store: Store) -> Self {
-        Self { store, files: self.files.clone(), scope: scope.into(), holds: Mutex::default() }
+        Self { store, files: self.files.clone(), scope: scope.into(), is_served: false }
     }
 
     /// `make` runs only if nothing is kept under `key`.
@@ -124,6 +121,10 @@ impl MetadataCache {
             return Ok(metadata);
         }
         let metadata = Arc::new(TableMetadata::parse(location, &self.store.read(location).await?)?);
+        if crate::catalog::uuid_in(location).is_some_and(|uuid| !uuid.eq_ignore_ascii_case(&metadata.table_uuid)) {
+            let replaced = std::io::Error::new(std::io::ErrorKind::NotFound, "another table has taken its place");
+            return Err(Error::io("read", location, replaced));
+        }
         self.insert(location, Decoded::Metadata(metadata.clone()));
         Ok(metadata)
     }
@@ -138,7 +139,14 @@ impl MetadataCache {
     }
 
     pub(crate) async fn manifests(&self, listed: &[&ManifestFile]) -> Result<Vec<Arc<Manifest>>> {
-        let lookup = |file: &&ManifestFile| match self.get(&file.location) {
+        self.manifests_in(Detail::Whole, listed).await
+    }
+
+    pub(crate) async fn manifests_in(&self, detail: Detail, listed: &[&ManifestFile]) -> Result<Vec<Arc<Manifest>>> {
+        let key = |file: &ManifestFile| {
+            [file.location.as_str(), if detail == Detail::Outline { " outline" } else { "" }].concat()
+        };
+        let lookup = |file: &&ManifestFile| match self.get(&file.location).or_else(|| self.get(&key(file))) {
             Some(Decoded::Manifest(manifest)) => Some(manifest),
             _ => file.in_memory.clone(),
         };
@@ -147,8 +155,8 @@ impl MetadataCache {
         for group in missing.chunks(MANIFESTS_READ_AT_ONCE) {
             let files: Vec<ManifestFile> = group.iter().map(|at| listed[*at].clone()).collect();
             let contents = try_join_all(files.iter().map(|file| self.store.read(&file.location))).await?;
-            let decode = |(file, bytes): (ManifestFile, bytes::Bytes)| {
-                let manifest = Manifest::decode(&file.location, &bytes)?;
+            let decode = move |(file, bytes): (ManifestFile, bytes::Bytes)| {
+                let manifest = Manifest::decode(&file.location, &bytes, detail)?;
                 // A file cut between two blocks still decodes.
                 if file.live_files().is_some_and(|expected| (manifest.live.count_set_bits() as i64) < expected) {
                     return Err(Error::corrupt(&file.location, "it has fewer entries than its manifest list says"));
@@ -160,25 +168,10 @@ impl MetadataCache {
                 _ => blocking(move || files.into_par_iter().zip(contents).map(decode).collect()).await?,
             };
             for (at, manifest) in group.iter().zip(decoded) {
-                self.insert(&listed[*at].location, Decoded::Manifest(manifest.clone()));
+                self.insert(&key(listed[*at]), Decoded::Manifest(manifest.clone()));
                 found[*at] = Some(manifest);
             }
         }
         Ok(found.into_iter().flatten().collect())
-    }
-
-    /// A shared lock on a snapshot's manifest list, which `VACUUM` in any process respects.
-    pub(super) async fn hold(&self, manifest_list: &str) -> Result<Arc<Lock>> {
-        if let Some(lock) = self.holds.lock().get(manifest_list).and_then(Weak::upgrade) {
-            return Ok(lock);
-        }
-        let path = self.store.path(manifest_list)?;
-        let lock = Arc::new(Lock::take(&path, Access::Shared).await?);
-        // It may have been removed between the open and the lock.
-        path.metadata().map_err(|error| Error::io("read", path.display(), error))?;
-        let mut holds = self.holds.lock();
-        holds.retain(|_, lock| lock.strong_count() > 0);
-        holds.insert(manifest_list.to_owned(), Arc::downgrade(&lock));
-        Ok(lock)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::deletes::DeleteId;
 use super::entry::Entry;
-use super::manifest::Manifest;
+use super::manifest::{Detail, Manifest};
 use super::manifest_list::ManifestFile;
 use super::plan::UNCOMMITTED_SEQUENCE;
 use super::{DataFile, FileEntry, Positions, Table, manifest_writer};
@@ -66,7 +66,7 @@ pub(crate) struct Changeset {
 pub(crate) fn manifest_in_memory(table: &Table, sequence_number: i64, files: Vec<FileEntry>) -> Result<ManifestFile> {
     let entries: Vec<_> = files.into_iter().map(|file| Entry::added(0, file)).collect();
     let (bytes, listed) = manifest_writer::encode(table, String::new(), 0, sequence_number, &entries)?;
-    Ok(ManifestFile { in_memory: Some(Arc::new(Manifest::decode("a new manifest", &bytes)?)), ..listed })
+    Ok(ManifestFile { in_memory: Some(Arc::new(Manifest::decode("a new manifest", &bytes, Detail::Whole)?)), ..listed })
 }
 
 impl Changeset {

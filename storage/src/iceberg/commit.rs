@@ -112,8 +112,13 @@ impl Table {
     }
 
     /// Becomes the table's next version, as of `timestamp_ms`. Gives the metadata files that fall
-    /// off the end of its log.
-    pub(crate) async fn finish(&mut self, timestamp_ms: i64, new_files: &mut NewFiles) -> Result<Vec<String>> {
+    /// off the end of its log. Unless it `needs_file`, its new location is only a name.
+    pub(crate) async fn finish(
+        &mut self,
+        timestamp_ms: i64,
+        needs_file: bool,
+        new_files: &mut NewFiles,
+    ) -> Result<Vec<String>> {
         self.add_snapshots(new_files).await?;
         let (committed, kept_versions) = (self.draft.committed.clone(), self.settings()?.metadata_log_entries);
         let (old, metadata) = (committed.as_deref(), Arc::make_mut(&mut self.metadata));
@@ -138,16 +143,21 @@ impl Table {
             metadata.properties.extend(old_head.is_none().then(|| (FIRST_ROWS_KEY.into(), timestamp_ms.to_string())));
         }
         if old.is_none_or(|old| old.current_schema_id != metadata.current_schema_id) {
-            metadata.properties.insert(schema_since_key(metadata.current_schema_id), timestamp_ms.to_string());
+            let times = metadata.properties.entry(schema_since_key(metadata.current_schema_id)).or_default();
+            *times = format!("{times} {timestamp_ms}").trim_start().into();
         }
         metadata.metadata_log.extend(old.map(|old| MetadataLogEntry {
-            metadata_file: self.metadata_location.clone(),
+            metadata_file: crate::catalog::file_of(&self.metadata_location).into(),
             timestamp_ms: old.last_updated_ms,
         }));
         let forgotten = metadata.metadata_log.drain(..metadata.metadata_log.len().saturating_sub(kept_versions));
         let forgotten = forgotten.map(|entry| entry.metadata_file).collect();
 
         let version = old.and_then(|_| version_of(&self.metadata_location)).map_or(0, |version| version + 1);
+        if !needs_file {
+            self.metadata_location = self.folder("metadata")?.join(&metadata_file_name(version)).location();
+            return Ok(Vec::new());
+        }
         let file = self.new_file("metadata", &metadata_file_name(version))?;
         self.metadata_location.clone_from(&file.location);
         new_files.add(file, self.metadata.to_json()?);

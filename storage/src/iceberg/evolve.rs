@@ -108,14 +108,15 @@ impl Table {
 
     /// The caller has checked that old files can be read under `schema`.
     pub fn set_schema(&mut self, mut schema: Schema) -> Result<()> {
-        let committed = self.draft.committed.clone();
+        let (committed, is_served) = (self.draft.committed.clone(), self.cache.is_served);
         let metadata = self.edit()?;
         schema.schema_id = metadata.current_schema_id;
         if schema == *metadata.schema() {
             return Ok(());
         }
-        // A step of this transaction that nothing refers to need not be kept.
-        let is_needed = committed.is_some_and(|committed| committed.schema_by_id(schema.schema_id).is_some())
+        // A step of this transaction that nothing refers to need not be kept, unless a REST catalog has staged it.
+        let is_needed = is_served && schema.schema_id == 0
+            || committed.is_some_and(|committed| committed.schema_by_id(schema.schema_id).is_some())
             || metadata.snapshots.iter().any(|snapshot| snapshot.schema_id == Some(schema.schema_id))
             || metadata
                 .partition_specs
@@ -126,8 +127,12 @@ impl Table {
             true => schema.schema_id = metadata.schemas.iter().map(|known| known.schema_id + 1).max().unwrap_or(0),
             false => metadata.schemas.retain(|known| known.schema_id != schema.schema_id),
         }
-        metadata.current_schema_id = schema.schema_id;
-        metadata.schemas.push(schema);
+        // A REST catalog gives a schema that it already has no new id.
+        let is_same =
+            |known: &&Schema| known.fields == schema.fields && known.identifier_ids() == schema.identifier_ids();
+        let same = metadata.schemas.iter().filter(|_| is_served).find(is_same).map(|known| known.schema_id);
+        metadata.current_schema_id = same.unwrap_or(schema.schema_id);
+        metadata.schemas.extend(same.is_none().then_some(schema));
         metadata.rename_partition_fields();
         Ok(())
     }

@@ -13,7 +13,7 @@ pub(super) const FIRST_ROWS_KEY: &str = "tarn.first-snapshot-ms";
 const REFERENCE_SINCE_PREFIX: &str = "tarn.reference-since-ms.";
 const SCHEMA_SINCE_PREFIX: &str = "tarn.schema-since-ms.";
 
-/// The property that says when a schema became current, which Iceberg does not record.
+/// The property that lists the times when a schema became current, which Iceberg does not record.
 pub(super) fn schema_since_key(schema_id: i32) -> String {
     format!("{SCHEMA_SINCE_PREFIX}{schema_id}")
 }
@@ -135,8 +135,12 @@ impl Table {
     /// What was committed to this version's branch at that time.
     pub fn at_time(&self, timestamp_ms: i64) -> Result<Self> {
         let stamp = |key: &str| self.properties().get(key)?.parse::<i64>().ok();
-        let is_current = |id: &i32| stamp(&schema_since_key(*id)).is_some_and(|since| since <= timestamp_ms);
-        let schema_then = self.metadata.schemas.iter().map(|schema| schema.schema_id).filter(is_current).max();
+        let turns = self.metadata.schemas.iter().flat_map(|schema| {
+            let times =
+                self.properties().get(&schema_since_key(schema.schema_id)).into_iter().flat_map(|own| own.split(' '));
+            times.filter_map(|since| Some((since.parse::<i64>().ok()?, schema.schema_id)))
+        });
+        let schema_then = turns.filter(|(since, _)| *since <= timestamp_ms).max();
         // Newest first.
         let heads: Vec<_> = match self.branch() {
             Some(MAIN) => self.history().iter().rev().map(|entry| (entry.snapshot_id, entry.timestamp_ms)).collect(),
@@ -158,7 +162,9 @@ impl Table {
                 return Err(self.not_kept(&what, heads.last().copied()));
             }
         };
-        let schema_id = schema_then.max(snapshot.as_ref().and_then(|snapshot| snapshot.schema_id));
+        // Another engine's change of columns shows only in its snapshots. On a tie, the last one counts.
+        let by_snapshot = snapshot.as_ref().and_then(|snapshot| Some((snapshot.timestamp_ms, snapshot.schema_id?)));
+        let schema_id = by_snapshot.into_iter().chain(schema_then).max_by_key(|(since, _)| *since).map(|(_, id)| id);
         Ok(self
             .with_version(Version::Past { snapshot, schema_id: schema_id.unwrap_or(self.metadata.current_schema_id) }))
     }

@@ -14,6 +14,13 @@ use super::partition::PartitionSpec;
 use super::{ColumnMetrics, Content, FileEntry, Partition};
 use crate::{Bounds, Error, Result, Type, Value, Zone};
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    /// Perhaps without the columns' statistics, which are most of the work. Never for entries that are written again.
+    Outline,
+    Whole,
+}
+
 #[derive(Debug)]
 pub(crate) struct Manifest {
     /// Entries that are part of the snapshot, and not a record of a removal.
@@ -52,8 +59,15 @@ impl<V> StatisticMap<V> {
 }
 
 impl Manifest {
-    pub(super) fn decode(location: &str, bytes: &[u8]) -> Result<Self> {
-        let entries = Records::decode(location, bytes)?;
+    pub(super) fn decode(location: &str, bytes: &[u8], detail: Detail) -> Result<Self> {
+        let statistics = Vec::from_iter(COUNT_MAPS.iter().chain(&BOUND_MAPS).map(|(_, id, _)| *id));
+        let entries = match detail {
+            Detail::Whole => Records::decode(location, bytes, &[])?,
+            // A schema can define a type in a field that is left out, and use it in another.
+            Detail::Outline => {
+                Records::decode(location, bytes, &statistics).or_else(|_| Records::decode(location, bytes, &[]))?
+            }
+        };
         let assemble = || {
             let files = entries.record(2)?;
             Some(Self {

@@ -66,7 +66,7 @@ impl ManifestFile {
 }
 
 pub(super) fn decode(location: &str, bytes: &[u8]) -> Result<Vec<ManifestFile>> {
-    let records = Records::decode(location, bytes)?;
+    let records = Records::decode(location, bytes, &[])?;
     let paths = records.strings(500).ok_or_else(|| Error::corrupt(location, "it is not a manifest list"))?;
     let [length, spec_id, content, sequence, min_sequence, snapshot, first_row_id] =
         [501, 502, 517, 515, 516, 503, 520].map(|id| records.integers(id));

@@ -74,6 +74,16 @@ impl PartitionSpec {
         })
     }
 
+    /// Whether it partitions by the very columns that the predicate tests, whose statistics then add nothing.
+    pub(crate) fn decides(&self, predicate: &Predicate) -> bool {
+        match predicate {
+            Predicate::All(parts) | Predicate::Any(parts) => parts.iter().all(|part| self.decides(part)),
+            Predicate::Field(id, _) => {
+                self.fields.iter().any(|own| own.source_id == *id && own.transform == Transform::Identity)
+            }
+        }
+    }
+
     /// The position and type of a partition field.
     pub(crate) fn find(&self, field_id: i32, schema: &Schema) -> Option<(usize, Type)> {
         let (position, field) = self.fields.iter().enumerate().find(|(_, field)| field.field_id == field_id)?;

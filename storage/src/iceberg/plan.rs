@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deletes::DeleteIndex;
 use super::entry::Entry;
-use super::manifest::EntryRows;
+use super::manifest::{Detail, EntryRows};
 use super::manifest_list::ManifestFile;
 use super::{DeleteFile, FileEntry, Partition, Positions, Table, Transform};
 use crate::{Bounds, Error, Predicate, Result, Value};
@@ -123,7 +123,10 @@ impl Table {
         plan.counts.manifests_kept = data.len();
         let deletes = DeleteIndex::new(&self.metadata, self.entries_of(&deletes).await?)?;
 
-        for (listed, manifest) in data.iter().zip(self.cache.manifests(&data).await?) {
+        let needs_bounds =
+            projections.keys().any(|id| self.metadata.spec(*id).is_ok_and(|spec| !spec.decides(predicate)));
+        let detail = if needs_bounds { Detail::Whole } else { Detail::Outline };
+        for (listed, manifest) in data.iter().zip(self.cache.manifests_in(detail, &data).await?) {
             let spec = self.metadata.spec(listed.spec_id)?;
             let by_partition = projections[&listed.spec_id]
                 .may_match(manifest.len(), |id| manifest.partition_bounds(id, &spec.find(id, schema)?.1));
@@ -132,8 +135,9 @@ impl Table {
             if in_partition.count_set_bits() == 0 {
                 continue;
             }
-            let by_bounds =
-                predicate.may_match(manifest.len(), |id| manifest.column_bounds(id, &schema.locate(id)?.1.ty));
+            let by_bounds = predicate.may_match(manifest.len(), |id| {
+                manifest.column_bounds(id, &schema.locate(id).filter(|_| needs_bounds)?.1.ty)
+            });
             let matching = &in_partition & &by_bounds;
             plan.counts.files_skipped_by_bounds += in_partition.count_set_bits() - matching.count_set_bits();
             if matching.count_set_bits() > 0 {

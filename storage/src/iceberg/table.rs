@@ -8,7 +8,8 @@ use super::manifest_list::ManifestFile;
 use super::metadata::{MAIN, Snapshot, TableMetadata};
 use super::partition::{Direction, NullOrder};
 use super::{MetadataCache, PartitionTerm, Properties, SortTerm};
-use crate::store::{Lock, NewFolder, Uncommitted};
+use crate::locks::Held;
+use crate::store::{NewFolder, Uncommitted};
 use crate::{Error, Field, Name, Result, Schema, Store, Type};
 
 /// A value: later commits do not change it, and changing it commits nothing until a
@@ -22,7 +23,7 @@ pub struct Table {
     pub(crate) cache: Arc<MetadataCache>,
     pub(crate) version: Version,
     pub(crate) draft: Draft,
-    pub(crate) hold: Option<Arc<Lock>>,
+    pub(crate) hold: Option<Arc<Held>>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,14 +60,6 @@ impl Table {
         let metadata = cache.metadata(location).await?;
         let draft = Draft { committed: Some(metadata.clone()), ..Draft::default() };
         Ok(Self::new(name, location.to_owned(), metadata, cache, draft))
-    }
-
-    /// Keeps `VACUUM` from this version and all later ones, for as long as the table or a clone lives.
-    pub async fn held(mut self) -> Result<Self> {
-        if let Some(snapshot) = self.snapshot().filter(|_| self.metadata.external.is_none()) {
-            self.hold = Some(self.cache.hold(&snapshot.manifest_list).await?);
-        }
-        Ok(self)
     }
 
     pub fn name(&self) -> &Name {
@@ -198,9 +191,14 @@ impl Table {
         terms.collect()
     }
 
-    /// Where a new file of this table goes: under the table's folder as it is on this machine now.
+    /// `data` or `metadata`.
+    pub(crate) fn folder(&self, name: &str) -> Result<crate::store::Place> {
+        Ok(self.store().place(&self.metadata.location)?.join(name))
+    }
+
+    /// Where a new file of this table goes: under the table's folder, where that is now.
     pub(crate) fn new_file(&self, folder: &str, file: &str) -> Result<Arc<Uncommitted>> {
-        let location = Store::location_of(&self.store().path(&self.metadata.location)?.join(folder).join(file));
+        let location = self.folder(folder)?.join(file).location();
         Ok(Uncommitted::new(self.store().clone(), location, self.draft.folder.clone()))
     }
 

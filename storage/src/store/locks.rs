@@ -2,10 +2,8 @@
 
 use std::fs::{File, TryLockError};
 use std::io;
-use std::path::Path;
-
-use crate::error::blocking;
-use crate::{Error, Result};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
@@ -16,31 +14,49 @@ pub(crate) enum Access {
 /// Held until dropped.
 #[derive(Debug)]
 pub(crate) struct Lock {
-    _file: File,
+    file: File,
+    /// If the file is there only to be locked. It goes with its last lock.
+    stand_in: Option<PathBuf>,
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    file.metadata().and_then(|own| Ok(own.ino() == path.metadata()?.ino())).unwrap_or(false)
 }
 
 impl Lock {
-    /// `None` if someone else has a lock that excludes this one.
-    pub(crate) fn try_take(path: &Path, access: Access) -> io::Result<Option<Self>> {
-        let file = File::open(path)?;
-        match if access == Access::Shared { file.try_lock_shared() } else { file.try_lock() } {
-            Ok(()) => Ok(Some(Self { _file: file })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
+    /// `None` if it does not `wait`, and someone else has a lock that excludes this one.
+    pub(crate) fn take(path: &Path, is_stand_in: bool, access: Access, wait: bool) -> io::Result<Option<Self>> {
+        loop {
+            let file =
+                if is_stand_in { File::options().append(true).create(true).open(path) } else { File::open(path) }?;
+            let locked = match (access, wait) {
+                (Access::Shared, true) => file.lock_shared().map_err(TryLockError::Error),
+                (Access::Exclusive, true) => file.lock().map_err(TryLockError::Error),
+                (Access::Shared, false) => file.try_lock_shared(),
+                (Access::Exclusive, false) => file.try_lock(),
+            };
+            match locked {
+                Ok(()) if is_stand_in && !is_at(&file, path) => {}
+                Ok(()) => return Ok(Some(Self { file, stand_in: is_stand_in.then(|| path.into()) })),
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
         }
     }
 
-    pub(crate) async fn take(path: &Path, access: Access) -> Result<Self> {
-        let fail = |path: &Path, error| Error::io("read", path.display(), error);
-        if let Some(lock) = Self::try_take(path, access).map_err(|error| fail(path, error))? {
-            return Ok(lock);
+    pub(crate) fn try_take(path: &Path, access: Access) -> io::Result<Option<Self>> {
+        Self::take(path, false, access, false)
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if let Some(path) = &self.stand_in
+            && self.file.unlock().is_ok()
+            && self.file.try_lock().is_ok()
+            && is_at(&self.file, path)
+        {
+            let _ = std::fs::remove_file(path);
         }
-        let path = path.to_owned();
-        blocking(move || {
-            let file = File::open(&path).map_err(|error| fail(&path, error))?;
-            let locked = if access == Access::Shared { file.lock_shared() } else { file.lock() };
-            locked.map(|()| Self { _file: file }).map_err(|error| fail(&path, error))
-        })
-        .await
     }
 }

@@ -3,15 +3,30 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Store;
+use super::{Place, Store};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Outside {
-    /// The warehouse, unless the table was declared inside it. Its files have every row, whatever the policies.
-    forbidden: Option<PathBuf>,
-    /// For a table that has been moved: the path that it records, and where it is now.
-    moved: Option<(PathBuf, PathBuf)>,
+pub(super) enum Outside {
+    /// The store is the warehouse's own.
+    #[default]
+    No,
+    Yes {
+        /// Only if it was declared there. The warehouse's files have every row, whatever the policies.
+        may_read_warehouse: bool,
+        /// For a table that has been moved: the path that it records, and where it is now.
+        moved: Option<(PathBuf, Place)>,
+    },
+}
+
+impl Outside {
+    pub(super) fn is_outside(&self) -> bool {
+        !matches!(self, Self::No)
+    }
+
+    fn may_read_warehouse(&self) -> bool {
+        !matches!(self, Self::Yes { may_read_warehouse: false, .. })
+    }
 }
 
 /// Without a scheme and a host, which writers spell in many ways.
@@ -22,43 +37,56 @@ fn path_in(location: &str) -> &Path {
     })
 }
 
-impl Outside {
-    /// `None` for a table that is where it was written.
-    pub(super) fn relocated(&self, location: &str) -> Option<Result<PathBuf>> {
-        let (recorded, present) = self.moved.as_ref()?;
-        Some(match path_in(location).strip_prefix(recorded) {
-            Ok(rest) => Ok(present.join(rest)),
-            Err(_) => Err(Error::Unsupported(format!(
-                "reading \"{location}\", which is outside a table that has been moved,"
-            ))),
+impl Store {
+    pub(super) fn outside_place(&self, location: &str) -> Result<Place> {
+        let place = match &*self.outside {
+            Outside::Yes { moved: Some((recorded, present)), .. } => match path_in(location).strip_prefix(recorded) {
+                Ok(rest) => present.join(&rest.to_string_lossy()),
+                Err(_) => {
+                    let what = format!("reading \"{location}\", which is outside a table that has been moved,");
+                    return Err(Error::Unsupported(what));
+                }
+            },
+            _ => Place::parse(location)?,
+        };
+        if !self.outside.may_read_warehouse() && self.is_in_warehouse(&place) {
+            let reason = "an external table cannot use the warehouse's own files";
+            return Err(Error::io("read", place, io::Error::new(io::ErrorKind::PermissionDenied, reason)));
+        }
+        Ok(place)
+    }
+
+    /// It may err only by saying yes.
+    pub(crate) fn is_in_warehouse(&self, place: &Place) -> bool {
+        // Only a path too long to resolve could still be opened.
+        let is_doubtful = |error: io::Error| error.kind() == io::ErrorKind::InvalidFilename;
+        place.canonical().map_or_else(is_doubtful, |real| {
+            real.may_be_under(self.root())
+                || real.local().is_some_and(|path| path.starts_with(self.local_folder()))
+                || self.buckets.vendor.get().is_some_and(|catalog| catalog.covers(&real))
         })
     }
 
-    pub(super) fn check(&self, path: &Path) -> Result<()> {
-        // Only a path too long to resolve could still be opened.
-        let is_doubtful = |error: io::Error| error.kind() == io::ErrorKind::InvalidFilename;
-        match &self.forbidden {
-            Some(warehouse) if path.canonicalize().map_or_else(is_doubtful, |real| real.starts_with(warehouse)) => {
-                let reason = "an external table cannot use the warehouse's own files";
-                Err(Error::io("read", path.display(), io::Error::new(io::ErrorKind::PermissionDenied, reason)))
-            }
-            _ => Ok(()),
-        }
+    fn with(&self, may_read_warehouse: bool, moved: Option<(PathBuf, Place)>) -> Self {
+        Self { outside: Outside::Yes { may_read_warehouse, moved }.into(), ..self.clone() }
     }
-}
 
-impl Store {
-    /// For the external table at `location`, which has no link in it.
-    pub(crate) fn outside(&self, location: &Path) -> Self {
-        let forbidden = (!location.starts_with(&self.root)).then(|| self.root.clone());
-        Self { outside: Outside { forbidden, moved: None }.into(), faults: self.faults.clone(), ..Self::plain_files() }
+    /// For files that are in no table. It takes each location as it is.
+    pub fn for_plain_files(&self) -> Self {
+        self.with(true, None)
+    }
+
+    /// For the external table at `location`.
+    pub(crate) fn outside(&self, location: &str) -> Result<Self> {
+        Ok(self.with(self.is_in_warehouse(&Place::parse(location)?), None))
     }
 
     /// For a table in the folder `present`, which says that it is at `recorded`.
-    pub(crate) fn moved(&self, recorded: &str, present: &str) -> Self {
-        let is_in_place =
-            self.path(recorded).is_ok_and(|path| path.canonicalize().is_ok_and(|own| own == Path::new(present)));
-        let moved = (!is_in_place).then(|| (path_in(recorded).to_owned(), present.into()));
-        Self { outside: Outside { moved, forbidden: self.outside.forbidden.clone() }.into(), ..self.clone() }
+    pub(crate) fn moved(&self, recorded: &str, present: &str) -> Result<Self> {
+        let present = Place::parse(present)?;
+        let real = self.place(recorded).ok().and_then(|place| place.canonical().ok());
+        let is_in_place = real.is_some() && real == present.canonical().ok();
+        Ok(self
+            .with(self.outside.may_read_warehouse(), (!is_in_place).then(|| (path_in(recorded).to_owned(), present))))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Transaction;
-use crate::catalog::Change;
+use crate::catalog::{Change, NewVersion, NewVersions};
 use crate::iceberg::{Decoded, NewFiles};
 use crate::upkeep::OwnFolder;
 use crate::{CatalogState, DroppedTable, Error, Name, Outcome, Relation, Result, Table, Warehouse};
@@ -22,6 +22,11 @@ pub struct Commit {
 impl Transaction {
     /// Fails with [`Error::Conflict`] if what others have committed rules this transaction out.
     pub async fn rebase(&self) -> Result<Commit> {
+        if self.registration.as_ref().is_some_and(|own| own.is_lost()) {
+            let reason =
+                "the connection to the catalog was lost during the transaction, so its files were not protected";
+            return Err(Error::Conflict(reason.into()));
+        }
         let (latest, base, state) = (self.warehouse.catalog().await?, &self.base, &self.state);
         let mut commit = Commit {
             warehouse: self.warehouse.clone(),
@@ -118,9 +123,16 @@ impl Commit {
         let newest = self.tables.values().map(|table| table.metadata.last_updated_ms).max().unwrap_or(0);
         let timestamp_ms = chrono::Utc::now().timestamp_millis().max(newest) + 1;
         let (mut new_files, mut superseded, mut forgotten) = (NewFiles::default(), Vec::new(), Vec::new());
-        for table in self.tables.values_mut() {
+        let mut versions = NewVersions::new();
+        for (key, table) in &mut self.tables {
+            let points_to_it = |change: &Change| matches!(change, Change::Set { new: Some(new), .. } if new.metadata_location() == Some(key) && !change.is_temporary());
+            let is_served = self.warehouse.cache.is_served && self.changes.iter().any(points_to_it);
+            let old = table.draft.committed.clone().map(|metadata| (table.metadata_location.clone(), metadata));
             superseded.push(table.metadata_location.clone());
-            forgotten.push(table.finish(timestamp_ms, &mut new_files).await?);
+            forgotten.push(table.finish(timestamp_ms, !is_served, &mut new_files).await?);
+            versions.extend(
+                is_served.then(|| (table.metadata_location.clone(), NewVersion { old, new: table.metadata.clone() })),
+            );
         }
         let mut files = self.warehouse.store().write_all(new_files).await?;
         files.extend(self.tables.values().flat_map(|table| table.draft.files.iter().cloned()));
@@ -132,14 +144,14 @@ impl Commit {
                 metadata_location.clone_from(&table.metadata_location);
             }
         }
-        let writers_excluded = yields.then(|| self.warehouse.registry.exclude_writers());
-        if let Some(None) = writers_excluded {
+        let writers_excluded = if yields { self.warehouse.registry.exclude_writers().await } else { None };
+        if yields && writers_excluded.is_none() {
             return Ok(Outcome::Conflicted);
         }
         // From here the files may be live, even if this future is dropped.
         files.iter().for_each(|file| file.set_kept(true));
         let summary = self.summary();
-        let outcome = self.warehouse.swap(std::mem::take(&mut self.changes)).await;
+        let outcome = self.warehouse.swap(std::mem::take(&mut self.changes), versions).await;
         drop(writers_excluded);
         match (self.warehouse.witness.as_ref().filter(|_| !summary.is_empty()), &outcome) {
             (Some(witness), Ok(Outcome::Committed)) => witness(summary),
@@ -149,11 +161,13 @@ impl Commit {
         match outcome {
             Ok(Outcome::Committed) => {
                 superseded.iter().for_each(|location| self.warehouse.cache.forget(location));
-                for (table, forgotten) in self.tables.values().zip(forgotten) {
+                for (table, forgotten) in
+                    self.tables.values().zip(forgotten).filter(|_| !self.warehouse.cache.is_served)
+                {
                     self.warehouse
                         .cache
                         .insert(&table.metadata_location, Decoded::Metadata(Arc::clone(&table.metadata)));
-                    self.remove_old_metadata(table, &forgotten);
+                    self.remove_old_metadata(table, &forgotten).await;
                 }
                 wait_until(timestamp_ms).await;
             }
@@ -186,16 +200,16 @@ impl Commit {
     }
 
     /// Whatever stays here, `VACUUM` later finds as an orphan.
-    fn remove_old_metadata(&self, table: &Table, locations: &[String]) {
+    async fn remove_old_metadata(&self, table: &Table, locations: &[String]) {
         let registry = &self.warehouse.registry;
         if !locations.is_empty()
             && table.settings().is_ok_and(|settings| settings.removes_old_metadata)
             && let Ok(folder) = OwnFolder::of(table)
-            && let Some(_allowed) = registry.try_allow_removal()
-            && let Ok(Some(pinned)) = registry.pinned()
+            && let Some(_allowed) = registry.try_allow_removal().await
+            && let Ok(Some(pinned)) = registry.pinned().await
         {
             let unpinned = locations.iter().filter(|location| !pinned.metadata_locations.contains(*location));
-            unpinned.filter(|location| folder.path_of(location).is_some()).for_each(|old| table.store().discard(old));
+            unpinned.filter(|location| folder.place_of(location).is_some()).for_each(|old| table.store().discard(old));
         }
     }
 }

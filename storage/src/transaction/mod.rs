@@ -16,6 +16,7 @@ pub(crate) use registry::{Pinned, Registry};
 pub(crate) use turns::TurnQueues;
 pub use turns::Turns;
 
+use crate::error::blocking;
 use crate::{CatalogState, DroppedTable, Error, External, MAIN, Name, Relation, Result, Table, View, Warehouse};
 use registry::Registration;
 
@@ -33,11 +34,11 @@ pub struct Transaction {
     required: BTreeSet<Name>,
     /// Each external table as it was when it was first used, by its pointer.
     externals: Arc<Mutex<BTreeMap<String, Table>>>,
-    _registration: Option<Arc<Registration>>,
+    registration: Option<Arc<Registration>>,
 }
 
 impl Warehouse {
-    /// For one statement, which [holds](Table::held) the tables that it reads.
+    /// For one statement, which [holds](Warehouse::hold) the tables that it reads.
     pub async fn begin_statement(&self) -> Result<Transaction> {
         Ok(self.statement_at(self.catalog().await?))
     }
@@ -52,20 +53,39 @@ impl Warehouse {
     pub async fn begin(&self, may_write: bool) -> Result<Transaction> {
         let mut registration = self.registry.register(may_write).await?;
         let state = self.catalog().await?;
-        registration.record(&state)?;
+        registration.record(&state).await?;
         Ok(Transaction::new(self.clone(), state, Some(Arc::new(registration))))
     }
 
     /// Whether any process has a transaction open that may write.
-    pub fn has_open_writers(&self) -> bool {
-        self.registry.exclude_writers().is_none()
+    pub async fn has_open_writers(&self) -> bool {
+        self.registry.exclude_writers().await.is_none()
+    }
+
+    /// Keeps `VACUUM` from this version and all later ones, for as long as the table or a clone lives.
+    pub async fn hold(&self, mut table: Table) -> Result<Table> {
+        let Some(snapshot) = table.snapshot().filter(|_| table.external().is_none()) else { return Ok(table) };
+        let list = self.store().place(&snapshot.manifest_list)?;
+        // It may have been removed before it was locked. Not if it is still current, which is quicker to ask than a bucket.
+        let is_there = async {
+            let warehouse = self.clone();
+            match list.local() {
+                Some(path) => path.metadata().map(drop).map_err(|error| Error::io("read", path.display(), error)),
+                None => match blocking(move || warehouse.read_records()).await?.relations.get(table.name()) {
+                    Some(now) if now.metadata_location() == Some(&table.metadata_location) => Ok(()),
+                    _ => self.store().describe(&snapshot.manifest_list).await.map(drop),
+                },
+            }
+        };
+        table.hold = Some(self.registry.hold(&list, is_there).await?);
+        Ok(table)
     }
 }
 
 impl Transaction {
     fn new(warehouse: Warehouse, base: Arc<CatalogState>, registration: Option<Arc<Registration>>) -> Self {
         let (drafts, touched, required, externals) = Default::default();
-        Self { warehouse, state: base.clone(), base, drafts, touched, required, externals, _registration: registration }
+        Self { warehouse, state: base.clone(), base, drafts, touched, required, externals, registration }
     }
 
     pub fn warehouse(&self) -> &Warehouse {

@@ -1,16 +1,21 @@
-//! How open transactions, backups and upkeep know of each other, across processes.
+//! How queries, open transactions, backups and upkeep know of each other, across processes.
 //!
-//! Each open transaction keeps a locked file that lists the metadata locations that it sees. Those
-//! that may write also share a lock on the folder of those files. A backup locks the folder above,
-//! which whoever removes committed files must share.
+//! A query shares a lock on its snapshot's manifest list. Each open transaction lists the metadata locations that it sees,
+//! in a locked file or in a PostgreSQL catalog. Those that may write also share a lock on the folder of those files. A
+//! backup locks the folder above, which whoever removes committed files must share.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use crate::store::{Access, Lock};
+use parking_lot::Mutex;
+
+use crate::catalog::{Coordinator, TransactionRow};
+use crate::locks::{Held, Locks};
+use crate::store::{Access, Lock, Place};
 use crate::{CatalogState, Error, Result};
 
 /// Ends a list, so that one that is still being written can be told.
@@ -19,14 +24,22 @@ const END: &str = "end\n";
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Registry {
-    removals: PathBuf,
+    pub locks: Arc<Locks>,
     transactions: PathBuf,
+    /// By manifest list, so that all of a snapshot's readers share one lock.
+    holds: Mutex<HashMap<Place, Weak<Held>>>,
 }
 
 pub(super) struct Registration {
-    /// `None` where the warehouse cannot be written to.
-    file: Option<(File, PathBuf)>,
-    _writers: Option<Lock>,
+    list: List,
+    _writers: Option<Held>,
+}
+
+enum List {
+    /// The warehouse cannot be written to.
+    Nowhere,
+    File(File, PathBuf),
+    Row(Arc<Coordinator>, TransactionRow),
 }
 
 /// What the open transactions see.
@@ -37,65 +50,100 @@ pub(crate) struct Pinned {
 }
 
 impl Registry {
-    pub(crate) fn new(root: &Path) -> Self {
-        let removals = root.join(".locks");
-        let registry = Self { transactions: removals.join("transactions"), removals };
+    pub(crate) fn new(locks: Arc<Locks>) -> Self {
+        let transactions = locks.folder.join("transactions");
         // In a read-only warehouse this fails, and nothing can be removed either.
-        let _ = fs::create_dir_all(&registry.transactions);
-        registry
+        let _ = fs::create_dir_all(&transactions);
+        Self { locks, transactions, holds: Mutex::default() }
+    }
+
+    fn new_file(&self) -> Result<List> {
+        let path = self.transactions.join(uuid::Uuid::new_v4().to_string());
+        let created = File::create_new(&path)
+            .or_else(|_| fs::create_dir_all(&self.transactions).and_then(|()| File::create_new(&path)));
+        let Ok(file) = created else { return Ok(List::Nowhere) };
+        let locked = file.lock_shared().map_err(|error| Error::io("lock", path.display(), error));
+        let list = List::File(file, path);
+        locked.map(|()| list)
     }
 
     /// Comes before the catalog is read, so that whoever misses it cannot know a later state than it.
     pub(super) async fn register(&self, may_write: bool) -> Result<Registration> {
-        let path = self.transactions.join(uuid::Uuid::new_v4().to_string());
-        let created = File::create_new(&path)
-            .or_else(|_| fs::create_dir_all(&self.transactions).and_then(|()| File::create_new(&path)));
-        let Ok(file) = created else { return Ok(Registration { file: None, _writers: None }) };
-        let locked = file.lock_shared().map_err(|error| Error::io("lock", path.display(), error));
-        let mut registration = Registration { file: Some((file, path)), _writers: None };
-        locked?;
-        if may_write {
-            registration._writers = Some(Lock::take(&self.transactions, Access::Shared).await?);
-        }
-        Ok(registration)
+        let list = match &self.locks.coordinator {
+            Some(coordinator) => List::Row(coordinator.clone(), coordinator.register().await?),
+            None => self.new_file()?,
+        };
+        let writers = match may_write && !matches!(list, List::Nowhere) {
+            true => Some(self.locks.take(&Place::Local(self.transactions.clone()), Access::Shared).await?),
+            false => None,
+        };
+        Ok(Registration { list, _writers: writers })
+    }
+
+    fn lists_in_files(&self) -> io::Result<Vec<(String, SystemTime)>> {
+        let each =
+            fs::read_dir(&self.transactions)?.filter_map(|entry| match entry.and_then(|own| open_list(&own.path())) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                list => list.transpose(),
+            });
+        each.collect()
     }
 
     /// `None` while some transaction has yet to say what it sees.
-    pub(crate) fn pinned(&self) -> Result<Option<Pinned>> {
-        let read = || {
-            let mut pinned = Pinned::default();
-            for entry in fs::read_dir(&self.transactions)? {
-                match open_list(&entry?.path()) {
-                    Ok(Some((list, started))) => {
-                        let Some(list) = list.strip_suffix(END) else { return Ok(None) };
-                        pinned.metadata_locations.extend(list.lines().map(str::to_owned));
-                        pinned.oldest_start = pinned.oldest_start.into_iter().chain([started]).min();
-                    }
-                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                    _ => {}
-                }
-            }
-            Ok(Some(pinned))
+    pub(crate) async fn pinned(&self) -> Result<Option<Pinned>> {
+        let lists = match &self.locks.coordinator {
+            Some(coordinator) => coordinator.lists().await?,
+            None => self.lists_in_files().map_err(|error| Error::io("read", self.transactions.display(), error))?,
         };
-        read().map_err(|error| Error::io("read", self.transactions.display(), error))
+        let mut pinned = Pinned { oldest_start: lists.iter().map(|(_, started)| *started).min(), ..Pinned::default() };
+        for (list, _) in &lists {
+            let Some(list) = list.strip_suffix(END) else { return Ok(None) };
+            pinned.metadata_locations.extend(list.lines().map(str::to_owned));
+        }
+        Ok(Some(pinned))
+    }
+
+    /// `check` runs once a new lock is taken.
+    pub(super) async fn hold(
+        &self,
+        manifest_list: &Place,
+        check: impl Future<Output = Result<()>>,
+    ) -> Result<Arc<Held>> {
+        if let Some(lock) = self.holds.lock().get(manifest_list).and_then(Weak::upgrade) {
+            return Ok(lock);
+        }
+        let lock = Arc::new(self.locks.take(manifest_list, Access::Shared).await?);
+        check.await?;
+        let mut holds = self.holds.lock();
+        holds.retain(|_, lock| lock.strong_count() > 0);
+        holds.insert(manifest_list.clone(), Arc::downgrade(&lock));
+        Ok(lock)
     }
 
     /// `None` while a transaction that may write is open. No other can begin while it is held.
-    pub(crate) fn exclude_writers(&self) -> Option<Lock> {
-        Lock::try_take(&self.transactions, Access::Exclusive).ok()?
+    pub(crate) async fn exclude_writers(&self) -> Option<Held> {
+        self.locks.try_take(&Place::Local(self.transactions.clone()), Access::Exclusive).await.ok()?
+    }
+
+    fn removals(&self) -> Place {
+        Place::Local(self.locks.folder.clone())
     }
 
     /// `None` during a backup.
-    pub(crate) fn try_allow_removal(&self) -> Option<Lock> {
-        Lock::try_take(&self.removals, Access::Shared).ok()?
+    pub(crate) async fn try_allow_removal(&self) -> Option<Held> {
+        self.locks.try_take(&self.removals(), Access::Shared).await.ok()?
     }
 
-    pub(crate) async fn allow_removal(&self) -> Result<Lock> {
-        Lock::take(&self.removals, Access::Shared).await
+    pub(crate) async fn allow_removal(&self) -> Result<Held> {
+        self.locks.take(&self.removals(), Access::Shared).await
     }
 
-    pub(crate) async fn forbid_removal(&self) -> Result<Option<Lock>> {
-        if self.removals.exists() { Lock::take(&self.removals, Access::Exclusive).await.map(Some) } else { Ok(None) }
+    pub(crate) async fn forbid_removal(&self) -> Result<Option<Held>> {
+        if self.locks.folder.exists() {
+            self.locks.take(&self.removals(), Access::Exclusive).await.map(Some)
+        } else {
+            Ok(None)
+        }
     }
 }
 
@@ -114,19 +162,28 @@ fn open_list(path: &Path) -> io::Result<Option<(String, SystemTime)>> {
 }
 
 impl Registration {
-    pub(super) fn record(&mut self, state: &CatalogState) -> Result<()> {
-        let Some((file, path)) = &mut self.file else { return Ok(()) };
+    pub(super) async fn record(&mut self, state: &CatalogState) -> Result<()> {
         let list: String = state.own_tables().flat_map(|(_, location)| [location, "\n"]).chain([END]).collect();
-        match file.write_all(list.as_bytes()) {
-            // Reading must go on, and the unfinished list keeps `VACUUM` away from everything.
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
-            written => written.map_err(|error| Error::io("write", path.display(), error)),
+        match &mut self.list {
+            List::Nowhere => Ok(()),
+            List::Row(coordinator, row) => coordinator.record(row, list).await,
+            List::File(file, path) => match file.write_all(list.as_bytes()) {
+                // Reading must go on, and the unfinished list keeps `VACUUM` away from everything.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+                written => written.map_err(|error| Error::io("write", path.display(), error)),
+            },
         }
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        matches!(&self.list, List::Row(_, row) if row.is_lost())
     }
 }
 
-impl Drop for Registration {
+impl Drop for List {
     fn drop(&mut self) {
-        self.file.iter().for_each(|(_, path)| _ = fs::remove_file(path));
+        if let Self::File(_, path) = self {
+            let _ = fs::remove_file(path);
+        }
     }
 }

@@ -2,14 +2,14 @@
 //! retrying. Correctness never rests on a turn: the catalog's swap decides.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Transaction;
-use crate::store::{Access, Lock};
+use crate::locks::Held;
+use crate::store::{Access, Place};
 use crate::{Relation, Warehouse};
 
 /// After this, a process that has stalled is no longer waited for.
@@ -17,10 +17,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// By the table's metadata folder.
 #[derive(Default)]
-pub(crate) struct TurnQueues(parking_lot::Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>);
+pub(crate) struct TurnQueues(parking_lot::Mutex<HashMap<Place, Weak<Mutex<()>>>>);
 
 impl TurnQueues {
-    fn queue(&self, folder: &PathBuf) -> Arc<Mutex<()>> {
+    fn queue(&self, folder: &Place) -> Arc<Mutex<()>> {
         let mut queues = self.0.lock();
         queues.retain(|_, queue| queue.strong_count() > 0);
         let queue = queues.get(folder).and_then(Weak::upgrade).unwrap_or_default();
@@ -32,8 +32,8 @@ impl TurnQueues {
 /// A statement that keeps its turns through a retry cannot lose to another tarn writer again.
 #[derive(Default)]
 pub struct Turns {
-    folders: BTreeSet<PathBuf>,
-    held: Vec<(Option<Lock>, OwnedMutexGuard<()>)>,
+    folders: BTreeSet<Place>,
+    held: Vec<(Option<Held>, OwnedMutexGuard<()>)>,
 }
 
 impl Turns {
@@ -44,7 +44,7 @@ impl Turns {
     }
 
     pub(crate) async fn take(&mut self, warehouse: &Warehouse, metadata_locations: Vec<&String>) {
-        let folder = |location: &String| Some(warehouse.store().path(location).ok()?.parent()?.to_owned());
+        let folder = |location: &String| warehouse.store().place(location).ok()?.parent();
         let folders: BTreeSet<_> = metadata_locations.into_iter().filter_map(folder).collect();
         if folders.is_subset(&self.folders) {
             return;
@@ -53,7 +53,8 @@ impl Turns {
         *self = Self::default();
         for folder in &folders {
             let first_here = warehouse.queues.queue(folder).lock_owned().await;
-            let lock = tokio::time::timeout(LONGEST_WAIT, Lock::take(folder, Access::Exclusive)).await;
+            let lock =
+                tokio::time::timeout(LONGEST_WAIT, warehouse.registry.locks.take(folder, Access::Exclusive)).await;
             self.held.push((lock.ok().and_then(Result::ok), first_here));
         }
         self.folders = folders;

@@ -1,7 +1,11 @@
 //! Finding the files that a kept snapshot needs and lacks.
 
 use super::reachable::Reachable;
+use futures::{StreamExt, stream};
+
 use crate::{Error, Result, Warehouse};
+
+const SIZES_AT_ONCE: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Checked {
@@ -21,13 +25,14 @@ impl Warehouse {
             let Ok(table) = loaded.await.map_err(|error| report(error.to_string())) else { continue };
             let Reachable { files, failures } = Reachable::from(&table, table.snapshots()).await;
             // A missing one is reported below, with the snapshot that needs it.
-            let is_missing = |error: &Error| matches!(error, Error::Io { source, .. } if source.kind() == std::io::ErrorKind::NotFound);
-            failures.iter().filter(|error| !is_missing(error)).for_each(|error| report(error.to_string()));
-            for (location, (recorded, snapshot_id)) in &files {
-                let problem = match (self.store().size(location).await, recorded) {
+            failures.iter().filter(|error| !error.is_missing()).for_each(|error| report(error.to_string()));
+            let sizes = Vec::from_iter(files.keys().map(|location| self.store().size(location)));
+            let sizes: Vec<_> = stream::iter(sizes).buffered(SIZES_AT_ONCE).collect().await;
+            for ((location, (recorded, snapshot_id)), size) in files.iter().zip(sizes) {
+                let problem = match (size, recorded) {
+                    (Err(error @ Error::Unavailable(_)), _) => return Err(error),
                     (Ok(size), Some(recorded)) if size != *recorded => {
-                        let path = self.store().path(location)?;
-                        format!("\"{}\" has {size} bytes, and should have {recorded}", path.display())
+                        format!("\"{}\" has {size} bytes, and should have {recorded}", self.store().place(location)?)
                     }
                     (Ok(_), _) => continue,
                     (Err(error), _) => error.to_string(),

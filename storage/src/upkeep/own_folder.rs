@@ -2,32 +2,61 @@
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
-use std::time::SystemTime;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
+use crate::store::Place;
 use crate::{CatalogState, Error, Result, Store, Table};
+
+const PARTS: [&str; 2] = ["data", "metadata"];
+/// A bucket rounds a file's time down to this.
+const BUCKET_TICK: Duration = Duration::from_secs(1);
 
 pub(crate) struct OwnFolder {
     store: Store,
     /// With every link resolved.
-    path: PathBuf,
+    place: Place,
+}
+
+/// The plain files under `folder`. Links are not followed.
+fn list_local(folder: &Path, files: &mut Vec<(Place, u64, SystemTime)>) -> Result<()> {
+    let mut pending = vec![folder.to_owned()];
+    while let Some(path) = pending.pop() {
+        let mut visit = || {
+            let facts = path.symlink_metadata()?;
+            if facts.is_dir() {
+                pending.extend(fs::read_dir(&path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?);
+            } else if facts.is_file() {
+                files.push((Place::Local(path.clone()), facts.len(), facts.modified()?));
+            }
+            io::Result::Ok(())
+        };
+        match visit() {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(Error::io("list", path.display(), error));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 impl OwnFolder {
-    /// Fails for a table outside the warehouse, whose files a copy of the warehouse would share.
+    /// Fails for a table outside the warehouse, whose files a copy of the warehouse would share. A REST catalog is not copied.
     pub(crate) fn of(table: &Table) -> Result<Self> {
-        let (store, path) = (table.store().clone(), table.store().path(&table.metadata.location)?);
-        let path = path.canonicalize().map_err(|error| Error::io("read", path.display(), error))?;
-        if !path.starts_with(store.root()) || path == store.root() {
+        let (store, place) = (table.store().clone(), table.store().place(&table.metadata.location)?);
+        let place = place.canonical().map_err(|error| Error::io("read", &place, error))?;
+        let homes = [store.root(), &Place::Local(store.local_folder().into())].map(|home| place.under(home));
+        if homes.contains(&Some("")) || homes == [None; 2] && !table.cache.is_served {
             let name = table.name();
             return Err(Error::Unsupported(format!("removing files of \"{name}\", which lies outside the warehouse,")));
         }
-        Ok(Self { store, path })
+        Ok(Self { store, place })
     }
 
     /// Another engine can put two tables in one folder, and they may then share files.
     pub(super) fn check_is_not_shared(&self, table: &Table, catalog: &CatalogState) -> Result<()> {
-        let mut here = catalog.stored_tables().filter(|(_, location)| self.path_of(location).is_some());
+        let mut here = catalog.stored_tables().filter(|(_, location)| self.place_of(location).is_some());
         match (here.next(), here.next()) {
             (Some((first, _)), Some((second, _))) => Err(Error::Unsupported(format!(
                 "removing files of \"{}\", whose folder holds both \"{first}\" and \"{second}\",",
@@ -37,39 +66,52 @@ impl OwnFolder {
         }
     }
 
-    /// The file's one true path, if that is in this folder.
-    pub(crate) fn path_of(&self, location: &str) -> Option<PathBuf> {
-        let path = self.store.path(location).ok()?;
-        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)).filter(|path| path.starts_with(&self.path))
+    /// The file's one true name, if that is in this folder.
+    pub(crate) fn place_of(&self, location: &str) -> Option<Place> {
+        let real = match self.store.place(location).ok()? {
+            Place::Local(path) => Place::Local(path.parent()?.canonicalize().ok()?.join(path.file_name()?)),
+            object => object.canonical().ok()?,
+        };
+        real.under(&self.place).is_some().then_some(real)
     }
 
-    /// The plain files under `data` and `metadata`, with when each was written. Links are not followed.
-    pub(super) fn list(&self) -> Result<Vec<(PathBuf, SystemTime)>> {
-        let (mut pending, mut files) = (vec![self.path.join("data"), self.path.join("metadata")], Vec::new());
-        while let Some(path) = pending.pop() {
-            let mut visit = || {
-                let facts = path.symlink_metadata()?;
-                if facts.is_dir() {
-                    pending
-                        .extend(fs::read_dir(&path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?);
-                } else if facts.is_file() && !path.ends_with("version-hint.text") {
-                    files.push((path.clone(), facts.modified()?));
+    /// Whether a file that is spelled another way could be one of this folder's, and so be taken for an orphan.
+    pub(super) fn may_hide(&self, location: &str) -> bool {
+        self.place.local().is_none()
+            && self.place_of(location).is_none()
+            && self.store.place(location).map_or(true, |place| place.may_be_under(&self.place))
+    }
+
+    /// The files under `data` and `metadata`, with their sizes and a time by which each was written.
+    pub(super) async fn list(&self) -> Result<Vec<(Place, u64, SystemTime)>> {
+        let mut files = Vec::new();
+        for folder in PARTS.map(|part| self.place.join(part)) {
+            match folder.local() {
+                Some(path) => list_local(path, &mut files)?,
+                None => {
+                    files.extend(self.store.list(&folder.location(), |_| true).await?.into_iter().filter_map(|file| {
+                        let written =
+                            SystemTime::UNIX_EPOCH + Duration::from_millis(file.modified_ms() as u64) + BUCKET_TICK;
+                        Some((self.place_of(&file.location)?, file.size, written))
+                    }))
                 }
-                io::Result::Ok(())
-            };
-            match visit() {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    return Err(Error::io("list", path.display(), error));
-                }
-                _ => {}
             }
         }
+        files.retain(|(place, ..)| !place.to_string().ends_with("/version-hint.text"));
         Ok(files)
     }
 
-    pub(super) fn remove_if_empty(&self) {
-        for folder in [self.path.join("data"), self.path.join("metadata"), self.path.clone()] {
-            let _ = fs::remove_dir(folder);
+    /// `None` if it is gone.
+    pub(super) async fn size_of(&self, file: &Place) -> Option<u64> {
+        match file.local() {
+            Some(path) => Some(path.symlink_metadata().ok()?.len()),
+            None => self.store.size(&file.location()).await.ok(),
         }
+    }
+
+    pub(super) fn remove_if_empty(&self) {
+        let folders =
+            self.place.local().into_iter().flat_map(|own| [own.join(PARTS[0]), own.join(PARTS[1]), own.into()]);
+        folders.for_each(|folder| _ = fs::remove_dir(folder));
     }
 }

@@ -2,16 +2,15 @@
 //!
 //! The expiry is committed before any file goes, so a failure at any point leaves only orphans.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::OwnFolder;
 use super::reachable::Reachable;
-use crate::catalog::Change;
-use crate::error::blocking;
-use crate::store::{Access, Lock};
+use crate::catalog::{Change, NewVersions};
+use crate::locks::Held;
+use crate::store::{Access, Place};
 use crate::transaction::Pinned;
 use crate::{DroppedTable, Error, Name, Outcome, Result, Snapshot, Table, Transaction, Turns, Warehouse};
 
@@ -43,7 +42,7 @@ pub struct Vacuum {
     expired: HashSet<i64>,
     pinned: Pinned,
     turns: Turns,
-    _no_backup: Lock,
+    _no_backup: Held,
 }
 
 fn now_ms() -> i64 {
@@ -77,6 +76,9 @@ impl Warehouse {
     /// `None` while the table can still be brought back, or is still being read.
     pub async fn prepare_purge(&self, dropped: &DroppedTable, options: VacuumOptions) -> Result<Option<Vacuum>> {
         let no_backup = self.registry.allow_removal().await?;
+        if !options.is_dry_run && self.forget_if_gone(dropped.clone()).await {
+            return Ok(None);
+        }
         let table = self.load_table(&dropped.name, &dropped.metadata_location).await?;
         if now_ms() - dropped.dropped_at_ms < options.retention_ms.unwrap_or(table.settings()?.retention_ms) {
             return Ok(None);
@@ -84,7 +86,7 @@ impl Warehouse {
         let transaction = self.begin_statement().await?;
         if OwnFolder::of(&table)?.check_is_not_shared(&table, transaction.state()).is_err() && !options.is_dry_run {
             // Another engine has put a new table in its folder. Its files become that one's orphans.
-            return self.swap(vec![Change::ForgetDropped(dropped.clone())]).await.map(|_| None);
+            return self.swap(vec![Change::ForgetDropped(dropped.clone())], NewVersions::new()).await.map(|_| None);
         }
         let mut vacuum = Vacuum::new(transaction, table, options, Turns::default(), no_backup).await?;
         vacuum.dropped = Some(dropped.clone());
@@ -99,7 +101,7 @@ impl Vacuum {
         table: Table,
         options: VacuumOptions,
         turns: Turns,
-        no_backup: Lock,
+        no_backup: Held,
     ) -> Result<Self> {
         if !table.settings()?.may_remove_files {
             return Err(Error::Unsupported(format!(
@@ -111,7 +113,7 @@ impl Vacuum {
         folder.check_is_not_shared(&table, transaction.state())?;
         // Read after the table, so that a transaction that is not listed sees this version or a later one.
         let pinned = loop {
-            match transaction.warehouse().registry.pinned()? {
+            match transaction.warehouse().registry.pinned().await? {
                 Some(pinned) => break pinned,
                 None => tokio::time::sleep(Duration::from_millis(2)).await,
             }
@@ -132,7 +134,7 @@ impl Vacuum {
     }
 
     fn pinned_locations(&self) -> impl Iterator<Item = &String> {
-        self.pinned.metadata_locations.iter().filter(|location| self.folder.path_of(location).is_some())
+        self.pinned.metadata_locations.iter().filter(|location| self.folder.place_of(location).is_some())
     }
 
     /// Oldest first.
@@ -143,11 +145,11 @@ impl Vacuum {
     }
 
     /// `None` if a query is reading the snapshot. No other can start to while this is held.
-    fn exclude_readers(&self, snapshot: &Snapshot) -> Result<Option<Option<Lock>>> {
-        let path = self.table.store().path(&snapshot.manifest_list)?;
-        match Lock::try_take(&path, Access::Exclusive) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Some(None)),
-            lock => Ok(lock.map_err(|error| Error::io("lock", path.display(), error))?.map(Some)),
+    async fn exclude_readers(&self, snapshot: &Snapshot) -> Result<Option<Option<Held>>> {
+        let list = self.table.store().place(&snapshot.manifest_list)?;
+        match self.transaction.warehouse().registry.locks.try_take(&list, Access::Exclusive).await {
+            Err(error) if error.is_missing() && list.local().is_some() => Ok(Some(None)),
+            lock => Ok(lock?.map(Some)),
         }
     }
 
@@ -160,7 +162,7 @@ impl Vacuum {
             numbers.extend(heads.chain([seen.last_sequence_number + 1]));
         }
         for snapshot in self.snapshots() {
-            if self.exclude_readers(&snapshot)?.is_none() {
+            if self.exclude_readers(&snapshot).await?.is_none() {
                 numbers.push(snapshot.sequence_number);
                 break;
             }
@@ -173,59 +175,68 @@ impl Vacuum {
         let (mut gone, mut kept): (Vec<_>, Vec<_>) =
             self.snapshots().into_iter().partition(|snapshot| self.expired.contains(&snapshot.snapshot_id));
         // Listed first, so that a file that is committed while this runs is too young to be an orphan.
-        let listed = self.folder.list()?;
-        let mut needed: HashSet<_> = self.paths(Reachable::from(&self.table, &kept).await.complete()?).collect();
+        let listed = self.folder.list().await?;
+        let needed = Vec::from_iter(Reachable::from(&self.table, &kept).await.complete()?);
+        if let Some(odd) = needed.iter().find(|location| self.folder.may_hide(location)) {
+            let name = self.table.name();
+            return Err(Error::Unsupported(format!("removing files of \"{name}\", which names one as \"{odd}\",")));
+        }
+        let mut needed: HashSet<_> = self.places(needed.into_iter()).collect();
         // A damaged old snapshot must be able to expire. What it hides is later found as orphans.
         let released = Reachable::from(&self.table, &gone).await.files.into_keys();
-        let mut doomed: BTreeMap<_, _> = self.paths(released).map(|path| (path, "file")).collect();
+        let mut doomed: BTreeMap<_, _> = self.places(released).map(|path| (path, "file")).collect();
         let metadata_files = self.table.metadata.metadata_log.iter().map(|entry| &entry.metadata_file);
         let metadata_files = metadata_files.chain([&self.table.metadata_location]).chain(self.pinned_locations());
-        let metadata_files = self.paths(metadata_files.cloned());
+        let metadata_files = self.places(metadata_files.cloned());
         match self.dropped {
             Some(_) => doomed
-                .extend(metadata_files.chain(listed.iter().map(|(path, _)| path.clone())).map(|path| (path, "file"))),
+                .extend(metadata_files.chain(listed.iter().map(|(path, ..)| path.clone())).map(|path| (path, "file"))),
             None => needed.extend(metadata_files),
         }
         let min_age = Duration::from_millis(self.table.settings()?.orphan_age_ms as u64);
         let cutoff = SystemTime::now().checked_sub(min_age).unwrap_or(SystemTime::UNIX_EPOCH);
         let cutoff = self.pinned.oldest_start.map_or(cutoff, |start| cutoff.min(start));
         listed
-            .into_iter()
-            .filter(|(_, at)| *at < cutoff)
-            .for_each(|(path, _)| _ = doomed.entry(path).or_insert("orphan"));
+            .iter()
+            .filter(|(.., at)| *at < cutoff)
+            .for_each(|(path, ..)| _ = doomed.entry(path.clone()).or_insert("orphan"));
         doomed.retain(|path, _| !needed.contains(path));
-        let sized =
-            doomed.into_iter().filter_map(|(path, kind)| Some((path.symlink_metadata().ok()?.len(), path, kind)));
-        let mut doomed: Vec<_> = sized.collect();
+        let (sizes, mut sized) =
+            (HashMap::<_, _>::from_iter(listed.into_iter().map(|(path, size, _)| (path, size))), Vec::new());
+        for (path, kind) in doomed {
+            let size = if sizes.contains_key(&path) { Some(sizes[&path]) } else { self.folder.size_of(&path).await };
+            sized.extend(size.map(|size| (size, path, kind)));
+        }
+        let mut doomed = sized;
 
         let named = |kind, name| Removal { kind, name, bytes: None };
         let mut removals: Vec<_> = self.references.drain(..).map(|name| named("reference", name)).collect();
         removals.extend(gone.iter().map(|snapshot| named("snapshot", snapshot.snapshot_id.to_string())));
         if !self.options.is_dry_run {
             self.commit().await?;
-            kept = gone.split_off(self.remove_lists(&gone)?);
-            let still_read: BTreeSet<_> = self.paths(Reachable::from(&self.table, &kept).await.complete()?).collect();
+            kept = gone.split_off(self.remove_lists(&gone).await?);
+            let still_read: BTreeSet<_> = self.places(Reachable::from(&self.table, &kept).await.complete()?).collect();
             doomed.retain(|(_, path, _)| !still_read.contains(path));
-            let (store, paths) = (self.table.store().clone(), doomed.clone());
-            blocking(move || paths.iter().try_for_each(|(_, path, _)| store.remove(path))).await?;
+            self.table.store().remove(doomed.iter().map(|(_, path, _)| path.clone()).collect()).await?;
             self.dropped.iter().for_each(|_| self.folder.remove_if_empty());
         }
         let files = doomed.into_iter();
-        removals.extend(files.map(|(bytes, path, kind)| Removal {
-            kind,
-            name: path.display().to_string(),
-            bytes: Some(bytes),
-        }));
+        removals.extend(files.map(|(bytes, path, kind)| Removal { kind, name: path.to_string(), bytes: Some(bytes) }));
         Ok(removals)
     }
 
-    fn paths(&self, locations: impl Iterator<Item = String>) -> impl Iterator<Item = PathBuf> {
-        locations.filter_map(|location| self.folder.path_of(&location))
+    fn places(&self, locations: impl Iterator<Item = String>) -> impl Iterator<Item = Place> {
+        locations.filter_map(|location| self.folder.place_of(&location))
     }
 
     async fn commit(&mut self) -> Result<()> {
         let outcome = match &self.dropped {
-            Some(dropped) => self.transaction.warehouse().swap(vec![Change::ForgetDropped(dropped.clone())]).await?,
+            Some(dropped) => {
+                self.transaction
+                    .warehouse()
+                    .swap(vec![Change::ForgetDropped(dropped.clone())], NewVersions::new())
+                    .await?
+            }
             None if self.transaction.has_changes() => self.transaction.rebase().await?.publish().await?,
             None => Outcome::Committed,
         };
@@ -239,12 +250,12 @@ impl Vacuum {
 
     /// Removes the manifest lists of expired snapshots, up to the first that a query has begun to
     /// read since. Gives how many went.
-    fn remove_lists(&self, gone: &[Arc<Snapshot>]) -> Result<usize> {
+    async fn remove_lists(&self, gone: &[Arc<Snapshot>]) -> Result<usize> {
         let mut removed = 0;
         for snapshot in self.snapshots() {
-            let Some(_excluded) = self.exclude_readers(&snapshot)? else { break };
+            let Some(_excluded) = self.exclude_readers(&snapshot).await? else { break };
             if gone.get(removed).is_some_and(|next| next.snapshot_id == snapshot.snapshot_id) {
-                self.folder.path_of(&snapshot.manifest_list).map_or(Ok(()), |path| self.table.store().remove(&path))?;
+                self.table.store().remove(Vec::from_iter(self.folder.place_of(&snapshot.manifest_list))).await?;
                 removed += 1;
             }
         }

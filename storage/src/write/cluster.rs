@@ -92,7 +92,7 @@ impl Clusterer {
         let table = &self.destination.table;
         let spill = match self.spill.take() {
             Some(spill) => spill,
-            None => SpillFile::create(&table.store().path(&table.metadata.location)?.join("data"))?,
+            None => SpillFile::create(table.folder("data")?.local().unwrap_or(table.store().local_folder()))?,
         };
         let runs = self.arrange_buffer()?.into_par_iter().map(|(key, rows)| {
             self.destination.check_cancelled()?;

@@ -111,7 +111,7 @@ impl TableWriter {
         };
         let table = &self.destination.table;
         if !data.is_empty() {
-            table.store().sync_folder(&table.store().path(&table.metadata.location)?.join("data"))?;
+            table.store().sync_folder(&table.folder("data")?)?;
         }
         Ok(data)
     }

@@ -13,7 +13,7 @@ use super::metrics::file_metrics;
 use super::{Destination, batch_bytes};
 use crate::distinct::Sketch;
 use crate::iceberg::PartitionKey;
-use crate::store::{NewFile, Uncommitted};
+use crate::store::{Sink, Uncommitted};
 use crate::{AddedFile, Error, FileEntry, Partition, Result};
 
 /// Bounds the full row groups that wait to be encoded together.
@@ -37,7 +37,7 @@ struct RowGroup {
 }
 
 struct OpenFile {
-    writer: SerializedFileWriter<NewFile>,
+    writer: SerializedFileWriter<Sink>,
     file: Arc<Uncommitted>,
     nans: Vec<Vec<i64>>,
     /// By field id.
@@ -111,7 +111,7 @@ impl RollingWriter {
         let table = &self.destination.table;
         // Partition values stay out of the path: manifests hold them, and they are users' text.
         let file = table.new_file("data", &format!("{}.parquet", uuid::Uuid::new_v4()))?;
-        let sink = NewFile::create(&table.store().path(&file.location)?, &table.store().faults)?;
+        let sink = table.store().create(&file.location)?;
         let writer = self.destination.encoder.start_file(sink).map_err(|error| write_error(&file.location, error))?;
         let sketches = self.destination.encoder.sketched.iter().map(|id| (*id, Sketch::default())).collect();
         Ok(OpenFile { writer, file, nans: Vec::new(), sketches })
@@ -126,7 +126,7 @@ impl RollingWriter {
             format: "PARQUET".into(),
             partition: Partition { spec_id: table.metadata.default_spec_id, values: self.partition.clone() },
             rows: footer.file_metadata().num_rows(),
-            size: writer.inner().sync()? as i64,
+            size: writer.inner_mut().sync()? as i64,
             columns: file_metrics(&encoder.leaves, &footer, &nans),
             split_offsets: Some(offsets.collect()),
             sort_order_id: options.z_order.is_none().then_some(table.metadata.default_sort_order_id),

@@ -19,7 +19,7 @@ pub(super) struct SpillFile {
 }
 
 impl SpillFile {
-    /// `folder` is the table's, because the system's temporary one is often memory.
+    /// `folder` is the table's or the warehouse's, because the system's temporary one is often memory.
     pub(super) fn create(folder: &Path) -> Result<Self> {
         create_directory(folder)?;
         let file = tempfile::tempfile_in(folder).map_err(|error| Error::io("spill to", folder.display(), error))?;

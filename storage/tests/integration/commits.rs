@@ -60,15 +60,16 @@ async fn a_commit_is_all_or_nothing() {
 async fn unknown_metadata_survives_a_commit() {
     let folder = tempfile::tempdir().unwrap();
     let warehouse = Warehouse::open(folder.path()).unwrap();
-    let store = create_plain(&warehouse, [1]).await.store().clone();
+    create_plain(&warehouse, [1]).await;
     let read = |location: &str| {
-        serde_json::from_slice::<serde_json::Value>(&std::fs::read(store.path(location).unwrap()).unwrap()).unwrap()
+        serde_json::from_slice::<serde_json::Value>(&std::fs::read(location.trim_start_matches("file://")).unwrap())
+            .unwrap()
     };
     let location = metadata_location(&warehouse).await;
     let mut metadata = read(&location);
     metadata["from-the-future"] = 1.into();
     metadata["snapshots"][0]["from-the-future"] = 2.into();
-    std::fs::write(store.path(&location).unwrap(), metadata.to_string()).unwrap();
+    std::fs::write(location.trim_start_matches("file://"), metadata.to_string()).unwrap();
 
     let reopened = Warehouse::open(folder.path()).unwrap();
     commit(&appending(&reopened, [2]).await).await.unwrap();

@@ -50,8 +50,8 @@ pub async fn appending(warehouse: &Warehouse, keys: impl IntoIterator<Item = i64
     transaction
 }
 
-pub fn new_table(warehouse: &Warehouse) -> Table {
-    warehouse.new_table(name(), definition()).unwrap()
+pub async fn new_table(warehouse: &Warehouse) -> Table {
+    warehouse.new_table(name(), definition()).await.unwrap()
 }
 
 pub async fn create(
@@ -67,7 +67,7 @@ pub async fn create(
 }
 
 pub async fn create_plain(warehouse: &Warehouse, keys: impl IntoIterator<Item = i64>) -> Table {
-    create(warehouse, new_table(warehouse), 1 << 20, keys).await
+    create(warehouse, new_table(warehouse).await, 1 << 20, keys).await
 }
 
 pub async fn metadata_location(warehouse: &Warehouse) -> String {
@@ -84,7 +84,7 @@ pub async fn current(warehouse: &Warehouse) -> Table {
 /// The (key, position) rows of each of the table's files.
 pub async fn contents(table: &Table) -> Vec<Vec<(i64, i64)>> {
     let read = |file: &DataFile| {
-        let file = std::fs::File::open(table.store().path(&file.location).unwrap()).unwrap();
+        let file = std::fs::File::open(file.location.trim_start_matches("file://")).unwrap();
         let batches = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap().map(Result::unwrap);
         let column =
             |batch: &RecordBatch, position| batch.column(position).as_primitive::<Int64Type>().values().to_vec();

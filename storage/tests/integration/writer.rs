@@ -13,7 +13,7 @@ fn scattered(count: i64, distinct: i64) -> impl Iterator<Item = i64> + Clone {
 async fn files_roll_at_the_target_size_and_keep_the_input_order() {
     let folder = tempfile::tempdir().unwrap();
     let warehouse = Warehouse::open(folder.path()).unwrap();
-    let mut table = new_table(&warehouse);
+    let mut table = new_table(&warehouse).await;
     table.set_properties([("write.target-file-size-bytes".into(), "20000".into())].into()).unwrap();
     let table = create(&warehouse, table, TINY_BUFFER, scattered(30_000, 30_000)).await;
     let files = table.plan(&Predicate::TRUE).await.unwrap().files;
@@ -26,7 +26,7 @@ async fn files_roll_at_the_target_size_and_keep_the_input_order() {
 async fn thousands_of_partitions_get_one_file_each_despite_spilling() {
     let folder = tempfile::tempdir().unwrap();
     let warehouse = Warehouse::open(folder.path()).unwrap();
-    let mut table = new_table(&warehouse);
+    let mut table = new_table(&warehouse).await;
     table.set_partitioning(&[PartitionTerm { source_id: KEY, transform: Transform::Identity }]).unwrap();
     let table = create(&warehouse, table, TINY_BUFFER, scattered(10_000, 2500)).await;
     let files = contents(&table).await;
@@ -48,7 +48,7 @@ async fn a_sort_larger_than_the_buffer_is_whole_and_stable() {
     let folder = tempfile::tempdir().unwrap();
     let descending = SortTerm { source_id: KEY, transform: Transform::Identity, descending: true, nulls_first: true };
     let warehouse = Warehouse::open(folder.path()).unwrap();
-    let mut table = new_table(&warehouse);
+    let mut table = new_table(&warehouse).await;
     table.set_sort_order(&[descending]).unwrap();
     let table = create(&warehouse, table, TINY_BUFFER, scattered(30_000, 1000)).await;
     let mut expected: Vec<_> = scattered(30_000, 1000).zip(0..).collect();

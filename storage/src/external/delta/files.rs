@@ -135,7 +135,7 @@ impl Log {
             });
         }
         let stored =
-            |at: &usize| Stored { location: files[*at].location.clone(), size: files[*at].size, modified_ns: 0 };
+            |at: &usize| Stored { location: files[*at].location.clone(), size: files[*at].size, ..Stored::default() };
         let stored = Vec::from_iter(uncounted.iter().map(stored));
         for (at, facts) in uncounted.into_iter().zip(footers::read(&table.cache, &stored).await?) {
             (files[at].rows, files[at].columns) = (facts.rows, facts.metrics(table.schema()));
