@@ -18,6 +18,7 @@ pub use corpus::Tally;
 
 /// A file with this line starts with the TPC-H tables at [`TPCH_SCALE`].
 const NEEDS_TPCH: &str = "# load: tpch";
+const NOT_ON_REST: &str = "# from here: commits that a REST catalog refuses";
 const TPCH_SCALE: f64 = 0.01;
 
 struct Connection(Client);
@@ -93,10 +94,18 @@ async fn connect(config: &Config) -> Result<Client, Failure> {
 
 /// Runs one file. Every connection starts with `switched_off`, if given, set to `off`.
 pub async fn run_file(path: &Path, switched_off: Option<&str>) -> Result<(), Box<dyn Error>> {
-    let has_tpch = std::fs::read_to_string(path)?.lines().any(|line| line == NEEDS_TPCH);
+    let mut script = std::fs::read_to_string(path)?;
+    let has_tpch = script.lines().any(|line| line == NEEDS_TPCH);
+    let is_on_rest = Options::for_tests(path).catalog.is_some_and(|url| url.starts_with("http"));
+    if let Some(end) = script.find(NOT_ON_REST).filter(|_| is_on_rest) {
+        println!("skipped the end of {}, which a REST catalog refuses", path.display());
+        script.truncate(end);
+    }
     let result = with_server(has_tpch, async |mut config: Config| {
         switched_off.iter().for_each(|setting| _ = config.options(format!("-c {setting}=off")));
-        Runner::new(|| async { connect(&config).await.map(Connection) }).run_file_async(path).await
+        Runner::new(|| async { connect(&config).await.map(Connection) })
+            .run_script_with_name_async(&script, path.to_string_lossy())
+            .await
     });
     Ok(result.await?.map_err(|error| error.display(false).to_string())?)
 }

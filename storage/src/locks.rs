@@ -21,8 +21,15 @@ pub(crate) struct Locks {
 /// Held until dropped.
 #[derive(Debug)]
 pub(crate) struct Held {
-    _everywhere: Option<AdvisoryLock>,
+    everywhere: Option<AdvisoryLock>,
     _here: Lock,
+}
+
+impl Held {
+    /// From then on, other machines no longer respect it.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.everywhere.as_ref().is_some_and(AdvisoryLock::is_lost)
+    }
 }
 
 impl Locks {
@@ -38,7 +45,8 @@ impl Locks {
     fn name_of(&self, place: &Place) -> String {
         match place.under(&Place::Local(self.folder.clone())) {
             Some(own) => own.into(),
-            None => place.to_string().rsplit('/').take(2).collect(),
+            None if place.local().is_none() => place.canonical().unwrap_or(place.clone()).to_string(),
+            None => place.to_string().rsplit('/').take(3).collect(),
         }
     }
 
@@ -57,13 +65,13 @@ impl Locks {
             taken => taken,
         };
         let Some(here) = here else { return Ok(None) };
-        let Some(coordinator) = &self.coordinator else { return Ok(Some(Held { _everywhere: None, _here: here })) };
+        let Some(coordinator) = &self.coordinator else { return Ok(Some(Held { everywhere: None, _here: here })) };
         // One connection has all of this process's locks, so it must not wait.
         let mut pause = Duration::from_millis(1);
         loop {
             match coordinator.try_lock(&name, access).await? {
                 None if wait => tokio::time::sleep(pause).await,
-                everywhere => return Ok(everywhere.map(|own| Held { _everywhere: Some(own), _here: here })),
+                everywhere => return Ok(everywhere.map(|own| Held { everywhere: Some(own), _here: here })),
             }
             pause = LONGEST_PAUSE.min(2 * pause);
         }

@@ -201,7 +201,7 @@ impl Warehouse {
     }
 
     /// Some REST catalogs remove the files of a table that is dropped. Gives whether that has happened.
-    pub(crate) async fn forget_if_gone(&self, table: crate::DroppedTable) -> bool {
+    pub async fn forget_if_gone(&self, table: crate::DroppedTable) -> bool {
         let is_gone = self.catalog.rest.is_some()
             && self.store().describe(&table.metadata_location).await.is_err_and(|error| error.is_missing());
         let catalog = self.catalog.clone();

@@ -119,6 +119,7 @@ class Mock:
         self.catalogs = defaultdict(dict)
         # `before` may raise a Refusal, and `after` may too, once the work is done.
         self.before = self.after = lambda request: None
+        self.folder_of = lambda name: uuid.uuid4()
         self.secret, self.tokens, self.vended, self.endpoints = None, [], None, None
 
     def write(self, table, old):
@@ -162,8 +163,8 @@ class Mock:
         return catalog[tuple(levels)]
 
     def stage(self, body):
-        own = str(uuid.uuid4())
-        table = empty_table() | {"table-uuid": own, "location": body.get("location") or f"file://{self.folder}/{own}"}
+        location = body.get("location") or f"file://{self.folder}/{self.folder_of(body['name'])}"
+        table = empty_table() | {"table-uuid": str(uuid.uuid4()), "location": location}
         order = {"order-id": 0, "fields": []}
         for kind, item in [("schema", body["schema"]), ("spec", body["partition-spec"]), ("sort-order", order)]:
             apply(table, {"action": f"add-{kind}", kind: item}, {})
@@ -256,6 +257,7 @@ def running_mock(folder, bucket=None):
             except Refusal as refusal:
                 status, text = refusal.status, json.dumps(refusal.body)
             self.send_response(status)
+            self.send_header("Location", self.path)
             self.send_header("Content-Length", str(len(text)))
             self.end_headers()
             self.wfile.write(text.encode())

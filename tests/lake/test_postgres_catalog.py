@@ -59,7 +59,7 @@ def test_vacuum_keeps_what_another_machine_reads(machines):
         other.execute(f"VACUUM {table} RETAIN 0 HOURS")
         return values(other, f'SELECT count(*) FROM "{table}$snapshots"')[0]
 
-    one.execute("BEGIN; SELECT FROM u")
+    one.execute("BEGIN; SELECT count(*) FROM u")
     assert kept_after_vacuum("t") == 2
     assert values(one, "TABLE t") == [1]
     one.execute("COMMIT")

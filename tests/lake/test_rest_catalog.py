@@ -115,7 +115,13 @@ def test_a_commit_is_conflicted_refused_or_unknown(tarn, warehouse, mock):
         with serving(tarn, warehouse, *flags) as db:
             db.execute("CREATE TABLE t (n int)")
             for n, (when, status, code) in enumerate(
-                [("before", 500, "40003"), ("after", 502, "40003"), ("before", 400, "22023"), ("before", 403, "42501")]
+                [
+                    ("before", 500, "40003"),
+                    ("after", 502, "40003"),
+                    ("before", 400, "22023"),
+                    ("before", 403, "42501"),
+                    ("before", 301, "22023"),
+                ]
             ):
                 once(mock, when, refusing(status))
                 fails(db, f"INSERT INTO t VALUES ({n})", code, "Trouble")
@@ -141,6 +147,31 @@ def test_what_one_request_cannot_do_is_refused_whole(tarn, warehouse, lake, mock
     with serving(tarn, warehouse, "--catalog", mock.url) as db:
         fails(db, "INSERT INTO t VALUES (2); INSERT INTO w VALUES (2)", "0A000", "several tables")
     assert values(lake, "TABLE t UNION ALL TABLE w") == [1, 1]
+
+
+def test_a_schema_and_its_first_table_commit_together(lake):
+    lake.execute("BEGIN; CREATE SCHEMA s; CREATE TABLE s.t AS SELECT 1 AS n; ROLLBACK")
+    lake.execute("CREATE SCHEMA s; CREATE TABLE s.t AS SELECT 2 AS n")
+    assert values(lake, "TABLE s.t") == [2]
+
+
+def test_a_purge_spares_a_new_table_in_the_same_folder(tarn, warehouse, lake, mock):
+    mock.folder_of = lambda name: name
+    lake.execute("CREATE TABLE t AS SELECT 1 AS n")
+    lake.execute("DROP TABLE t")
+    lake.execute("BEGIN; CREATE TABLE t AS SELECT 2 AS n")
+    assert command(tarn, "sql", "--warehouse", warehouse, "--catalog", mock.url, "-c", "VACUUM RETAIN 0 HOURS")[0] == 0
+    lake.execute("COMMIT")
+    assert values(lake, "TABLE t") == [2]
+
+
+def test_a_dropped_table_keeps_its_files_from_other_roles(tarn, warehouse, mock):
+    with serving(tarn, warehouse, "--catalog", mock.url, TARN_PASSWORD="secret") as db:
+        db.execute("CREATE TABLE t AS SELECT 1 AS n; CREATE ROLE reader; GRANT pg_read_server_files TO reader")
+        [file] = values(db, 'SELECT file_path FROM "t$files"')
+        for change in ["SELECT 1", "DROP TABLE t"]:
+            db.execute(f"RESET ROLE; {change}; SET ROLE reader")
+            fails(db, f"SELECT * FROM '{file}'", "42501")
 
 
 def test_a_schema_that_comes_back_keeps_its_history(lake):

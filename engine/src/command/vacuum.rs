@@ -69,6 +69,7 @@ async fn vacuum_one(
     let warehouse = environment.viewpoint.transaction.warehouse();
     let table = match subject {
         Subject::Table(name) => environment.load_table(name)?,
+        Subject::Dropped(dropped) if warehouse.forget_if_gone((*dropped).clone()).await => return Ok(Vec::new()),
         Subject::Dropped(dropped) => warehouse.load_table(&dropped.name, &dropped.metadata_location).await?,
     };
     check_owns_identity(environment, table.name(), table.uuid())?;

@@ -15,7 +15,11 @@ use crate::{PostgresConnection, Result, network};
 const IS_ALIVE: &str = "EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
                                 AND (classid::bigint << 32 | objid::bigint) = id)";
 
-pub(crate) struct Coordinator(pub(super) Arc<Line>);
+pub(crate) struct Coordinator {
+    pub(super) line: Arc<Line>,
+    /// Keeps its locks apart from those of other catalogs in the database.
+    pub(super) schema: String,
+}
 
 /// Held until dropped.
 pub(crate) struct AdvisoryLock {
@@ -35,6 +39,12 @@ impl std::fmt::Debug for AdvisoryLock {
     }
 }
 
+impl AdvisoryLock {
+    pub(crate) fn is_lost(&self) -> bool {
+        self.connection.client.is_closed()
+    }
+}
+
 impl Drop for AdvisoryLock {
     fn drop(&mut self) {
         // One poll queues the request, ahead of whatever this process asks next.
@@ -46,7 +56,7 @@ impl Coordinator {
     pub(super) const CREATE_TABLE: &str = "CREATE UNLOGGED TABLE tarn_transactions (id BIGINT PRIMARY KEY, started_ms BIGINT NOT NULL, seen TEXT NOT NULL);";
 
     async fn try_key(&self, key: i64, access: Access) -> Result<Option<AdvisoryLock>> {
-        let (line, kind) = (self.0.clone(), if access == Access::Shared { "_shared" } else { "" });
+        let (line, kind) = (self.line.clone(), if access == Access::Shared { "_shared" } else { "" });
         let take = async move {
             let connection = line.connection().await?;
             let taken = run(&connection, &format!("SELECT '' WHERE pg_try_advisory_lock{kind}({key})"), &[]).await?.0;
@@ -61,12 +71,12 @@ impl Coordinator {
 
     /// A process is never in its own way here.
     pub(crate) async fn try_lock(&self, name: &str, access: Access) -> Result<Option<AdvisoryLock>> {
-        let name = [self.0.schema.as_deref().unwrap_or_default(), name].join("/");
+        let name = [self.schema.as_str(), name].join("/");
         self.try_key((twox_hash::XxHash64::oneshot(0, name.as_bytes()) >> 1) as i64, access).await
     }
 
     async fn ask(&self, sql: String, parameters: Vec<String>) -> Result<Vec<Vec<String>>> {
-        let line = self.0.clone();
+        let line = self.line.clone();
         network::spawn(async move { Ok(run(&*line.connection().await?, &sql, &parameters).await?.0) }).await
     }
 
@@ -100,6 +110,6 @@ impl Coordinator {
 impl TransactionRow {
     /// From then on, other machines no longer know of the transaction.
     pub(crate) fn is_lost(&self) -> bool {
-        self.lock.connection.client.is_closed()
+        self.lock.is_lost()
     }
 }

@@ -26,7 +26,7 @@ const VERSION: &str = "SELECT pg_current_snapshot()::text";
 /// A connection that is made again when it has been lost.
 pub(super) struct Line {
     url: String,
-    pub schema: Option<String>,
+    schema: Option<String>,
     connection: tokio::sync::Mutex<Option<Arc<PostgresConnection>>>,
 }
 
@@ -147,7 +147,7 @@ pub(super) struct Postgres {
 impl Postgres {
     pub(super) fn open(url: &str) -> Result<(Self, Arc<Coordinator>)> {
         let [shared, reader, writer] = [url; 3].map(Line::new);
-        writer.transaction("BEGIN; SELECT pg_advisory_xact_lock(hashtext('tarn'), 0)", |open| {
+        let schema = writer.transaction("BEGIN; SELECT pg_advisory_xact_lock(hashtext('tarn'), 0)", |open| {
             let sql: &dyn Sql = open;
             if let Some(schema) = &writer.schema
                 && !sql.exists("SELECT '' FROM pg_namespace WHERE nspname = ?1", &[schema])?
@@ -162,9 +162,11 @@ impl Postgres {
                     open.batch("ALTER TABLE iceberg_tables ADD COLUMN iceberg_type VARCHAR(5)")?;
                 }
             }
-            layout::check_version(sql, "in PostgreSQL").and_then(|()| open.batch("COMMIT"))
+            layout::check_version(sql, "in PostgreSQL")?;
+            let schema = sql.query("SELECT current_schema()::text", &[])?.concat().concat();
+            open.batch("COMMIT").map(|()| schema)
         })?;
-        let coordinator = Arc::new(Coordinator(shared.clone()));
+        let coordinator = Arc::new(Coordinator { line: shared.clone(), schema });
         Ok((Self { shared, reader: reader.into(), writer: writer.into(), last: Mutex::default() }, coordinator))
     }
 }

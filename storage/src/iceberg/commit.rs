@@ -92,7 +92,8 @@ impl Table {
         let changed = rewritten.iter().flatten().filter(|entry| entry.status != Status::Existing);
         let mut summary = summary::of(self.snapshot().map(Arc::as_ref), changed, &manifests);
         summary.extend(describe(changes));
-        let list = self.new_file("metadata", &format!("snap-{snapshot_id}-{}.avro", Uuid::new_v4()))?;
+        // Some stores take only Iceberg's own form of the name, which has an attempt's number.
+        let list = self.new_file("metadata", &format!("snap-{snapshot_id}-1-{}.avro", Uuid::new_v4()))?;
         let snapshot = Snapshot {
             snapshot_id,
             parent_snapshot_id: self.snapshot_id(),

@@ -124,6 +124,7 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
 pub(super) fn failure(action: &'static str, object: &Object, error: &object_store::Error) -> Error {
     let text = error.to_string();
     let status = between(&text, "status code: ", " ").and_then(|digits| digits.parse::<u16>().ok());
+    let status = status.or(matches!(error, object_store::Error::NotFound { .. }).then_some(404));
     let code = between(&text, "<Code>", "</Code>");
     let said = code.map(String::from).or(status.map(|status| format!("HTTP {status}")));
     let said = said.unwrap_or_else(|| root_cause(error));

@@ -76,9 +76,12 @@ impl Store {
         self.with(true, None)
     }
 
-    /// For the external table at `location`.
+    /// For the external table at `location`, which has no link in it.
     pub(crate) fn outside(&self, location: &str) -> Result<Self> {
-        Ok(self.with(self.is_in_warehouse(&Place::parse(location)?), None))
+        let place = Place::parse(location)?;
+        let is_inside =
+            place.may_be_under(self.root()) || place.local().is_some_and(|path| path.starts_with(self.local_folder()));
+        Ok(self.with(is_inside, None))
     }
 
     /// For a table in the folder `present`, which says that it is at `recorded`.

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
 
+/// More than any store allows, and less than would make its client panic.
+const LONGEST_NAME_BYTES: usize = 8192;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Cloud {
     S3,
@@ -82,6 +85,11 @@ impl Place {
             return Err(Error::Invalid(format!("a location on {scheme}:// must start with the name of a bucket")));
         }
         let key = key.trim_end_matches('/');
+        if rest.len() > LONGEST_NAME_BYTES {
+            return Err(Error::Invalid(format!(
+                "a location on {scheme}:// can have at most {LONGEST_NAME_BYTES} bytes"
+            )));
+        }
         if object_store::path::Path::parse(key).is_err() || key.starts_with('/') {
             let reason = "has a control character, or a part that is empty, . or ..";
             return Err(Error::Invalid(format!("the location \"{location}\" {reason}")));
@@ -130,12 +138,13 @@ impl Place {
         }
     }
 
-    /// As [`Self::under`], but a container of Azure can be named with its account or without, so only its own name counts.
+    /// As [`Self::under`], but a container of Azure can be named with its account or without, and in any letter case.
     pub(crate) fn may_be_under(&self, folder: &Self) -> bool {
         let bare = |place: &Self| match place {
-            Self::Object(own) => {
-                Self::Object(Object { bucket: own.bucket.split('@').take(1).collect(), ..own.clone() })
-            }
+            Self::Object(own) => Self::Object(Object {
+                bucket: own.bucket.split('@').take(1).collect::<String>().to_lowercase(),
+                ..own.clone()
+            }),
             local => local.clone(),
         };
         bare(self).under(&bare(folder)).is_some()
@@ -174,8 +183,15 @@ mod tests {
 
     #[test]
     fn a_location_cannot_climb_or_hold_keys() {
-        for location in ["s3://lake/a/../b", "s3://lake//a", "s3://key:secret@lake/a", "s3:///a", "hdfs://host/a", "a"]
-        {
+        for location in [
+            "s3://lake/a/../b",
+            "s3://lake//a",
+            "s3://key:secret@lake/a",
+            "s3:///a",
+            "hdfs://host/a",
+            "a",
+            &format!("s3://lake/{}", "a".repeat(70_000)),
+        ] {
             assert!(!Place::parse(location).unwrap_err().to_string().contains("secret"));
         }
     }

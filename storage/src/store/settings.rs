@@ -88,7 +88,8 @@ impl Settings {
     }
 
     fn is_on(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true") || value == "1")
+        self.get(name)
+            .is_some_and(|value| ["true", "1", "on", "yes", "y"].contains(&value.to_ascii_lowercase().as_str()))
     }
 
     fn has_way_in(&self) -> bool {
@@ -164,6 +165,13 @@ impl Settings {
     }
 
     pub(super) fn s3_client(&self, object: &Object) -> Result<AmazonS3> {
+        // The client then ignores the bucket's name, so any name would lead to the endpoint's bucket.
+        if let Some(endpoint) = self.get("endpoint").filter(|_| self.is_on("virtual_hosted_style_request"))
+            && !endpoint.contains(&format!("://{}.", object.bucket))
+        {
+            let reason = "with virtual_hosted_style_request, an endpoint starts with its bucket's name";
+            return Err(Error::Invalid(format!("could not reach \"{}\": {reason}", object.with_key(""))));
+        }
         let builder =
             self.known().fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
         builder.with_retry(self.check(object)?).with_bucket_name(&object.bucket).build().map_err(refused(object))

@@ -109,7 +109,8 @@ impl Registry {
         manifest_list: &Place,
         check: impl Future<Output = Result<()>>,
     ) -> Result<Arc<Held>> {
-        if let Some(lock) = self.holds.lock().get(manifest_list).and_then(Weak::upgrade) {
+        if let Some(lock) = self.holds.lock().get(manifest_list).and_then(Weak::upgrade).filter(|lock| !lock.is_lost())
+        {
             return Ok(lock);
         }
         let lock = Arc::new(self.locks.take(manifest_list, Access::Shared).await?);

@@ -76,9 +76,6 @@ impl Warehouse {
     /// `None` while the table can still be brought back, or is still being read.
     pub async fn prepare_purge(&self, dropped: &DroppedTable, options: VacuumOptions) -> Result<Option<Vacuum>> {
         let no_backup = self.registry.allow_removal().await?;
-        if !options.is_dry_run && self.forget_if_gone(dropped.clone()).await {
-            return Ok(None);
-        }
         let table = self.load_table(&dropped.name, &dropped.metadata_location).await?;
         if now_ms() - dropped.dropped_at_ms < options.retention_ms.unwrap_or(table.settings()?.retention_ms) {
             return Ok(None);
@@ -189,6 +186,8 @@ impl Vacuum {
         let metadata_files = metadata_files.chain([&self.table.metadata_location]).chain(self.pinned_locations());
         let metadata_files = self.places(metadata_files.cloned());
         match self.dropped {
+            // A REST catalog can give its folder to a table that is still being written.
+            Some(_) if self.table.cache.is_served => doomed.extend(metadata_files.map(|path| (path, "file"))),
             Some(_) => doomed
                 .extend(metadata_files.chain(listed.iter().map(|(path, ..)| path.clone())).map(|path| (path, "file"))),
             None => needed.extend(metadata_files),

@@ -5,12 +5,11 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, ETAG};
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use object_store::ClientOptions;
 use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
-use object_store::client::{HttpClient, HttpConnector, HttpErrorKind, HttpRequest, ReqwestConnector};
+use object_store::client::{HttpClient, HttpErrorKind, HttpRequest};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Method;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -19,6 +18,8 @@ use crate::network::root_cause;
 use crate::store::Buckets;
 use crate::{Error, Result};
 
+const LONGEST_CONNECT: Duration = Duration::from_secs(5);
+const LONGEST_REQUEST: Duration = Duration::from_secs(30);
 const MOST_ATTEMPTS: u32 = 6;
 const FIRST_BACKOFF_MS: u64 = 50;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -58,6 +59,7 @@ impl Reply {
                 let reason = format!("it does not let tarn {action} ({said})");
                 Error::io("use", "the REST catalog", io::Error::new(io::ErrorKind::PermissionDenied, reason))
             }
+            300..400 => Error::Invalid(format!("the REST catalog redirects ({said}); give its own address")),
             408 | 429 | 500.. => Error::Unavailable(format!("the REST catalog could not {action} ({said})")),
             _ => Error::Invalid(format!("the REST catalog refuses to {action} ({said})")),
         }
@@ -129,7 +131,9 @@ impl Client {
             header_value(&[service.as_str(), &region].concat())?;
             sigv4 = Some((keys, service, region));
         }
-        let http = ReqwestConnector::default().connect(&ClientOptions::new().with_allow_http(true));
+        // A redirect can turn a commit into a GET, whose success would pass for the commit's.
+        let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).user_agent("tarn");
+        let http = builder.connect_timeout(LONGEST_CONNECT).timeout(LONGEST_REQUEST).build().map(HttpClient::new);
         let http = http.map_err(|error| Error::Invalid(format!("could not make an HTTP client: {error}")))?;
         Ok(Self { http, base, headers, oauth, sigv4 })
     }

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::super::layout::{Sql, read_state};
+use super::super::layout::{Sql, read_state, sharing};
 use super::super::{Database, changes};
 use super::Rest;
 use super::client::encoded;
@@ -66,14 +66,14 @@ enum Repair<'a> {
 
 impl Listing {
     /// An external table keeps its name. A schema stays while it has views, and `public` is made when it is first needed.
-    fn repairs<'a>(&'a self, mirror: &'a CatalogState) -> Vec<Repair<'a>> {
+    fn repairs<'a>(&'a self, mirror: &'a CatalogState, unborn: &BTreeSet<String>) -> Vec<Repair<'a>> {
         let names = BTreeSet::from_iter(self.tables.keys().chain(mirror.own_tables().map(|(name, _)| name)));
         let moved = names.into_iter().filter_map(|name| {
             let (relation, new) = (mirror.relations.get(name), self.tables.get(name).map(|table| &table.pointer));
             let old = relation.and_then(Relation::metadata_location);
             (old != new && relation.and_then(Relation::external).is_none()).then_some(Repair::Point(name, old, new))
         });
-        let new = self.schemas.keys().filter(|schema| !mirror.schemas.contains(*schema));
+        let new = self.schemas.keys().filter(|schema| !mirror.schemas.contains(*schema) && !unborn.contains(*schema));
         let ours = mirror.relations.iter().filter(|(_, own)| own.definition().is_some() || own.external().is_some());
         let kept = BTreeSet::from_iter(ours.map(|(name, _)| name.schema.as_str()).chain(["public"]));
         let gone = mirror
@@ -158,7 +158,8 @@ impl Rest {
     /// Under the database's lock.
     pub(super) fn repair(self: &Arc<Self>, sql: &dyn Sql) -> Result<()> {
         let (listing, mirror) = (network::wait(self.clone().list_all())?, read_state(sql)?);
-        listing.repairs(&mirror).into_iter().try_for_each(|repair| match repair {
+        let repairs = listing.repairs(&mirror, &self.unborn.lock());
+        repairs.into_iter().try_for_each(|repair| match repair {
             Repair::Point(name, old, new) => changes::point(sql, name, old, new).map(drop),
             Repair::AddSchema(schema) => changes::add_schema(sql, schema),
             Repair::RemoveSchema(schema) => changes::remove_schema(sql, schema),
@@ -171,10 +172,14 @@ impl Rest {
         database: &(dyn Database + 'static),
         mirror: Arc<CatalogState>,
     ) -> Result<Arc<CatalogState>> {
-        if network::wait(self.clone().list_all())?.repairs(&mirror).is_empty() {
+        let folders =
+            mirror.dropped.iter().filter_map(|table| Place::parse(&table.metadata_location).ok()?.parent()?.parent());
+        *self.dropped_folders.lock() = folders.collect();
+        if network::wait(self.clone().list_all())?.repairs(&mirror, &self.unborn.lock()).is_empty() {
             return Ok(mirror);
         }
-        database.write_surely(|sql| self.repair(sql))?;
-        database.state()
+        // Still under the lock, after which a commit can put names there that no file has.
+        let repaired = database.write_surely(|sql| self.repair(sql).and_then(|()| read_state(sql)))?;
+        Ok(sharing(repaired, Some(&mirror)))
     }
 }

@@ -11,11 +11,12 @@ mod publish;
 mod updates;
 mod vending;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use http::Method;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -40,6 +41,10 @@ pub(crate) struct Rest {
     vended: Option<vending::Vended>,
     /// The last one made.
     listing: Mutex<Arc<Listing>>,
+    /// Namespaces that were made so that a table could be staged, and whose `CREATE SCHEMA` is not committed.
+    unborn: Mutex<BTreeSet<String>>,
+    /// Of the tables that can be brought back.
+    dropped_folders: Mutex<Vec<Place>>,
 }
 
 #[derive(Deserialize)]
@@ -99,6 +104,8 @@ impl Rest {
                 purges,
                 vended: vends.then(Default::default),
                 listing: Mutex::default(),
+                unborn: Mutex::default(),
+                dropped_folders: Mutex::default(),
             }))
         })
     }
@@ -131,14 +138,13 @@ impl Rest {
         }
     }
 
-    /// Gives whether it was missing.
-    async fn ensure_namespace(&self, schema: &str) -> Result<bool> {
+    async fn ensure_namespace(&self, schema: &str) -> Result<()> {
         if self.listing.lock().schemas.contains_key(schema) {
-            return Ok(false);
+            return Ok(());
         }
         let body = json!({"namespace": [schema], "properties": {}});
         match self.client.send((Method::POST, "namespaces"), &[], Some(&body), false).await? {
-            reply if reply.is_success() || reply.status == 409 => Ok(reply.is_success()),
+            reply if reply.is_success() || reply.status == 409 => Ok(()),
             reply => Err(reply.failure(&format!("create the schema \"{schema}\""))),
         }
     }
@@ -158,6 +164,9 @@ impl Rest {
                 "partition-spec": wanted.spec(wanted.default_spec_id)?,
             });
             location.into_iter().for_each(|location| body["location"] = location.into());
+            if !rest.listing.lock().schemas.contains_key(&name.schema) {
+                rest.unborn.lock().insert(name.schema.clone());
+            }
             rest.ensure_namespace(&name.schema).await?;
             let path = format!("{}/tables", rest.namespace_path(&rest.levels(&name.schema)));
             let reply = rest.client.send((Method::POST, &path), &rest.delegation(), Some(&body), false).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use http::Method;
+use reqwest::Method;
 use serde_json::{Value as Json, json};
 
 use super::super::{Change, Database, changes, file_of};
@@ -120,31 +120,30 @@ impl Rest {
             .await
     }
 
-    /// Namespaces are made before the one request and dropped after it. Both are harmless by themselves.
+    /// Namespaces are made before the one request and dropped after it. Also gives a namespace that stays, although the rest
+    /// is committed.
     async fn publish(
         self: Arc<Self>,
         request: Option<Request>,
         [needed, dropped]: [Vec<String>; 2],
-    ) -> Result<Outcome> {
+    ) -> Result<(Outcome, Option<String>)> {
         for schema in &needed {
             self.check_may_name(&Name::new(schema, ""))?;
             self.ensure_namespace(schema).await?;
         }
-        let mut has_changed = request.is_some();
+        let (mut has_changed, mut staying) = (request.is_some(), None);
         match futures::future::OptionFuture::from(request.map(|request| self.submit(request))).await.transpose()? {
-            None | Some(Outcome::Committed) => {}
-            Some(other) => return Ok(other),
+            None | Some(Outcome::Committed) => self.unborn.lock().retain(|schema| !needed.contains(schema)),
+            Some(other) => return Ok((other, None)),
         }
-        for schema in &dropped {
-            match self.drop_namespace(schema).await {
+        for schema in dropped {
+            match self.drop_namespace(&schema).await {
                 Ok(Outcome::Committed) => has_changed = true,
-                _ if has_changed => {
-                    return Ok(Outcome::Unknown(format!("all is done but dropping the schema \"{schema}\"")));
-                }
-                other => return other,
+                _ if has_changed => staying = Some(schema),
+                other => return Ok((other?, None)),
             }
         }
-        Ok(Outcome::Committed)
+        Ok((Outcome::Committed, staying))
     }
 
     pub(in crate::catalog) fn commit(
@@ -153,7 +152,7 @@ impl Rest {
         changes: &[Change],
         versions: &NewVersions,
     ) -> Result<Outcome> {
-        let mut on_server = None;
+        let (mut on_server, mut staying) = (None, None);
         let in_mirror = database.write(&mut |sql| {
             if changes.iter().all(|change| matches!(change, Change::Record { .. })) {
                 return changes::apply(sql, changes);
@@ -170,11 +169,15 @@ impl Rest {
                     _ => {}
                 }
             }
-            let outcome = network::wait(self.clone().publish(request, [needed, dropped]))?;
+            let outcome;
+            (outcome, staying) = network::wait(self.clone().publish(request, [needed, dropped]))?;
             // The server names the metadata files. The next read finds that the mirror has other names, and repairs it.
             Ok(*on_server.insert(outcome) == Outcome::Committed)
         });
         match (on_server, in_mirror) {
+            (_, Ok(Outcome::Committed)) if let Some(schema) = staying => Ok(Outcome::Unknown(format!(
+                "all is done but dropping the schema \"{schema}\", which the catalog keeps"
+            ))),
             (Some(Outcome::Committed), Err(error)) => Ok(Outcome::Unknown(error.to_string())),
             (None | Some(Outcome::Committed), outcome) => outcome,
             (Some(outcome), _) => Ok(outcome),

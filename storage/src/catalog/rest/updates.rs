@@ -76,8 +76,8 @@ pub(super) fn updates(old: Option<&TableMetadata>, new: &TableMetadata) -> Vec<J
         update["ref-name"] = name.as_str().into();
         add(has_moved, "set-snapshot-ref", update);
     }
-    let expired = Vec::from_iter(had.difference(&has));
-    add(!expired.is_empty(), "remove-snapshots", json!({"snapshot-ids": expired}));
+    // One at a time, which is all that older servers take.
+    had.difference(&has).for_each(|id| add(true, "remove-snapshots", json!({"snapshot-ids": [id]})));
 
     let changed = new.properties.iter().filter(|(key, value)| old.properties.get(*key) != Some(value));
     let changed = serde_json::Map::from_iter(changed.map(|(key, value)| (key.clone(), value.as_str().into())));

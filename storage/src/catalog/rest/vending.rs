@@ -120,6 +120,6 @@ impl Vendor for Rest {
     }
 
     fn covers(&self, place: &Place) -> bool {
-        self.table_holding(place).is_some()
+        self.table_holding(place).is_some() || self.dropped_folders.lock().iter().any(|own| place.may_be_under(own))
     }
 }
