@@ -280,6 +280,7 @@ impl From<tarn_storage::Error> for Error {
             Storage::CommitUnknown(_) => {
                 SqlState::COMMIT_UNKNOWN.error(message).with_hint("Look at the table before retrying.")
             }
+            Storage::Unavailable(_) => SqlState::UNAVAILABLE.error(message).with_hint("Try again later."),
             Storage::Cancelled => SqlState::CANCELLED.error(message),
             Storage::Arrow(cause) => cause.into(),
             Storage::Io { source, .. } => match source.kind() {

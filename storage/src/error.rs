@@ -26,6 +26,9 @@ pub enum Error {
     /// The commit may or may not have happened. Look before retrying, and delete nothing.
     #[error("the outcome of the commit is unknown: {0}")]
     CommitUnknown(String),
+    /// A store, a catalog or a database does not answer. It may later.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("the write was cancelled")]
     Cancelled,
     #[error(transparent)]
@@ -44,7 +47,11 @@ impl Error {
 
 /// Runs blocking work off the async threads. A panic in it continues in the caller.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    match tokio::task::spawn_blocking(work).await {
+    joined(tokio::task::spawn_blocking(work).await)
+}
+
+pub(crate) fn joined<T>(ending: Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
+    match ending {
         Ok(result) => result,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         Err(_) => Err(Error::Cancelled),

@@ -13,6 +13,8 @@ mod error;
 mod external;
 mod iceberg;
 mod journal;
+mod network;
+mod postgres;
 mod prune;
 mod schema;
 mod store;
@@ -33,6 +35,7 @@ pub use iceberg::{
     Table, TableDefinition, Totals, Transform,
 };
 pub use journal::{Journal, LOG_FOLDER, Presence, Retention};
+pub use postgres::{PostgresConnection, connect_postgres};
 pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};
 pub use schema::{DefaultKind, Field, Schema, Type, stored_id};
 pub use store::{Call, Fault, Faults, Store};
