@@ -101,7 +101,7 @@ fn runtime(threads: usize, name: &str, on_start: fn()) -> std::io::Result<Runtim
         .thread_name(name)
         .thread_stack_size(STACK_BYTES)
         .on_thread_start(on_start)
-        .enable_time()
+        .enable_all()
         .build()
 }
 
@@ -275,6 +275,7 @@ impl Engine {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        crate::federation::await_cancels();
         // Dropping a runtime waits for it, which is not allowed inside another one.
         self.runtime
             .take()

@@ -27,6 +27,7 @@ mod command;
 mod copy;
 mod engine;
 mod error;
+mod federation;
 mod govern;
 mod history;
 mod interrupt;
@@ -54,6 +55,9 @@ pub use session::{
     Canceller, Column, Description, EncodedColumn, Format, Parameter, QueryStatus, Replayed, Response, Rows, Session,
     Statement, TransactionStatus,
 };
+/// Public only for the `tarn` command.
+#[doc(hidden)]
+pub use sql::holds_a_secret;
 pub use sql::split_statements;
 /// Public only for the `tarn` command.
 #[doc(hidden)]

@@ -27,10 +27,7 @@ pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
 
 /// The first words of the statements, PostgreSQL's and tarn's own, that are not built.
 pub(crate) fn starts_statement(word: &str) -> bool {
-    listed(
-        "alter attach call checkpoint cluster detach do import listen load lock notify reassign refresh reindex security",
-        word,
-    )
+    listed("alter call checkpoint cluster do import listen load lock notify reassign refresh reindex security", word)
 }
 
 /// The words that can follow `CREATE` or `DROP`.

@@ -3,6 +3,7 @@
 //! [`Rules`] is one instant of them all, and a [`Caller`] is who runs a statement under those. The binder
 //! enforces them, and `command` changes them. Whatever is missing or dangling here denies.
 
+mod attachments;
 mod caller;
 mod controls;
 mod readiness;
@@ -10,8 +11,9 @@ mod roles;
 mod rules;
 pub(crate) mod secrets;
 
+pub(crate) use attachments::Attachment;
 pub(crate) use caller::{Caller, denied};
 pub(crate) use controls::{Clause, Controls, Grant, Mask, Policy, Privilege, Standing, Status};
 pub(crate) use readiness::{freshness_seconds, missing_controls};
-pub(crate) use roles::{ADMINISTRATOR_ID, PUBLIC, READS_FILES, Role, RoleId, Token, WRITES_FILES};
+pub(crate) use roles::{ADMINISTRATOR_ID, ATTACHES, PUBLIC, READS_FILES, Role, RoleId, Token, WRITES_FILES};
 pub(crate) use rules::{Key, Rules};

@@ -13,6 +13,7 @@ pub(crate) const PUBLIC: RoleId = 0;
 pub(crate) const ADMINISTRATOR_ID: RoleId = 10;
 pub(crate) const READS_FILES: RoleId = 4569;
 pub(crate) const WRITES_FILES: RoleId = 4570;
+pub(crate) const ATTACHES: RoleId = 4599;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,17 +30,18 @@ pub(crate) struct Role {
 }
 
 impl Role {
-    pub(super) fn built_in() -> [Self; 3] {
+    pub(super) fn built_in() -> [Self; 4] {
         let named = |id, name: &str| Self { id, name: name.into(), ..Self::default() };
         [
             Self { is_superuser: true, can_log_in: true, ..named(ADMINISTRATOR_ID, ADMINISTRATOR) },
             named(READS_FILES, "pg_read_server_files"),
             named(WRITES_FILES, "pg_write_server_files"),
+            named(ATTACHES, "pg_attach_databases"),
         ]
     }
 
     pub(crate) fn is_built_in(&self) -> bool {
-        [ADMINISTRATOR_ID, READS_FILES, WRITES_FILES].contains(&self.id)
+        [ADMINISTRATOR_ID, READS_FILES, WRITES_FILES, ATTACHES].contains(&self.id)
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 use tarn_storage::{Records, Transaction};
 
-use super::{ADMINISTRATOR_ID, Controls, Grant, Mask, PUBLIC, Privilege, Role, RoleId, Token, denied};
+use super::{ADMINISTRATOR_ID, Attachment, Controls, Grant, Mask, PUBLIC, Privilege, Role, RoleId, Token, denied};
 use crate::error::fail;
 use crate::{Result, SqlState};
 
@@ -23,6 +23,9 @@ pub(crate) enum Key<'a> {
     Relation(&'a str),
     /// The masks on a tag.
     Tag(&'a str),
+    Attachment(&'a str),
+    /// An attachment's URL with its password.
+    AttachedUrl(&'a str),
 }
 
 impl Key<'_> {
@@ -34,6 +37,8 @@ impl Key<'_> {
             Self::Schema(name) => format!("schema/{name}"),
             Self::Relation(identity) => format!("relation/{identity}"),
             Self::Tag(tag) => format!("tag/{tag}"),
+            Self::Attachment(name) => format!("attachment/{name}"),
+            Self::AttachedUrl(name) => format!("url/{name}"),
         }
     }
 
@@ -59,6 +64,7 @@ pub(crate) struct Rules {
     pub relations: HashMap<String, Controls>,
     /// By tag, then by name.
     pub tag_masks: BTreeMap<String, BTreeMap<String, Mask>>,
+    pub attachments: BTreeMap<String, Attachment>,
     pub has_statuses: bool,
     /// For each role: itself, `PUBLIC`, and all that it is a member of, directly or not.
     groups: HashMap<RoleId, BTreeSet<RoleId>>,
@@ -91,6 +97,7 @@ impl Rules {
             Some(("schema", name)) => _ = self.schemas.insert(name.into(), serde_json::from_str(json)?),
             Some(("relation", identity)) => _ = self.relations.insert(identity.into(), serde_json::from_str(json)?),
             Some(("tag", tag)) => _ = self.tag_masks.insert(tag.into(), serde_json::from_str(json)?),
+            Some(("attachment", name)) => _ = self.attachments.insert(name.into(), serde_json::from_str(json)?),
             _ => {}
         }
         Ok(())

@@ -16,6 +16,7 @@ use tarn_storage::{Name, Relation, Snapshot, Table, Transaction, View};
 use super::Pin;
 use crate::access::{Caller, RoleId};
 use crate::error::{fail, unsupported};
+use crate::federation::Link;
 use crate::operators::{self, Planner};
 use crate::postgres::Context;
 use crate::postgres::datetime::Zone;
@@ -67,6 +68,8 @@ pub(crate) struct Sources {
     pub views: Vec<(Name, View)>,
     /// Those that it names, and not those that answer for it.
     pub rollups: Vec<(Name, View)>,
+    /// By the attachment's name.
+    pub remotes: BTreeMap<String, Arc<Link>>,
     /// The row policies and masks that were applied.
     pub policies: BTreeSet<String>,
     /// The roles, and the keys of the other records, that decided what it may see.

@@ -18,10 +18,11 @@ use crate::{Result, SqlType};
 
 pub(super) fn side_by_side(left: &[Output], right: &[Output]) -> Result<Vec<Output>> {
     let clashes = |a: &Output, b: &Output| {
-        a.table.is_some() && a.table == b.table && (a.schema.is_none() || b.schema.is_none() || a.schema == b.schema)
+        let is_same = (&a.database, &a.schema) == (&b.database, &b.schema);
+        a.table.is_some() && a.table == b.table && (a.schema.is_none() || b.schema.is_none() || is_same)
     };
     let mut tables: Vec<_> = right.iter().collect();
-    tables.dedup_by_key(|column| (&column.schema, &column.table));
+    tables.dedup_by_key(|column| (&column.database, &column.schema, &column.table));
     if let Some(table) = tables.iter().find(|table| left.iter().any(|column| clashes(column, table))) {
         fail!(
             DUPLICATE_ALIAS,

@@ -23,6 +23,7 @@ mod pins;
 mod query;
 mod recursion;
 mod relation;
+mod remote;
 mod rules;
 mod sample;
 mod select;
@@ -51,6 +52,7 @@ pub(crate) use guard::sees_counts;
 pub(crate) use history::{bind_constant, bind_version};
 pub(crate) use origins::{Origin, origins};
 pub(crate) use pins::Pin;
+pub(crate) use remote::reads_attached;
 pub(crate) use rules::{Rule, bind_default, bind_duplicates, bind_rewrite, bind_violations, columns_in_check};
 
 use crate::postgres::cast::cast;

@@ -26,6 +26,8 @@ pub(super) struct Relation {
 
 #[derive(Clone)]
 pub(super) struct Output {
+    /// `None` for this one.
+    pub database: Option<String>,
     pub schema: Option<String>,
     pub table: Option<String>,
     pub name: String,
@@ -37,7 +39,7 @@ pub(super) struct Output {
     pub is_padded: bool,
     /// The one value of a function in `FROM`, which its table's name stands for too.
     pub is_whole_row: bool,
-    /// From a file, whose header may be in any case.
+    /// From a file, whose header may be in any case, or from MySQL.
     pub ignores_case: bool,
     /// Its table's primary key.
     pub key: Option<Arc<[Column]>>,
@@ -54,6 +56,7 @@ pub(super) struct Output {
 impl Output {
     pub(super) fn new(name: impl Into<String>, column: Column, ty: SqlType) -> Self {
         Self {
+            database: None,
             schema: None,
             table: None,
             name: name.into(),
@@ -97,7 +100,9 @@ impl Output {
             [table] => self.table.as_ref() == Some(table),
             [schema, table] => self.table.as_ref() == Some(table) && self.schema.as_ref() == Some(schema),
             [database, rest @ ..] => {
-                database == crate::postgres::catalog::DATABASE && rest.len() == 2 && self.belongs_to(rest)
+                database == self.database.as_deref().unwrap_or(crate::postgres::catalog::DATABASE)
+                    && rest.len() == 2
+                    && self.belongs_to(rest)
             }
         }
     }

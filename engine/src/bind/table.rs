@@ -14,7 +14,7 @@ use crate::error::unsupported;
 use crate::postgres::catalog::{Description, find_table};
 use crate::postgres::rules;
 use crate::scan::Source;
-use crate::sql::{AsOf, WrittenName, name_of, parse_query};
+use crate::sql::{AsOf, WrittenName, name_of, name_parts, parse_query, remote_name};
 use crate::{Result, SqlState, SqlType};
 
 impl<'q> Binder<'q> {
@@ -33,6 +33,9 @@ impl<'q> Binder<'q> {
             name.0.as_slice()
         {
             return timeless(self.file_by_extension(path)?, "a file");
+        }
+        if let Some((database, table)) = remote_name(&name_parts(name)?) {
+            return timeless(self.remote_table(database, table)?, "a table of an attached database");
         }
         let written = WrittenName::new(name)?;
         if written.schema.is_none()

@@ -52,7 +52,16 @@ pub(crate) fn drop_objects(environment: &Environment, transaction: &mut Transact
         done.notices.push(format!("drop cascades to {unnamed}"));
     }
     check_not_read_by_policies(environment, &doomed, None)?;
-    for name in &doomed {
+    remove_relations(state, transaction, &doomed);
+    for schema in &schemas {
+        Key::Schema(schema).remove(transaction);
+        transaction.drop_schema(schema);
+    }
+    Ok(done)
+}
+
+pub(super) fn remove_relations(state: &CatalogState, transaction: &mut Transaction, doomed: &[Name]) {
+    for name in doomed {
         // A table keeps its grants and policies, because it can be brought back.
         let is_gone = |relation: &&Relation| matches!(relation, Relation::View(_)) || relation.external().is_some();
         if let Some(relation) = state.relations.get(name).filter(is_gone) {
@@ -60,11 +69,6 @@ pub(crate) fn drop_objects(environment: &Environment, transaction: &mut Transact
         }
         transaction.drop_relation(name);
     }
-    for schema in &schemas {
-        Key::Schema(schema).remove(transaction);
-        transaction.drop_schema(schema);
-    }
-    Ok(done)
 }
 
 /// The dropped tables that `written` can mean, the last dropped first.

@@ -3,6 +3,7 @@
 
 mod access;
 mod alter;
+mod attach;
 mod change;
 mod changed_rows;
 mod comment;
@@ -26,6 +27,7 @@ use tarn_storage::Name;
 
 pub(crate) use access::govern;
 pub(crate) use alter::{alter, restore};
+pub(crate) use attach::{attach, detach};
 pub(crate) use change::{change, truncate};
 pub(crate) use comment::comment;
 pub(crate) use commit::commit;

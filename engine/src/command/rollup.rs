@@ -46,6 +46,7 @@ fn all_columns(refresh: &Refresh) -> Vec<(String, SqlType)> {
 /// Binds the view once the transaction's changes to its tables have snapshots, which its record can name.
 async fn bind(environment: &Environment, transaction: &mut Transaction, name: &Name, view: &View) -> Result<Refresh> {
     let refresh = Refresh::bind(environment, name, view)?;
+    environment.sources.lock().remotes.extend(refresh.environment.sources.lock().remotes.clone());
     let changed: Vec<_> = refresh.bases.iter().filter(|table| table.has_uncommitted_rows()).collect();
     if changed.is_empty() {
         return Ok(refresh);

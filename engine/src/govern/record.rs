@@ -97,6 +97,7 @@ pub(crate) enum Route {
     Rollup,
     StaleRollup,
     Cache,
+    Federated,
 }
 
 impl Route {
@@ -105,6 +106,7 @@ impl Route {
             Self::Scan | Self::RollupsOff | Self::NoRollupFits | Self::Restricted => "scan",
             Self::Rollup | Self::StaleRollup => "rollup",
             Self::Cache => "cache",
+            Self::Federated => "federated",
         }
     }
 
@@ -117,6 +119,7 @@ impl Route {
             Self::Rollup => "a rollup has the same rows for less",
             Self::StaleRollup => "a rollup and the changes since have the same rows for less",
             Self::Cache => "the result cache had it for these very versions",
+            Self::Federated => "it reads an attached database",
         }
     }
 }

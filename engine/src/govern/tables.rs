@@ -1,4 +1,4 @@
-//! The tables of the schema `system` that show the log, the audit trail and tokens.
+//! The tables of the schema `system` that show the log, the audit trail, tokens and attachments.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -138,6 +138,29 @@ fn tokens(caller: &Caller) -> Result<Contents> {
     ])
 }
 
+/// A role sees those that it may read from, and the URL and others' grants only of its own.
+fn attachments(caller: &Caller) -> Result<Contents> {
+    let rules = &caller.rules;
+    let rows = rules.attachments.iter().filter_map(|(name, attachment)| {
+        let owns = rules.has_rights_of(caller.role, attachment.owner);
+        let readers = attachment.readers.iter().filter(|(role, _)| owns || rules.is_in(caller.role, *role));
+        let grants = readers.map(|(role, table)| match table {
+            Some(table) => format!("{} on {table}", rules.name_of(*role)),
+            None => rules.name_of(*role).to_owned(),
+        });
+        let grants: Vec<_> = grants.collect();
+        (owns || !grants.is_empty()).then_some((name, attachment, owns, grants))
+    });
+    let rows: Vec<_> = rows.collect();
+    to_batch(vec![
+        column("name", Text, &rows, |(name, ..)| name.as_str()),
+        column("kind", Text, &rows, |(_, own, ..)| own.url.split(':').next()),
+        column("url", Text, &rows, |(_, own, owns, _)| owns.then_some(own.url.as_str())),
+        column("owner", Text, &rows, |(_, own, ..)| rules.name_of(own.owner)),
+        column("readers", SqlType::array_of(Text), &rows, |(.., grants)| texts(grants)),
+    ])
+}
+
 /// `None` if there is no such table. The query that reads it has the id `own_id`.
 pub(crate) fn system_table(
     environment: &Environment,
@@ -174,6 +197,7 @@ pub(crate) fn system_table(
             })
         }),
         "tokens" => tokens(&caller).and_then(whole),
+        "attachments" => attachments(&caller).and_then(whole),
         "tables" => contracts::contents(environment).and_then(whole),
         "dependencies" => tokio::task::block_in_place(|| dependencies::contents(environment, &visible)).and_then(whole),
         "rollups" => rollup::status(environment).and_then(whole),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{Evidence, Record, State};
+use super::{Evidence, Record, Route, State};
 use crate::access::{RoleId, Rules, denied};
 use crate::interrupt::Interrupt;
 use crate::rollup::Findings;
@@ -115,6 +115,7 @@ impl Entry {
             None => State::Succeeded,
             Some(SqlState::CANCELLED) if self.interrupt.has_timed_out() => State::TimedOut,
             Some(SqlState::CANCELLED) => State::Cancelled,
+            Some(SqlState::UNAVAILABLE) if record.route == Route::Federated => State::Failed,
             Some(SqlState::DENIED | SqlState::OVER_BUDGET | SqlState::UNAVAILABLE | SqlState::READ_ONLY) => {
                 State::Rejected
             }

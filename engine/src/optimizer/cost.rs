@@ -9,6 +9,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
 use super::{StatementPlanner, from_metadata};
+use crate::federation::RemoteTable;
 use crate::operators::{Fence, SharedResult, Subplan};
 use crate::scan::Source;
 use crate::words::readable_size;
@@ -55,7 +56,7 @@ impl Scans {
             } else if let Some(shared) = provider.downcast_ref::<SharedResult>() {
                 parts.extend(self.seen.insert(Arc::as_ptr(&provider).addr()).then(|| shared.plan.clone()));
             }
-            self.has_unknown |= provider.is::<StreamingTable>();
+            self.has_unknown |= provider.is::<StreamingTable>() || provider.is::<RemoteTable>();
             Ok(TreeNodeRecursion::Continue)
         })?;
         for part in parts {

@@ -8,6 +8,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, TableScan};
 
+use crate::federation::RemoteTable;
 use crate::operators::Fence;
 use crate::postgres::integer_of;
 use crate::scan::Source;
@@ -153,7 +154,7 @@ fn of_scan(scan: &TableScan) -> Estimate {
             .filtered(scan.filters.iter());
     }
     let Some(source) = provider.as_ref().and_then(|provider| provider.downcast_ref::<Source>()) else {
-        return Estimate::of_rows(UNKNOWN_ROWS);
+        return Estimate::of_rows(RemoteTable::scanned_by(scan).and_then(|table| table.rows).unwrap_or(UNKNOWN_ROWS));
     };
     let domains = source.schema.fields.iter().zip(&source.summaries).map(|(field, summary)| {
         let domain = Domain {

@@ -13,6 +13,7 @@ mod guard;
 mod join_order;
 mod join_search;
 mod memory;
+mod remote;
 mod runtime_filters;
 mod tuned;
 mod tuned_aggregates;
@@ -110,7 +111,7 @@ impl Optimizer {
         let plan = decorrelate::rewrite(plan)?;
         let plan = if will_run { constant_subqueries::rewrite(plan)? } else { plan };
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-        let plan = join_order::rewrite(self.early_rules.optimize(plan, state, |_, _| {})?)?;
+        let plan = join_order::rewrite(remote::rewrite(self.early_rules.optimize(plan, state, |_, _| {})?)?)?;
         guard::rewrite(self.late_rules.optimize(plan, state, |_, _| {})?)
     }
 }

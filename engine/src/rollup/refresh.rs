@@ -75,6 +75,7 @@ impl Refresh {
                 Err("it reads a fixed version or a branch")
             }
             true => Definition::of(&plan, zone),
+            false if !sources.remotes.is_empty() => Err("it reads an attached database"),
             false => Err("it depends on more than its tables, such as the time, a file or a volatile function"),
         };
         let texts: Vec<_> = sources

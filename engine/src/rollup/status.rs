@@ -23,6 +23,10 @@ struct Status {
 
 /// Compactions change no row, and do not count.
 fn lag(refresh: &Refresh, table: &Table) -> Option<(i64, Option<i64>)> {
+    // Nothing tells how far an attached database has moved on.
+    if !refresh.environment.sources.lock().remotes.is_empty() {
+        return None;
+    }
     let (record, mut steps) = (refresh.record_of(table)?, Vec::new());
     for (base, now) in record.bases.iter().zip(&refresh.bases).filter(|(base, now)| !base.is(now)) {
         steps.extend(now.steps_since(&base.version_of(now)?));

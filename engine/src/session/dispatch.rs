@@ -356,6 +356,10 @@ pub(super) async fn run(
         Ast::CreateTable(create) => command::create_table(environment, transaction, create).await?,
         Ast::CreateView(view) => command::create_view(environment, transaction, view)?,
         Ast::CreateExternal(create) => command::create_external(environment, transaction, create).await?,
+        Ast::Attach(attach) => command::attach(environment, transaction, attach).await?,
+        Ast::Detach { name, if_exists, cascade } => {
+            command::detach(environment, transaction, name, *if_exists, *cascade)?
+        }
         Ast::CreateRollup(create) => command::create_rollup(environment, transaction, create).await?,
         Ast::Refresh(name) => command::refresh_rollup(environment, transaction, name).await?,
         Ast::CreateSchema { name, if_not_exists } => {

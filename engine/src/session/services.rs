@@ -37,6 +37,7 @@ impl StatementServices {
         let record = &mut facts.record;
         record.route = match record.route {
             Route::Cache => Route::Cache,
+            _ if !sources.remotes.is_empty() => Route::Federated,
             _ if !findings.used.is_empty() => {
                 if findings.reads_changes {
                     Route::StaleRollup

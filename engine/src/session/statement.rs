@@ -26,7 +26,11 @@ impl Statement {
         // A query is kept whole, to be replayed, and the strings in a change are rows.
         let may_hold_password =
             !matches!(ast, Ast::Query(_) | Ast::Change(_) | Ast::Kept(_)) && sql::names_a_secret(sql);
-        let sql = if may_hold_password { sql::without_passwords(sql).into() } else { sql.into() };
+        let sql = match &ast {
+            Ast::Attach(attach) => attach.to_string().into(),
+            _ if may_hold_password => sql::without_passwords(sql).into(),
+            _ => sql.into(),
+        };
         Self { ast: Arc::new(ast), sql, promised_columns: None }
     }
 

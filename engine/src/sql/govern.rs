@@ -4,13 +4,15 @@ use std::fmt;
 
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
+use tarn_storage::Name;
 
 use super::statement::{at_end, cascades, refuse_clause, setting_name, written_name};
 use super::tokens::{Words, text_since, word};
-use super::{Kind, WrittenName};
+use super::{Kind, WrittenName, remote_name};
 use crate::Result;
 use crate::access::{Privilege, Standing, Status};
 use crate::error::{fail, unsupported};
+use crate::postgres::catalog::DATABASE;
 
 #[derive(Debug)]
 pub(crate) enum Govern {
@@ -71,6 +73,8 @@ pub(crate) enum Granted {
     Tables(Vec<WrittenName>),
     TablesIn(Vec<String>),
     Schemas(Vec<String>),
+    /// Each an attached database, with one of its tables or none for all.
+    Attached(Vec<(String, Option<Name>)>),
 }
 
 #[derive(Debug)]
@@ -256,6 +260,27 @@ fn privilege(parser: &mut Parser) -> Result<(Option<Privilege>, Vec<String>)> {
     Ok((privilege, if parser.peek_token_ref().token == Token::LParen { parser.list(Words::name)? } else { Vec::new() }))
 }
 
+fn names_other_database(token: &Token) -> bool {
+    matches!(token, Token::Word(own) if word(token).as_ref().unwrap_or(&own.value) != DATABASE)
+}
+
+fn names_attached_database(parser: &Parser, preposition: &str) -> bool {
+    let name = &parser.peek_nth_token_ref(1).token;
+    names_other_database(name) && word(name).is_none_or(|name| name != preposition)
+}
+
+fn granted_tables(parser: &mut Parser) -> Result<Granted> {
+    let has_three_parts = [1, 3].into_iter().all(|ahead| parser.peek_nth_token_ref(ahead).token == Token::Period);
+    if !has_three_parts || !names_other_database(&parser.peek_token_ref().token) {
+        return parser.separated(written_name).map(Granted::Tables);
+    }
+    let remote_table = |parser: &mut Parser| match remote_name(&parser.path()?) {
+        Some((database, table)) => Ok((database.clone(), Some(table))),
+        None => Err(unsupported("one GRANT on tables of both this database and another")),
+    };
+    parser.separated(remote_table).map(Granted::Attached)
+}
+
 fn grant(parser: &mut Parser, grants: bool) -> Result<Govern> {
     let preposition = if grants { "to" } else { "from" };
     if parser.eat("grant option for") || parser.eat("admin option for") {
@@ -270,12 +295,14 @@ fn grant(parser: &mut Parser, grants: bool) -> Result<Govern> {
             Granted::TablesIn(parser.separated(Words::name)?)
         } else if parser.eat("schema") {
             Granted::Schemas(parser.separated(Words::name)?)
+        } else if names_attached_database(parser, preposition) && parser.eat("database") {
+            Granted::Attached(parser.separated(|parser| Ok((parser.name()?, None)))?)
         } else {
             if word(&parser.peek_nth_token_ref(1).token).is_some_and(|next| next != preposition) {
                 refuse_clause(parser, "GRANT ON", &["all", "database", "sequence", "function", "type", "parameter"])?;
             }
             parser.eat("table");
-            Granted::Tables(parser.separated(written_name)?)
+            granted_tables(parser)?
         };
         let roles = parser.expect(preposition).and_then(|()| parser.separated(role_name))?;
         Govern::Privileges(Privileges { privileges, on, roles, grants })

@@ -4,6 +4,7 @@
 mod alter_table;
 mod annotation;
 mod as_of;
+mod attach;
 mod change;
 mod columns;
 mod copy;
@@ -24,11 +25,12 @@ mod view;
 use sqlparser::ast::{self, Ident, ObjectName};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::Location;
-use tarn_storage::{Relation, TEMPORARY_SCHEMA};
+use tarn_storage::{Name, Relation, TEMPORARY_SCHEMA};
 
 pub(crate) use alter_table::{AlterTable, Alteration, ColumnChange, CreateReference};
 pub(crate) use annotation::{Comment, CreateIndex};
 pub(crate) use as_of::AsOf;
+pub(crate) use attach::Attach;
 pub(crate) use change::{Assignment, Change, ChangeKind, Insert, Matching, Merge, MergeAction, OnConflict};
 pub(crate) use columns::{
     ColumnDefinition, ConstraintDefinition, ConstraintKind, is_constant, parse_expr, with_columns_renamed,
@@ -40,6 +42,7 @@ pub(crate) use external::CreateExternal;
 pub(crate) use govern::{
     ControlChange, Covered, CreatePolicy, Govern, Granted, Password, Privileges, RoleName, RoleOption,
 };
+pub use redaction::holds_a_secret;
 pub(crate) use redaction::{names_a_secret, up_to_any_secret, without_keys_in_urls, without_passwords};
 pub(crate) use statement::{parse, parse_query};
 pub use tokens::split_statements;
@@ -76,6 +79,12 @@ pub(crate) enum Ast {
     CreateView(Box<CreateView>),
     CreateRollup(Box<CreateRollup>),
     CreateExternal(Box<CreateExternal>),
+    Attach(Box<Attach>),
+    Detach {
+        name: String,
+        if_exists: bool,
+        cascade: bool,
+    },
     Refresh(WrittenName),
     CreateSchema {
         name: String,
@@ -134,6 +143,8 @@ impl Ast {
             Self::CreateTable(_) | Self::CreateExternal(_) => "CREATE TABLE",
             Self::CreateView(_) => "CREATE VIEW",
             Self::CreateRollup(_) => "CREATE MATERIALIZED VIEW",
+            Self::Attach(_) => "ATTACH",
+            Self::Detach { .. } => "DETACH",
             Self::Refresh(_) => "REFRESH MATERIALIZED VIEW",
             Self::CreateSchema { .. } => "CREATE SCHEMA",
             Self::Drop(_) => "DROP",
@@ -218,6 +229,14 @@ pub(crate) fn name_parts(name: &ObjectName) -> Result<Vec<String>> {
         .collect()
 }
 
+/// The database and the table, if the name is of a table in another database.
+pub(crate) fn remote_name(parts: &[String]) -> Option<(&String, Name)> {
+    match parts {
+        [database, schema, table] if database != DATABASE => Some((database, Name::new(schema, table))),
+        _ => None,
+    }
+}
+
 impl WrittenName {
     /// For a name after `CREATE TEMPORARY`.
     fn made_temporary(&mut self) -> Result<()> {
@@ -230,9 +249,10 @@ impl WrittenName {
     pub(crate) fn new(written: &ObjectName) -> Result<Self> {
         match name_parts(written)?.as_slice() {
             [name] => Ok(Self { schema: None, name: name.clone() }),
-            [database, _, _] if database != DATABASE => {
-                Err(unsupported(format!("the reference {written} to another database")))
-            }
+            [database, _, _] if database != DATABASE => Err(unsupported(format!(
+                "changing {written}, or naming it here,"
+            ))
+            .with_hint("Another database is read-only. Once it is attached, a query can have its tables in FROM.")),
             [schema, name] | [_, schema, name] => {
                 let schema = if schema == "pg_temp" { TEMPORARY_SCHEMA } else { schema };
                 Ok(Self { schema: Some(schema.to_owned()), name: name.clone() })

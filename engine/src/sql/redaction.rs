@@ -13,9 +13,12 @@ static URL_WITH_KEY: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(://[^/\s':@]*:)[^\s']*@").expect("the pattern is valid"));
 static BEFORE_SECRET: LazyLock<Regex> = LazyLock::new(|| {
     // In a statement about a role, any string may be a password whose keyword is misspelt.
-    Regex::new(r"(?i)pass|pwd|identified|secret|credential|[-_]key|token|://|(create|alter)\s+(role|user)\b[^'$]*")
-        .expect("the pattern is valid")
+    Regex::new(
+        r"(?i)pass|pwd|identified|secret|credential|[-_]key|token|://|\battach\b|(create|alter)\s+(role|user)\b[^'$]*",
+    )
+    .expect("the pattern is valid")
 });
+static ATTACH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)\battach\b").expect("the pattern is valid"));
 static SECRETS_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("(?i-u)passw|pwd|secret|credential|token|(access|account|api|private)[-_.]?key")
         .expect("the pattern is valid")
@@ -24,6 +27,11 @@ static SECRETS_NAME: LazyLock<Regex> = LazyLock::new(|| {
 /// Whether a setting or an option of this name would hold a password or a key.
 pub(crate) fn names_a_secret(name: &str) -> bool {
     SECRETS_NAME.is_match(name)
+}
+
+/// Whether a script should be kept out of a shell's history.
+pub fn holds_a_secret(script: &str) -> bool {
+    ATTACH.is_match(script) || without_keys_in_urls(script) != script || without_passwords(script) != script
 }
 
 pub(crate) fn without_keys_in_urls(text: &str) -> Cow<'_, str> {

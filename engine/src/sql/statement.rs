@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 
 use super::tokens::{Words, offsets, parser, word};
 use super::{Ast, Control, CreateTable, Drop, Explanation, Kind, WrittenName};
-use super::{alter_table, annotation, change, copy, create_table, cursor, govern, transaction, upkeep, view};
+use super::{alter_table, annotation, attach, change, copy, create_table, cursor, govern, transaction, upkeep, view};
 use crate::error::unsupported;
 use crate::{Result, words};
 
@@ -102,6 +102,8 @@ pub(super) fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
         _ if parser.eat("alter table") => alter_table::parse(parser, sql, Kind::Table),
         _ if parser.eat("alter view") => alter_table::parse(parser, sql, Kind::View),
         _ if parser.eat("alter materialized view") => alter_table::parse(parser, sql, Kind::Rollup),
+        _ if parser.eat("attach") => attach::attach(parser),
+        _ if parser.eat("detach") => attach::detach(parser),
         _ if parser.eat("replay") => replay(parser),
         _ if parser.eat("refresh materialized view") => view::refresh(parser),
         _ if parser.eat("truncate") => truncate(parser),
@@ -275,7 +277,7 @@ fn explain(parser: &mut Parser, sql: &str) -> Result<Ast> {
             }
         }
     }
-    if parser.peek_word() == "explain" {
+    if ["explain", "attach"].contains(&parser.peek_word().as_str()) {
         return parser.mistake("a statement");
     }
     let kind = match (analyze, cost) {

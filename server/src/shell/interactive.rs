@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
-use tarn_engine::{Result, Session, SqlState, TransactionStatus, split_statements};
+use tarn_engine::{Result, Session, SqlState, TransactionStatus, holds_a_secret, split_statements};
 
 use super::{OutputFormat, report, run_script};
 use crate::signals::{Signal, Signals};
@@ -42,6 +42,7 @@ fn read_input(editor: &mut DefaultEditor, status: TransactionStatus) -> rustylin
         }
         match split_statements(&input) {
             (statements, "") if statements.is_empty() => input.clear(),
+            (_, "") if holds_a_secret(&input) => return Ok(Some(input)),
             (_, "") => {
                 editor.add_history_entry(input.trim_end())?;
                 if let Some(Err(error)) = history_path().map(|path| editor.append_history(&path)) {

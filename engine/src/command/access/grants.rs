@@ -1,9 +1,12 @@
 //! `GRANT` and `REVOKE` of privileges.
 
+use tarn_storage::Name;
+
 use super::{Changing, Subject};
 use crate::Result;
-use crate::access::{Grant, Privilege};
-use crate::error::fail;
+use crate::access::{Grant, Key, Privilege};
+use crate::command::attach::own_attachment;
+use crate::error::{fail, unsupported};
 use crate::sql::{Granted, Privileges};
 
 impl Changing<'_> {
@@ -11,6 +14,7 @@ impl Changing<'_> {
         let objects = &self.environment.context.objects;
         let names = match on {
             Granted::Schemas(schemas) => return schemas.iter().map(|schema| self.schema(schema)).collect(),
+            Granted::Attached(_) => Vec::new(),
             Granted::Tables(tables) => {
                 tables.iter().map(|table| self.environment.resolve(table)).collect::<Result<Vec<_>>>()?
             }
@@ -26,7 +30,38 @@ impl Changing<'_> {
         names.into_iter().map(|name| self.relation(name)).collect()
     }
 
+    fn change_readers(&mut self, statement: &Privileges, on: &[(String, Option<Name>)]) -> Result<()> {
+        let is_reading = |(privilege, columns): &(Option<Privilege>, Vec<String>)| {
+            privilege.is_none_or(|own| own == Privilege::Select) && columns.is_empty()
+        };
+        if !statement.privileges.iter().all(is_reading) {
+            return Err(unsupported("a privilege on an attached database, other than SELECT on whole tables,")
+                .with_hint("To show only some columns or rows, grant a view."));
+        }
+        let roles = self.role_ids(&statement.roles)?;
+        for (database, _) in on {
+            let mut attachment = own_attachment(self.environment.context.caller(), database)?.clone();
+            let tables = on.iter().filter(|(own, _)| own == database).map(|(_, table)| table);
+            for (role, table) in tables.flat_map(|table| roles.iter().map(move |role| (*role, table))) {
+                let readers = &mut attachment.readers;
+                if statement.grants {
+                    readers.insert((role, table.clone()));
+                } else if table.is_some() && readers.contains(&(role, None)) {
+                    let refusal = unsupported("revoking one table of a grant on the whole database");
+                    return Err(refusal.with_hint("Revoke that grant, then grant the other tables."));
+                } else {
+                    readers.retain(|(reader, own)| *reader != role || table.is_some() && own != table);
+                }
+            }
+            Key::Attachment(database).put(self.transaction, &attachment)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn change_privileges(&mut self, statement: &Privileges) -> Result<()> {
+        if let Granted::Attached(on) = &statement.on {
+            return self.change_readers(statement, on);
+        }
         let roles = self.role_ids(&statement.roles)?;
         for mut subject in self.subjects(&statement.on)? {
             for (privilege, columns) in &statement.privileges {
@@ -49,7 +84,7 @@ impl Changing<'_> {
                         continue;
                     }
                     if !columns.is_empty() && grants.contains(&Grant { role, privilege, column: None }) {
-                        let refusal = crate::error::unsupported("revoking one column of a grant on the whole table");
+                        let refusal = unsupported("revoking one column of a grant on the whole table");
                         return Err(refusal.with_hint("Revoke that grant, then grant the other columns."));
                     }
                     grants.retain(|own| {

@@ -179,6 +179,10 @@ impl Changing<'_> {
                 key.put(self.transaction, &controls)?;
             }
         }
+        for (name, mut attachment) in rules.attachments.clone() {
+            attachment.readers.retain(|(role, _)| !ids.contains(role));
+            Key::Attachment(&name).put(self.transaction, &attachment)?;
+        }
         Ok(())
     }
 
@@ -194,7 +198,9 @@ impl Changing<'_> {
         let relations =
             relations.filter_map(|(identity, _)| self.environment.name_of(identity, &Name::new("", "")).ok());
         let tags = rules.tag_masks.iter().filter(|(_, masks)| masks.values().any(|mask| mask.roles.contains(&role.id)));
+        let attachments = rules.attachments.iter().filter(|(_, own)| own.owner == role.id);
         match schemas
+            .chain(attachments.map(|(name, _)| format!("attached database {name}")))
             .chain(relations.map(|name| name.to_string()))
             .chain(tags.map(|(tag, _)| format!("the tag {tag}")))
             .next()
