@@ -76,7 +76,7 @@ pub(super) async fn describe(link: &Arc<Link>, table: &Name) -> Result<Option<De
                     LEFT JOIN pg_type item ON item.oid = t.typelem
          ORDER BY attnum"
     );
-    let found = link.texts(sql).await?;
+    let found = link.texts::<4>(sql).await?;
     let Some([.., rows]) = found.first() else { return Ok(None) };
     let rows = rows.parse().ok().filter(|rows: &f64| rows.is_normal() && *rows > 0.0);
     let columns = found.into_iter().map(|[name, ty, encoding, _]| Declared { name, ty, encoding });
