@@ -90,7 +90,7 @@ class Postgres(Remote):
 
 
 @contextmanager
-def postgres_remote(folder, tls=None):
+def postgres_remote(folder, tls=None, login="scram-sha-256"):
     with running_postgres(folder) as port:
         remote = Postgres(port)
         remote.run("CREATE DATABASE shop", "tarn")
@@ -104,9 +104,7 @@ def postgres_remote(folder, tls=None):
             ALTER ROLE reader SET standard_conforming_strings = off"""
         )
         data = Path(remote.run("SHOW data_directory")[0][0])
-        (data / "pg_hba.conf").write_text(
-            "host all reader 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust\n"
-        )
+        (data / "pg_hba.conf").write_text(f"host all reader 127.0.0.1/32 {login}\nhost all all 127.0.0.1/32 trust\n")
         for file in tls or []:
             os.chown(shutil.copy(file, data), data.stat().st_uid, -1)
         remote.run(f"ALTER SYSTEM SET ssl = {bool(tls)}")

@@ -121,14 +121,16 @@ def test_names_reach_across_databases(db, remote, crm):
     db.execute(f"CREATE SCHEMA IF NOT EXISTS {remote.schema}; CREATE TABLE {remote.schema}.accounts AS SELECT 2 AS id")
     here, there = f"tarn.{remote.schema}.accounts", f"{crm}.accounts"
     assert rows(db, f"SELECT name FROM {here} JOIN {there} ON {here}.id = {there}.id") == [("bob",)]
-    assert [state(db, f"SELECT * FROM {name}") for name in [f"{crm}.missing", "crm.missing.accounts"]] == ["42P01"] * 2
+    assert state(db, f"SELECT * FROM {crm}.missing") == "42P01"
+    # MySQL does not tell a login whether a database exists that it may not read.
+    assert state(db, "SELECT * FROM crm.missing.accounts") == {"postgres": "42P01", "mysql": "42501"}[remote.scheme]
 
 
 def test_it_is_only_read(db, remote, crm):
     table = f"{crm}.accounts"
     writes = [f"INSERT INTO {table} VALUES (4)", f"UPDATE {table} SET id = 0", f"DELETE FROM {table}"]
     for write in [*writes, f"DROP TABLE {table}", f"TRUNCATE {table}", f"CREATE TABLE {crm}.new (id int)"]:
-        assert (error := failure(db, write)).sqlstate == "0A000" and "read-only" in error.diag.message_hint
+        assert (error := failure(db, write)).sqlstate == "0A000" and "read-only" in str(error)
     assert "read only" in str(failure(db, f"SELECT * FROM {crm}.writing")).lower().replace("-", " ")
     db.execute(f"CREATE TABLE copied AS SELECT * FROM {table}; INSERT INTO copied SELECT * FROM {table} WHERE id = 1")
     db.execute(f"DELETE FROM copied USING {table} a WHERE a.id = copied.id AND a.tier = 2")
@@ -219,6 +221,8 @@ def test_a_view_or_a_policy_lends_only_what_it_shows(db, agent, crm):
     db.execute(f"CREATE POLICY high ON sales USING (id IN (SELECT id FROM {crm}.accounts WHERE tier = 2))")
     assert rows(agent, "TABLE sales") == [(3,)] and last(agent, "route") == ("federated",)
     assert "policy high" in str(failure(db, "DETACH crm CASCADE"))
+    db.execute("DROP TABLE sales; DETACH crm CASCADE; UNDROP TABLE sales")
+    assert state(agent, "TABLE sales") == "42501"
 
 
 def test_the_password_is_never_shown(remote, crm, tarn, warehouse, capfd):
@@ -309,10 +313,10 @@ def test_budgets_stop_a_remote_scan(db, remote, crm):
 @pytest.mark.parametrize("way", ["stop_query", "stop_session"])
 def test_a_result_that_breaks_off_is_an_error(db, remote, crm, way):
     with db.transaction(force_rollback=True), db.cursor("endless") as cursor:
-        cursor.execute(f"SELECT n FROM {crm}.endless WHERE n % 1000 = 0").fetchone()
+        cursor.execute(f"SELECT n FROM {crm}.endless").fetchone()
         getattr(remote, way)(*remote.sessions(only_busy=True))
         with pytest.raises(psycopg.Error) as caught:
-            cursor.fetchall()
+            db.execute("MOVE ALL IN endless")
     assert caught.value.sqlstate == "58000" and rows(db, f"SELECT count(*) FROM {crm}.accounts") == [(3,)]
 
 

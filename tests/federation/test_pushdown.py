@@ -57,7 +57,9 @@ def times(name, remote_type, type, values):
 
 
 def numbers(name, remote_type, type, values):
-    return Column(name, remote_type, type, values, ("0.1", "-1", "24", "1.005", "18446744073709551615", "0.1::float8"))
+    return Column(
+        name, remote_type, type, values, ("0.101", "-1", "24", "0.995", "300", "18446744073709551615", "0.1::float8")
+    )
 
 
 IN_UTC = [(quoted(text), f"{text}+00") for text in INSTANTS]
@@ -113,6 +115,7 @@ COLUMNS = {
         times("second", "datetime", "timestamp", ["2024-03-10 02:30:00", "2024-03-10 02:30:01"]),
         times("instant", "timestamp(6) NULL", "timestamptz", IN_UTC + NO_DATES[:1]),
         Column("clock", "time(6)", "time", ["00:00:00", "12:30:00.25", "23:59:59"]),
+        Column("coarse", "time", "time", ["12:30:00", "12:30:01"], ("'12:30:00.4'", "'12:30:00.6'", "'24:00'")),
         Column(
             "bytes", "varbinary(8)", "bytea", [(f"X'{own}'", f"\\x{own}") for own in ["", "00", "61", "6120", "ff"]]
         ),
@@ -169,7 +172,8 @@ class Twins:
 def both(tarn, tmp_path_factory):
     folder = tmp_path_factory.mktemp
     with (
-        postgres_remote(folder("postgres")) as postgres,
+        # A debug build is slow at SCRAM, and every query logs in.
+        postgres_remote(folder("postgres"), login="trust") as postgres,
         mariadb_remote(folder("mariadb")) as mariadb,
         serving(tarn, folder("warehouse")) as port,
         connect(port) as db,
@@ -216,7 +220,9 @@ def test_a_column_gives_our_answers(both, scheme, column):
     some = [chance.choice(constants) for _ in range(5)]
     filters = [f"{c} = {some[0]}", f"{c} >= {some[1]}", f"NOT ({c} <= {some[2]} OR id = 7)"]
     filters += [f"{c} IN ({', '.join(some)})", f"{c} NOT IN ({', '.join(some)})"]
-    filters += [f"{c} {chance.choice(['=', '<', '>='])} {probe}" for probe in column.probes]
+    # MariaDB fits a constant to the column's type to use an index, which only a WHERE does.
+    operators = ["= {}", "< {}", "> {}", "<> {}", "IS NOT DISTINCT FROM {}"] if scheme == "mysql" else ["= {}"]
+    filters += [f"{c} {operator.format(probe)}" for probe in column.probes for operator in operators]
     twins.compare(
         f"SELECT {c} FROM $t ORDER BY id",
         selections(filters),

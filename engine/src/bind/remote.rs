@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use tarn_storage::Name;
 
 use super::{Binder, Relation};
-use crate::Result;
 use crate::access::{Key, denied};
 use crate::error::{fail, unsupported};
 use crate::federation::{Address, Description, Link, RemoteTable};
+use crate::{Result, SqlState};
 
 /// Where they are among a view's resolved names, as JSON. No table's name is empty.
 const REMOTE_TABLES: &str = "";
@@ -37,9 +37,10 @@ pub(crate) fn reads_attached(resolved_names: &BTreeMap<String, String>, database
 impl Binder<'_> {
     fn check_may_read_remote(&self, database: &str, table: &Name) -> Result<()> {
         let (rules, environment) = (self.rules(), self.environment);
-        let attachment = rules.attachment(database).map_err(|_| {
-            unsupported(format!("the reference {database}.{table} to a database that is not attached"))
-                .with_hint("ATTACH it. system.attachments lists those that are.")
+        let attachment = rules.attachment(database).map_err(|mut missing| {
+            // As PostgreSQL has it for a name in another database.
+            missing.state = SqlState::UNSUPPORTED;
+            missing
         })?;
         let may_read = |role: &_| rules.may_read_attached(*role, attachment, table);
         if !may_read(&self.rights.holder) {

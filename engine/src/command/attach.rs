@@ -1,11 +1,11 @@
 //! `ATTACH` and `DETACH`
 
-use tarn_storage::Transaction;
+use tarn_storage::{Name, Transaction};
 
 use super::access::check_not_read_by_policies;
 use super::drop::{remove_relations, with_dependents};
 use super::{Done, check_name};
-use crate::access::{ATTACHES, Attachment, Caller, Key, READS_FILES, denied};
+use crate::access::{ATTACHES, Attachment, Caller, Clause, Key, READS_FILES, denied};
 use crate::bind::{Environment, reads_attached};
 use crate::error::fail;
 use crate::federation::Link;
@@ -67,8 +67,12 @@ pub(crate) fn detach(
         SqlState::DEPENDENT_OBJECTS.error(format!("cannot detach {name} because {user} depends on it"))
     };
     let masks = caller.rules.tag_masks.values().flatten().map(|(own, mask)| ("mask", own, &mask.value));
-    let mut clauses = caller.rules.relations.values().flat_map(|controls| controls.clauses()).chain(masks);
-    if let Some((kind, own, _)) = clauses.find(|(.., clause)| reads_attached(&clause.resolved_names, name)) {
+    let reads_it = |(.., clause): &(_, _, &Clause)| reads_attached(&clause.resolved_names, name);
+    // A dropped table keeps its policies.
+    let of_tables = caller.rules.relations.iter().filter_map(|(identity, controls)| {
+        controls.clauses().find(reads_it).filter(|_| environment.name_of(identity, &Name::new("", "")).is_ok())
+    });
+    if let Some((kind, own, _)) = of_tables.chain(masks.filter(reads_it)).next() {
         return Err(refusal(&format!("{kind} {own}")).with_hint("Drop that first."));
     }
     let views = state

@@ -111,16 +111,23 @@ impl<'a> Translator<'a> {
         subject: &Expr,
         test: &str,
         others: &[Expr],
-        is_equality: bool,
+        operator: Operator,
         depth: Depth,
     ) -> Option<String> {
         let (column, exact) = (self.column(subject)?, self.compared(subject)?);
+        // MariaDB would round 0.1 to look it up in an index of integers, and take what it found for equal.
+        if self.table.dialect() == Dialect::Mysql
+            && let Ok(ty) = &column.ty
+            && subject.get_type(self.plan.schema()).ok()? != ty.to_arrow()
+        {
+            return Some(format!("({exact} + 0 {test})"));
+        }
         let is_ascii = |other: &Expr| other.as_literal().and_then(|own| own.try_as_str()?).is_some_and(str::is_ascii);
         let may_look_up = match column.lookups {
             Lookups::None => false,
-            Lookups::EqualToAscii => is_equality && others.iter().all(is_ascii),
-            Lookups::Equal => is_equality,
-            Lookups::All => true,
+            Lookups::EqualToAscii => operator == Operator::Eq && others.iter().all(is_ascii),
+            Lookups::Equal => operator == Operator::Eq,
+            Lookups::All => operator != Operator::NotEq,
         };
         Some(match may_look_up && depth.is_filter && others.iter().all(|other| other.as_literal().is_some()) {
             true => format!("({} {test} AND {exact} {test})", self.table.dialect().column(&column.name)),
@@ -162,16 +169,16 @@ impl<'a> Translator<'a> {
             }
             (Eq | NotEq | Lt | LtEq | Gt | GtEq, _) => {
                 let test = format!("{operator} {}", self.operand(right)?);
-                self.comparison(left, &test, std::slice::from_ref(right), operator == Eq, depth)
+                self.comparison(left, &test, std::slice::from_ref(right), operator, depth)
             }
-            (IsDistinctFrom | IsNotDistinctFrom, Dialect::Postgres) => {
-                Some(format!("({} {operator} {})", self.compared(left)?, self.operand(right)?))
+            (IsNotDistinctFrom, dialect) => {
+                let symbol = if dialect == Dialect::Mysql { "<=>" } else { "IS NOT DISTINCT FROM" };
+                let test = format!("{symbol} {}", self.operand(right)?);
+                self.comparison(left, &test, std::slice::from_ref(right), Eq, depth)
             }
-            (IsNotDistinctFrom, Dialect::Mysql) => {
-                Some(format!("({} <=> {})", self.compared(left)?, self.operand(right)?))
-            }
-            (IsDistinctFrom, Dialect::Mysql) => {
-                Some(format!("(NOT {})", self.binary(left, IsNotDistinctFrom, right, depth)?))
+            (IsDistinctFrom, _) => {
+                let same = self.binary(left, IsNotDistinctFrom, right, Depth { is_filter: false, ..depth })?;
+                Some(format!("(NOT {same})"))
             }
             _ => None,
         }
@@ -202,7 +209,7 @@ impl<'a> Translator<'a> {
                     &list.expr,
                     &format!("{not}IN ({})", items.join(", ")),
                     &list.list,
-                    !list.negated,
+                    if list.negated { Operator::NotEq } else { Operator::Eq },
                     depth,
                 )
             }

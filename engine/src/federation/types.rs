@@ -171,7 +171,12 @@ impl RemoteColumn {
                 let is_real = format!("YEAR({column}) > 0 AND DAY({column}) BETWEEN 1 AND DAY(LAST_DAY({column}))");
                 Self { lookups: Lookups::All, ..computed(ty, format!("CASE WHEN {is_real} THEN {column} END")) }
             }
-            ("time", _) => plain(SqlType::Time),
+            // An index would drop a constant's finer digits.
+            ("time", _) => Self {
+                exact: Some(format!("CAST({column} AS TIME(6))")),
+                lookups: Lookups::Equal,
+                ..plain(SqlType::Time)
+            },
             ("char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set", _) => Self {
                 // Bytes have no case, and their trailing blanks count.
                 exact: Some(format!("CAST(CONVERT({column} USING utf8mb4) AS BINARY)")),

@@ -249,10 +249,9 @@ impl WrittenName {
     pub(crate) fn new(written: &ObjectName) -> Result<Self> {
         match name_parts(written)?.as_slice() {
             [name] => Ok(Self { schema: None, name: name.clone() }),
-            [database, _, _] if database != DATABASE => Err(unsupported(format!(
-                "changing {written}, or naming it here,"
-            ))
-            .with_hint("Another database is read-only. Once it is attached, a query can have its tables in FROM.")),
+            [database, _, _] if database != DATABASE => Err(SqlState::UNSUPPORTED
+                .error(format!("{written} is in another database, which is read-only"))
+                .with_hint("Once that is attached, a query can have its tables in FROM.")),
             [schema, name] | [_, schema, name] => {
                 let schema = if schema == "pg_temp" { TEMPORARY_SCHEMA } else { schema };
                 Ok(Self { schema: Some(schema.to_owned()), name: name.clone() })
