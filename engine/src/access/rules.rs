@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use serde::Serialize;
 use tarn_storage::{Records, Transaction, Warehouse};
 
-use super::{ADMINISTRATOR_ID, Controls, Grant, Mask, PUBLIC, Privilege, Role, RoleId, Token, denied};
+use super::{ADMINISTRATOR_ID, Attachment, Controls, Grant, Mask, PUBLIC, Privilege, Role, RoleId, Token, denied};
 use crate::error::fail;
 use crate::{Result, SqlState};
 
@@ -22,6 +22,9 @@ pub(crate) enum Key<'a> {
     Relation(&'a str),
     /// The masks on a tag.
     Tag(&'a str),
+    Attachment(&'a str),
+    /// An attachment's URL with its password.
+    AttachedUrl(&'a str),
 }
 
 impl Key<'_> {
@@ -33,6 +36,8 @@ impl Key<'_> {
             Self::Schema(name) => format!("schema/{name}"),
             Self::Relation(identity) => format!("relation/{identity}"),
             Self::Tag(tag) => format!("tag/{tag}"),
+            Self::Attachment(name) => format!("attachment/{name}"),
+            Self::AttachedUrl(name) => format!("url/{name}"),
         }
     }
 
@@ -58,6 +63,7 @@ pub(crate) struct Rules {
     pub relations: HashMap<String, Controls>,
     /// By tag, then by name.
     pub tag_masks: BTreeMap<String, BTreeMap<String, Mask>>,
+    pub attachments: BTreeMap<String, Attachment>,
     pub has_statuses: bool,
     /// For each role: itself, `PUBLIC`, and all that it is a member of, directly or not.
     groups: HashMap<RoleId, BTreeSet<RoleId>>,
@@ -90,6 +96,7 @@ impl Rules {
             Some(("schema", name)) => _ = self.schemas.insert(name.into(), serde_json::from_str(json)?),
             Some(("relation", identity)) => _ = self.relations.insert(identity.into(), serde_json::from_str(json)?),
             Some(("tag", tag)) => _ = self.tag_masks.insert(tag.into(), serde_json::from_str(json)?),
+            Some(("attachment", name)) => _ = self.attachments.insert(name.into(), serde_json::from_str(json)?),
             _ => {}
         }
         Ok(())
