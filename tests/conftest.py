@@ -38,6 +38,11 @@ def program(name):
     return require(shutil.which(name), name)
 
 
+def need_conda():
+    if not shutil.which("micromamba"):
+        pytest.skip("micromamba was not found, and it installs this test's server")
+
+
 def address_of(port):
     return f"host=127.0.0.1 port={port} user=tarn dbname=tarn"
 
@@ -84,6 +89,7 @@ def postgres_port(tmp_path_factory):
 def seaweedfs(tmp_path_factory):
     from stores import running_seaweedfs
 
+    need_conda()
     with running_seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as store:
         yield store
 

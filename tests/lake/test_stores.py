@@ -7,6 +7,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from conftest import need_conda
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 from relay import HANG_UP, LOSE_THE_REPLY, relaying, request_in
@@ -71,6 +72,7 @@ def test_a_warehouse_on_s3(tarn, lake, root, flags, relay, seaweedfs, tmp_path):
 
 
 def test_a_warehouse_and_a_folder_on_azure(tarn, flags, tmp_path):
+    need_conda()
     root = "abfss://files@tarn.dfs.core.windows.net/lake"
     with running_azurite(tmp_path / "azurite") as variables, serving(tarn, root, *flags, **variables) as db:
         whole_life(tarn, db, tmp_path, ["--warehouse", root, *flags], variables)

@@ -59,7 +59,7 @@ impl Reply {
                 let reason = format!("it does not let tarn {action} ({said})");
                 Error::io("use", "the REST catalog", io::Error::new(io::ErrorKind::PermissionDenied, reason))
             }
-            300..400 => Error::Invalid(format!("the REST catalog redirects ({said}); give its own address")),
+            300..=399 => Error::Invalid(format!("the REST catalog redirects ({said}); give its own address")),
             408 | 429 | 500.. => Error::Unavailable(format!("the REST catalog could not {action} ({said})")),
             _ => Error::Invalid(format!("the REST catalog refuses to {action} ({said})")),
         }
