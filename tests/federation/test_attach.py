@@ -213,7 +213,7 @@ def test_a_role_with_the_privilege_attaches_its_own(db, agent, remote):
     assert state(db, "DROP ROLE agent") == "2BP01"
 
 
-def test_a_view_or_a_policy_lends_only_what_it_shows(db, agent, crm):
+def test_a_view_or_a_policy_lends_only_what_it_shows(db, agent, remote, crm):
     db.execute(f"CREATE VIEW low AS SELECT id FROM {crm}.accounts WHERE tier + 0 = 1; GRANT SELECT ON low TO agent")
     assert rows(agent, "SELECT id FROM low WHERE 6 / (3 - id) > 0 ORDER BY 1") == [(1,), (2,)]
     assert "tier" not in plan(agent, "SELECT * FROM low")
@@ -223,6 +223,17 @@ def test_a_view_or_a_policy_lends_only_what_it_shows(db, agent, crm):
     assert "policy high" in str(failure(db, "DETACH crm CASCADE"))
     db.execute("DROP TABLE sales; DETACH crm CASCADE; UNDROP TABLE sales")
     assert state(agent, "TABLE sales") == "42501"
+    db.execute(f"ATTACH '{remote.url()}' AS crm")
+    assert state(agent, "TABLE sales") == "42501"
+
+
+def test_a_readers_filter_cannot_single_out_a_hidden_row(db, agent, remote, crm):
+    kind, value = {"postgres": ("date", "infinity"), "mysql": ("time", "100:00:00")}[remote.scheme]
+    remote.run(f"ALTER TABLE accounts ADD until {kind}; UPDATE accounts SET until = '{value}' WHERE name = 'cy'")
+    db.execute(f"CREATE VIEW low AS SELECT * FROM {crm}.accounts WHERE tier + 0 = 1; GRANT SELECT ON low TO agent")
+    assert state(agent, "SELECT until FROM low WHERE name = 'cy'") == state(
+        agent, "SELECT until FROM low WHERE name = 'x'"
+    )
 
 
 def test_the_password_is_never_shown(remote, crm, tarn, warehouse, capfd):
@@ -233,6 +244,7 @@ def test_the_password_is_never_shown(remote, crm, tarn, warehouse, capfd):
     urls = [remote.url(f"{SECRET}x"), remote.url(port=free_port()), f"reader:{SECRET}@{host}", f"{url}?{SECRET}=1"]
     urls += [f"{start}:{SECRET}{mark}{SECRET}@{host}/shop" for mark in "@/?# "]
     urls += [f"{start}@{host}/shop?password={SECRET}", f"host=127.0.0.1 password={SECRET}"]
+    urls += [f"{start}@{host}/shop&password={SECRET}", f"{start}%3A{SECRET}@{host}/shop"]
     with serving(tarn, warehouse, TARN_LOG="tarn=trace") as port, connect(port) as db:
         db.execute(f"ATTACH '{url}' AS crm; CREATE VIEW people AS SELECT * FROM {crm}.accounts")
         errors = [failure(db, sql).diag for sql in mistakes + [f"ATTACH '{own}' AS a" for own in urls]]

@@ -10,6 +10,8 @@ use crate::{Result, SqlState};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Attachment {
+    /// Tells it from others that have had its name. Only the same kind of database can replace it under this id.
+    pub id: u64,
     /// With stars for its password.
     pub url: String,
     pub owner: RoleId,

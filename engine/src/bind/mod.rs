@@ -17,6 +17,7 @@ mod guard;
 mod history;
 mod inherited_order;
 mod join;
+mod load_ahead;
 mod operator;
 mod origins;
 mod pins;
@@ -76,6 +77,7 @@ pub(crate) struct BoundQuery {
 }
 
 pub(crate) fn bind_query(environment: &Environment, query: &ast::Query) -> Result<BoundQuery> {
+    load_ahead::load_ahead(environment, query)?;
     let mut binder = Binder::new(environment);
     let relation = binder.query(query)?;
     let relation = binder.project(relation.plan.clone(), binder.for_client(relation.values())?)?;

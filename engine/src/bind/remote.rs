@@ -21,6 +21,7 @@ const REMOTE_TABLES: &str = "";
 #[derive(Serialize, Deserialize)]
 struct Remembered {
     database: String,
+    attachment_id: u64,
     table: Name,
     description: Description,
 }
@@ -74,14 +75,26 @@ impl Binder<'_> {
 
     fn remote_description(&mut self, link: &Arc<Link>, database: &str, table: &Name) -> Result<Description> {
         let mut known = remembered(self.view.map_or(&self.resolved_names, |view| &view.resolved_names));
+        let attachment_id = self.rules().attachment(database)?.id;
         if let Some(own) = known.iter().find(|own| own.database == database && own.table == *table) {
+            if own.attachment_id != attachment_id {
+                fail!(
+                    INVALID_DEFINITION,
+                    "a view or policy was made for another database than is now {database}; create it again"
+                );
+            }
             return Ok(own.description.clone());
         }
         if self.view.is_some() {
             fail!(INVALID_DEFINITION, "a view has lost the columns of {database}.{table}; create it again");
         }
         let description = self.context.interrupt.wait_for(link.describe(table))?;
-        known.push(Remembered { database: database.into(), table: table.clone(), description: description.clone() });
+        known.push(Remembered {
+            database: database.into(),
+            attachment_id,
+            table: table.clone(),
+            description: description.clone(),
+        });
         self.resolved_names.insert(REMOTE_TABLES.into(), serde_json::json!(known).to_string());
         Ok(description)
     }

@@ -37,10 +37,14 @@ pub(crate) async fn attach(
     let (url, exists) = (address.to_string(), format!("database \"{name}\" is already attached"));
     let attachment = match caller.rules.attachments.contains_key(name) {
         _ if name == DATABASE => fail!(RESERVED_NAME, "\"{DATABASE}\" is the name of this database"),
-        true if statement.or_replace => Attachment { url, ..own_attachment(caller, name)?.clone() },
+        true if statement.or_replace => {
+            let old = own_attachment(caller, name)?.clone();
+            let is_same_kind = old.url.split(':').next() == url.split(':').next();
+            Attachment { url, id: if is_same_kind { old.id } else { rand::random() }, ..old }
+        }
         true if statement.if_not_exists => return Ok(Done::skipping("ATTACH", exists)),
         true => return Err(SqlState::DUPLICATE_OBJECT.error(exists).with_hint("ATTACH OR REPLACE changes its URL.")),
-        false => Attachment { url, owner: caller.role, readers: Default::default() },
+        false => Attachment { id: rand::random(), url, owner: caller.role, readers: Default::default() },
     };
     let link = Link::new(name, address.clone());
     environment.sources.lock().remotes.insert(name.clone(), link.clone());

@@ -53,6 +53,11 @@ impl Address {
         if url.fragment().is_some() || url.path().contains('@') {
             return Err(invalid("it has # or @ after its host"));
         }
+        if [host, url.path()].iter().any(|part| part.contains(['&', ';', '=']))
+            || decoded(url.username())?.contains(':')
+        {
+            return Err(invalid("its options must follow a ?, and its password a plain :"));
+        }
         let mut address = Self {
             dialect,
             host: host.into(),

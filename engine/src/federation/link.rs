@@ -23,6 +23,8 @@ use crate::{Error, Result, SqlState, SqlType};
 const BATCHES_AHEAD: usize = 2;
 /// How long rows wait for a batch to fill.
 const LONGEST_GATHERING: Duration = Duration::from_millis(100);
+/// After this, the remote may have hung up.
+const LONGEST_IDLE: Duration = Duration::from_millis(500);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_WAIT_AT_EXIT: Duration = Duration::from_secs(1);
 
@@ -54,7 +56,7 @@ pub(crate) fn await_cancels() {
 
 enum Connection {
     Postgres(Box<PostgresConnection>),
-    Mysql(mysql_async::Conn),
+    Mysql(mysql::Connection),
 }
 
 /// Who ended a query early.
@@ -88,6 +90,11 @@ impl Connection {
     }
 }
 
+/// The remote's own message can quote a row that a view hides.
+pub(super) fn bad_value(state: &str) -> Error {
+    SqlState::DATA_EXCEPTION.error(format!("it could not compute a value (SQLSTATE {state})"))
+}
+
 fn unwanted() -> Error {
     SqlState::CANCELLED.error("the rows are no longer wanted")
 }
@@ -100,7 +107,7 @@ pub(crate) struct Link {
     /// The attachment's.
     pub(super) name: String,
     address: Address,
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
     described: Mutex<HashMap<Name, Description>>,
 }
 
@@ -114,7 +121,7 @@ impl Link {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        if let Some(idle) = self.idle.lock().pop() {
+        if let Some((idle, _)) = self.idle.lock().pop().filter(|(_, since)| since.elapsed() < LONGEST_IDLE) {
             return Ok(idle);
         }
         let connecting = async {
@@ -158,7 +165,7 @@ impl Link {
                 return Err(error);
             }
         }
-        self.idle.lock().push(connection);
+        self.idle.lock().push((connection, Instant::now()));
         if decoder.is_empty() { Ok(()) } else { send(&mut decoder, &reader).await }
     }
 

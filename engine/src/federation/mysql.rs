@@ -34,7 +34,7 @@ fn failure(error: mysql_async::Error) -> Error {
         (1049 | 1102 | 1103 | 1109 | 1146, _) => SqlState::UNKNOWN_TABLE,
         // A lock, a time limit, a lost connection, a deadlock or a `KILL`.
         (1205 | 3024, _) | (_, Some("08" | "40" | "70")) => SqlState::UNAVAILABLE,
-        (_, Some("22")) => SqlState::DATA_EXCEPTION,
+        (_, Some("22")) => return super::link::bad_value(&refusal.state),
         _ => SqlState::WRONG_STATE,
     };
     state.error(refusal.message)
@@ -50,7 +50,30 @@ fn tls(address: &Address) -> Option<SslOpts> {
     }
 }
 
-pub(super) async fn connect(address: &Address) -> Result<Conn> {
+pub(super) struct Connection {
+    /// `None` only while it is dropped.
+    open: Option<Conn>,
+    /// Tells apart the servers behind one address, whose connections have the same ids.
+    server: Option<String>,
+}
+
+impl Connection {
+    fn open(&mut self) -> &mut Conn {
+        self.open.as_mut().expect("it has not been dropped")
+    }
+}
+
+/// Closes the socket at once. On a runtime's thread, the client would first read all the rest of a result.
+struct Abandoned(Connection);
+
+impl Drop for Abandoned {
+    fn drop(&mut self) {
+        let open = self.0.open.take();
+        let _ = std::thread::Builder::new().spawn(move || drop(open));
+    }
+}
+
+pub(super) async fn connect(address: &Address) -> Result<Connection> {
     let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
     let options = OptsBuilder::default()
         .ip_or_hostname(address.host.trim_matches(['[', ']']))
@@ -70,20 +93,24 @@ pub(super) async fn connect(address: &Address) -> Result<Conn> {
         }
         other => other,
     };
-    connected.map_err(|error| SqlState::UNAVAILABLE.error(format!("could not connect to MySQL: {}", failure(error))))
+    let mut open = connected
+        .map_err(|error| SqlState::UNAVAILABLE.error(format!("could not connect to MySQL: {}", failure(error))))?;
+    let server = open.query_first("SELECT CONCAT_WS(' ', @@hostname, @@port, @@server_id)").await.ok().flatten();
+    Ok(Connection { open: Some(open), server })
 }
 
-pub(super) async fn query<'a>(connection: &'a mut Conn, sql: &'a str) -> Result<BoxStream<'a, Result<Row>>> {
-    let rows = stream::try_unfold(connection.query_iter(sql).await.map_err(failure)?, |mut result| async move {
+pub(super) async fn query<'a>(connection: &'a mut Connection, sql: &'a str) -> Result<BoxStream<'a, Result<Row>>> {
+    let rows = stream::try_unfold(connection.open().query_iter(sql).await.map_err(failure)?, |mut result| async move {
         Ok(result.next().await?.map(|row| (Row::Mysql(row), result)))
     });
     Ok(rows.map_err(failure).boxed())
 }
 
 /// Ends the whole connection, which also stops a query that has not yet begun.
-pub(super) async fn cancel(connection: Conn, address: &Address) {
-    if let Ok(mut other) = connect(address).await {
-        let _ = other.query_drop(format!("KILL {}", connection.id())).await;
+pub(super) async fn cancel(connection: Connection, address: &Address) {
+    let mut stopped = Abandoned(connection);
+    if let Some(mut other) = connect(address).await.ok().filter(|other| other.server == stopped.0.server) {
+        let _ = other.open().query_drop(format!("KILL {}", stopped.0.open().id())).await;
     }
 }
 

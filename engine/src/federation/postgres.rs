@@ -26,7 +26,7 @@ fn failure(error: tokio_postgres::Error) -> Error {
         "42P01" => SqlState::UNKNOWN_TABLE,
         code => match code.get(..2) {
             Some("08" | "40" | "53" | "57" | "58") => SqlState::UNAVAILABLE,
-            Some("22") => SqlState::DATA_EXCEPTION,
+            Some("22") => return super::link::bad_value(code),
             _ => SqlState::WRONG_STATE,
         },
     };

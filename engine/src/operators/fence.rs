@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Column;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
@@ -20,6 +21,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::{OpaqueExec, Planner};
+use crate::federation::RemoteTable;
 
 pub(crate) struct Fence {
     name: String,
@@ -43,6 +45,23 @@ fn tells_nothing(condition: &Expr) -> bool {
         })
     };
     condition.exists(may_tell).is_ok_and(|tells| !tells)
+}
+
+fn scans_a_remote(plan: &LogicalPlan) -> bool {
+    let is_remote = |node: &LogicalPlan| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+        let fenced = source_as_provider(&scan.source)
+            .is_ok_and(|own| own.downcast_ref().is_some_and(|own: &Fence| scans_a_remote(&own.plan)));
+        Ok(fenced || RemoteTable::scanned_by(scan).is_some())
+    };
+    plan.exists(is_remote).unwrap_or(true)
+}
+
+/// A remote would apply a user's condition before those that stay here, and the rows that it sends can fail to be read.
+fn hides_remote_rows(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Projection, SubqueryAlias, TableScan};
+    scans_a_remote(plan)
+        && plan.exists(|node| Ok(!matches!(node, Projection(_) | SubqueryAlias(_) | TableScan(_)))).unwrap_or(true)
 }
 
 impl Fence {
@@ -88,7 +107,8 @@ impl TableProvider for Fence {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         use TableProviderFilterPushDown::{Exact, Unsupported};
-        Ok(filters.iter().map(|filter| if tells_nothing(filter) { Exact } else { Unsupported }).collect())
+        let is_closed = hides_remote_rows(&self.plan);
+        Ok(filters.iter().map(|filter| if !is_closed && tells_nothing(filter) { Exact } else { Unsupported }).collect())
     }
 
     async fn scan(

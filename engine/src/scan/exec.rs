@@ -15,7 +15,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_storage::{Predicate, ScanPlan};
+use tarn_storage::{Predicate, Prefetch, ScanPlan};
 
 use super::deletes::EqualityIndex;
 use super::metrics::{self, Metrics};
@@ -41,6 +41,7 @@ pub(super) struct Scan {
     pub projection: Vec<usize>,
     pub output_schema: SchemaRef,
     pub limit: Option<usize>,
+    pub _footers: Vec<Prefetch>,
 }
 
 impl Scan {

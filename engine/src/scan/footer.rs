@@ -8,14 +8,17 @@ use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use quick_cache::{Weighter, sync::Cache};
-use tarn_storage::{DataFile, Store};
+use tarn_storage::{DataFile, Prefetch, Store};
 
 use super::metrics::Counter;
+use super::queue::FILES_AHEAD;
 use crate::{Error, Result};
 
 const CACHE_BYTES: u64 = 128 << 20;
 /// Enough for most footers in one read.
 const FIRST_READ_BYTES: u64 = 16 << 10;
+/// A footer with its page index is seldom a larger part of its file than this.
+const FILE_TO_FOOTER: u64 = 256;
 
 pub(super) struct Footer {
     pub key: Arc<FileKey>,
@@ -52,6 +55,14 @@ pub(super) fn damaged(location: &str, reason: impl std::fmt::Display) -> Error {
 }
 
 impl FooterCache {
+    /// For a scan of a bucket that is planned, so that its first footers come while the scans before it run.
+    pub(super) fn prefetch(&self, store: &Store, files: &[DataFile]) -> Vec<Prefetch> {
+        let remote = files.iter().take(FILES_AHEAD).take_while(|file| store.is_remote(file));
+        let unknown = remote.filter(|file| !self.0.contains_key(&(file.location.clone(), file.size, file.stamp)));
+        let tail = |size: u64| size.saturating_sub(FIRST_READ_BYTES.max(size / FILE_TO_FOOTER))..size;
+        unknown.map(|file| store.prefetch(file, &[tail(file.size)], false)).collect()
+    }
+
     pub(super) async fn get(&self, store: &Store, file: &DataFile, bytes_read: &Counter) -> Result<Arc<Footer>> {
         let (location, size) = (file.location.as_str(), file.size);
         let key = (location.to_owned(), size, file.stamp);

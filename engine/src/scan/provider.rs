@@ -196,6 +196,7 @@ impl Source {
             equality: self
                 .table()
                 .map_or(Ok(EqualityIndex::default()), |table| EqualityIndex::new(table, &plan.files))?,
+            _footers: self.options.footers.prefetch(&self.store, &plan.files),
             plan,
             predicate,
             filters: Vec::new(),

@@ -1,13 +1,13 @@
 //! The one queue of row-group morsels that all of a scan's threads pull from.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, MutexGuard, mpsc};
 
 use super::exec::Run;
 use super::morsel::Morsel;
@@ -17,8 +17,10 @@ use crate::{Error, Result};
 
 /// How many batches a thread may decode ahead of an ordered reader.
 const BATCHES_AHEAD: usize = 32;
+/// Other writers make row groups so large that one thread would be left to finish alone.
+const SHARED_ROWS: usize = 144 << 10;
 /// How far a scan of a bucket opens files and asks for row groups before it needs them.
-const FILES_AHEAD: usize = 16;
+pub(super) const FILES_AHEAD: usize = 16;
 const MORSELS_AHEAD: usize = 64;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -26,6 +28,8 @@ pub(crate) type Chunks = BoxStream<'static, Result<Chunk>>;
 
 pub(super) struct Queue {
     morsels: Mutex<BoxStream<'static, Result<Morsel>>>,
+    /// The large morsels that are being read.
+    large: parking_lot::Mutex<Vec<Weak<Mutex<Chunks>>>>,
     threads: usize,
 }
 
@@ -61,28 +65,49 @@ impl Queue {
         });
         let asked_for = |morsel: Morsel| future::ok(Morsel { _ahead: morsel.prefetch(false), ..morsel });
         let morsels = morsels.try_flatten().map_ok(asked_for).try_buffered(morsels_ahead);
-        Self { morsels: Mutex::new(morsels.fuse().boxed()), threads }
+        Self { morsels: Mutex::new(morsels.fuse().boxed()), large: Default::default(), threads }
     }
 
-    async fn next(&self) -> Result<Option<Morsel>> {
+    async fn lock(&self) -> MutexGuard<'_, BoxStream<'static, Result<Morsel>>> {
         // Morsels in which no row matches must not keep a cancel waiting.
         tokio::task::yield_now().await;
-        self.morsels.lock().await.try_next().await
+        self.morsels.lock().await
+    }
+
+    /// Once no morsel is left, a share in the large ones that other threads are still on. Also gives whether more may follow.
+    async fn next_chunks(&self) -> Result<(Chunks, bool)> {
+        let mut morsels = self.lock().await;
+        Ok(match morsels.try_next().await? {
+            Some(morsel) if morsel.rows() < SHARED_ROWS => (morsel.read(), true),
+            Some(morsel) => {
+                let shared = Arc::new(Mutex::new(morsel.read().fuse().boxed()));
+                let mut large = self.large.lock();
+                large.retain(|own| own.strong_count() > 0);
+                large.push(Arc::downgrade(&shared));
+                (share_of(shared), true)
+            }
+            None => {
+                let unfinished = Vec::from_iter(self.large.lock().iter().filter_map(Weak::upgrade));
+                (stream::iter(unfinished).flat_map(share_of).boxed(), false)
+            }
+        })
     }
 
     /// Decodes, on the caller's thread, whichever morsels it gets to first.
     pub(super) fn read_any(self: Arc<Self>) -> Chunks {
-        let morsels = stream::try_unfold(self, |queue| async move {
-            Ok::<_, Error>(queue.next().await?.map(|morsel| (morsel, queue)))
+        let parts = stream::try_unfold(Some(self), |queue| async move {
+            let Some(queue) = queue else { return Ok::<_, Error>(None) };
+            let (chunks, has_more) = queue.next_chunks().await?;
+            Ok(Some((chunks, has_more.then_some(queue))))
         });
-        morsels.map_ok(Morsel::read).try_flatten().boxed()
+        parts.try_flatten().boxed()
     }
 
     /// Gives every row in the table's order, while a task for each thread decodes a morsel ahead.
     pub(super) fn read_in_order(self: Arc<Self>) -> Batches {
         let morsels = stream::try_unfold((self, VecDeque::new()), |(queue, mut running)| async move {
             while running.len() < queue.threads
-                && let Some(morsel) = queue.next().await?
+                && let Some(morsel) = queue.lock().await.try_next().await?
             {
                 running.push_back(read_ahead(morsel));
             }
@@ -90,6 +115,14 @@ impl Queue {
         });
         morsels.try_flatten().boxed()
     }
+}
+
+fn share_of(chunks: Arc<Mutex<Chunks>>) -> Chunks {
+    stream::unfold(chunks, |chunks| async move {
+        let next = chunks.lock().await.next().await;
+        next.map(|chunk| (chunk, chunks))
+    })
+    .boxed()
 }
 
 fn read_ahead(morsel: Morsel) -> Batches {

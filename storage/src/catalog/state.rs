@@ -104,6 +104,11 @@ impl Relation {
         if let Self::Table { metadata_location, .. } = self { Some(metadata_location) } else { None }
     }
 
+    /// By where it was written, so it is only a hint.
+    pub fn is_in_a_bucket(&self) -> bool {
+        self.metadata_location().is_some_and(|location| location.contains("://") && !location.starts_with("file:"))
+    }
+
     pub fn external(&self) -> Option<External<'_>> {
         External::parse(self.metadata_location()?)
     }

@@ -5,10 +5,10 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
+use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
-use apache_avro::{Codec, DeflateSettings, Schema, Writer};
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{DataType, Int64Type};
@@ -17,8 +17,6 @@ use serde_json::{Value as Json, json};
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
-/// Larger blocks would compress little better, because deflate looks back only 32 KB, and a reader needs room for one whole.
-const BLOCK_BYTES: usize = 60 << 10;
 
 /// Decoded records, a column for each field.
 #[derive(Debug)]
@@ -220,8 +218,10 @@ pub(super) fn encode(
     metadata: &[(&str, String)],
     records: impl Iterator<Item = Avro>,
 ) -> Result<Vec<u8>> {
-    try_encode(schema, metadata, records)
-        .map_err(|error| Error::Invalid(format!("could not encode a manifest: {error}")))
+    let marker = uuid::Uuid::new_v4().into_bytes();
+    let header = encode_header(schema, "deflate", metadata, marker).map_err(std::io::Error::other);
+    let file = header.and_then(|header| super::avro_blocks::append(header, marker, records));
+    file.map_err(|error| Error::Invalid(format!("could not encode a manifest: {error}")))
 }
 
 fn header_schema() -> apache_avro::AvroResult<Schema> {
@@ -243,38 +243,4 @@ fn encode_header(
         .write_value(&mut header, Avro::Map(HashMap::from_iter(entries)))?;
     header.extend(marker);
     Ok(header)
-}
-
-fn try_encode(
-    schema: &Json,
-    metadata: &[(&str, String)],
-    records: impl Iterator<Item = Avro>,
-) -> apache_avro::AvroResult<Vec<u8>> {
-    let marker = uuid::Uuid::new_v4().into_bytes();
-    let file = encode_header(schema, "deflate", metadata, marker)?;
-    let physical = Schema::parse(without_logical_types(schema.clone()))?;
-    let codec = Codec::Deflate(DeflateSettings::default());
-    let mut writer = Writer::builder()
-        .schema(&physical)
-        .writer(file)
-        .codec(codec)
-        .marker(marker)
-        .has_header(true)
-        .block_size(BLOCK_BYTES)
-        .build()?;
-    for record in records {
-        writer.unvalidated_append_value(record)?;
-    }
-    writer.into_inner()
-}
-
-fn without_logical_types(json: Json) -> Json {
-    match json {
-        Json::Array(items) => items.into_iter().map(without_logical_types).collect(),
-        Json::Object(entries) => {
-            let kept = entries.into_iter().filter(|(key, _)| key != "logicalType");
-            Json::Object(kept.map(|(key, value)| (key, without_logical_types(value))).collect())
-        }
-        leaf => leaf,
-    }
 }

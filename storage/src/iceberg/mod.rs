@@ -1,6 +1,7 @@
 //! The Apache Iceberg table format, versions 2 and 3, and for reading version 1.
 
 mod avro;
+mod avro_blocks;
 mod cache;
 mod changeset;
 mod commit;
