@@ -17,9 +17,9 @@ from stores import free_ports, programs, running
 
 Rows = list[list[Any]]
 THEIR_CHANGES = [
-    "INSERT INTO t (id, remark) VALUES (60, 'theirs'), (61, 'theirs')",
+    "INSERT INTO t (id, note) VALUES (60, 'theirs'), (61, 'theirs')",
     "DELETE FROM t WHERE id = 60",
-    "UPDATE t SET remark = 'again' WHERE id = 61",
+    "UPDATE t SET note = 'again' WHERE id = 61",
     "ALTER TABLE t EXECUTE optimize",
 ]
 
@@ -82,7 +82,8 @@ def main() -> None:
         ):
             for mode in ["copy-on-write", "merge-on-read"]:
                 tarn.execute(f"DROP TABLE IF EXISTS t; {new_table(2, mode)}")
-                for change in CHANGES:
+                # Trino 434 cannot load a table that has lost a column by which it was once partitioned.
+                for change in [change for change in CHANGES if "COLUMN kind" not in change]:
                     tarn.execute(change)
                     compare(tarn, trino, change)
                 for change in THEIR_CHANGES:

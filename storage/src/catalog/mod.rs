@@ -72,7 +72,9 @@ pub(crate) struct Catalog {
     faults: Faults,
 }
 
-fn open_database(url: &str) -> Result<(Box<dyn Database>, Option<Arc<Coordinator>>)> {
+type Opened = (Box<dyn Database>, Option<Arc<Coordinator>>);
+
+fn open_database(url: &str) -> Result<Opened> {
     match url.split_once(':').unwrap_or_default() {
         ("postgres" | "postgresql", _) => {
             let (postgres, coordinator) = Postgres::open(url)?;

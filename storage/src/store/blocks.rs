@@ -121,8 +121,11 @@ impl Buckets {
                 // Copies, so that one block does not keep a whole reply in memory.
                 let blocks: Arc<[_]> = bytes.chunks(BLOCK_BYTES as usize).map(Bytes::copy_from_slice).collect();
                 if let Some((disk, blocks)) = disk.map(|disk| (disk, blocks.clone())) {
-                    blocking(move || Ok(names.iter().zip(&*blocks).for_each(|(name, block)| disk.put(name, block))))
-                        .await?;
+                    let keep = move || {
+                        names.iter().zip(&*blocks).for_each(|(name, block)| disk.put(name, block));
+                        Ok(())
+                    };
+                    blocking(keep).await?;
                 }
                 blocks
             }
