@@ -84,7 +84,7 @@ pub async fn current(warehouse: &Warehouse) -> Table {
 /// The (key, position) rows of each of the table's files.
 pub async fn contents(table: &Table) -> Vec<Vec<(i64, i64)>> {
     let read = |file: &DataFile| {
-        let file = std::fs::File::open(file.location.trim_start_matches("file://")).unwrap();
+        let file = futures::executor::block_on(table.store().read(&file.location)).unwrap();
         let batches = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap().map(Result::unwrap);
         let column =
             |batch: &RecordBatch, position| batch.column(position).as_primitive::<Int64Type>().values().to_vec();
