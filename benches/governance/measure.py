@@ -68,6 +68,10 @@ def medians(contenders: dict[str, Callable[[int], object]], turns: int) -> dict[
     return {name: median(own[WARM_UPS:]) for name, own in times.items()}
 
 
+def select_one(connection: psycopg.Connection, _: int) -> None:
+    connection.execute("SELECT 1", prepare=True).fetchall()
+
+
 def lookups(tarn: Tarn, baseline: Tarn | None) -> None:
     keys = [key for (key,) in tarn.run("SELECT o_orderkey FROM orders WHERE o_orderkey % 101 = 0 ORDER BY 1")[1]]
     random.Random(0).shuffle(keys)
@@ -85,6 +89,11 @@ def lookups(tarn: Tarn, baseline: Tarn | None) -> None:
 
     with connect(tarn, "viewer") as role:
         compare("a prepared lookup", role)
+        if baseline:
+            # It reads no table, so work on scans since the baseline does not hide what the log and the checks cost.
+            pair = {"role": role, "baseline": baseline.connection}
+            times = medians({name: partial(select_one, own) for name, own in pair.items()}, LOOKUPS)
+            print(f"SELECT 1: role {times['role']:.3f} ms, baseline {times['baseline']:.3f} ms", flush=True)
         tarn.execute("CREATE POLICY priced ON orders TO viewer USING (o_totalprice > 0)")
         compare("under a row policy", role)
         tarn.execute("DROP POLICY priced ON orders")

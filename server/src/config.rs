@@ -93,8 +93,10 @@ pub(crate) fn not_supported(what: &str) -> Error {
 
 /// The parser's own message quotes the line, which can hold a key.
 fn without_the_line(text: &str, error: &toml::de::Error) -> String {
-    let line = error.span().and_then(|span| text.get(..span.start)).map(|before| before.matches('\n').count() + 1);
-    line.map_or(error.message().into(), |line| format!("line {line}: {}", error.message()))
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return error.message().into() };
+    let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
+    let key = key.map_or(String::new(), |(key, _)| format!(", at {}", key.trim()));
+    format!("line {}{key}: {}", before.matches('\n').count() + 1, error.message())
 }
 
 /// Not 0.
