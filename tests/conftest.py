@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from time import monotonic, sleep
 
 import psycopg
 import pytest
@@ -41,6 +42,20 @@ def program(name):
 def need_conda():
     if not shutil.which("micromamba"):
         pytest.skip("micromamba was not found, and it installs this test's server")
+
+
+def eventually(check, seconds=30):
+    deadline = monotonic() + seconds
+    while not (outcome := check()):
+        assert monotonic() < deadline
+        sleep(0.02)
+    return outcome
+
+
+def refused(db, sql, code, words=""):
+    with pytest.raises(psycopg.Error) as caught:
+        db.execute(sql)
+    assert caught.value.sqlstate == code and words in str(caught.value), (caught.value.sqlstate, caught.value)
 
 
 def address_of(port):

@@ -11,10 +11,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from time import monotonic, sleep
 
 import pytest
-from conftest import program
+from conftest import eventually, program
 
 PASSWORD = "gr\u00fcn:secret"
 QUERY = "/api/lakehouse/query"
@@ -98,14 +97,6 @@ class Server:
 
     def new_token(self, role):
         return "Bearer " + self.rows(f"CREATE TOKEN test FOR {role}")[0][0]
-
-
-def eventually(check):
-    deadline = monotonic() + 30
-    while not (outcome := check()):
-        assert monotonic() < deadline
-        sleep(0.02)
-    return outcome
 
 
 @contextmanager

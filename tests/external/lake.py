@@ -1,8 +1,5 @@
 """What the tests of other engines' tables share."""
 
-import psycopg
-import pytest
-
 
 def declare(db, kind, path, name="t"):
     db.execute(f"CREATE EXTERNAL TABLE {name} STORED AS {kind} LOCATION '{path}'")
@@ -19,12 +16,6 @@ def rows(db, sql="TABLE t"):
 
 def in_order(some):
     return sorted(map(tuple, some), key=repr)
-
-
-def refused(db, sql, code, words):
-    with pytest.raises(psycopg.Error) as caught:
-        db.execute(sql)
-    assert caught.value.sqlstate == code and words in str(caught.value), (caught.value.sqlstate, caught.value)
 
 
 def last(db, column):

@@ -10,9 +10,9 @@ from decimal import Decimal
 import psycopg
 import pyarrow as pa
 import pytest
-from conftest import address_of, running_tarn
+from conftest import address_of, refused, running_tarn
 from deltalake import DeltaTable, write_deltalake
-from lake import contents, declare, files_scanned, in_order, last, refused, rows
+from lake import contents, declare, files_scanned, in_order, last, rows
 
 pytestmark = pytest.mark.tarn_only
 

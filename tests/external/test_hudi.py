@@ -9,8 +9,8 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import address_of, running_tarn
-from lake import declare, refused, rows
+from conftest import address_of, refused, running_tarn
+from lake import declare, rows
 
 pytestmark = pytest.mark.tarn_only
 

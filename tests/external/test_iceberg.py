@@ -7,7 +7,8 @@ import shutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from lake import declare, in_order, refused, rows
+from conftest import refused
+from lake import declare, in_order, rows
 from pyiceberg.catalog.sql import SqlCatalog
 
 pytestmark = pytest.mark.tarn_only

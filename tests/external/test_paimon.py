@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lake import declare, files_scanned, in_order, refused, rows
+from conftest import refused
+from lake import declare, files_scanned, in_order, rows
 
 pytestmark = pytest.mark.tarn_only
 

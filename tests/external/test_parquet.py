@@ -5,7 +5,8 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from lake import declare, files_scanned, in_order, refused, rows
+from conftest import refused
+from lake import declare, files_scanned, in_order, rows
 
 pytestmark = pytest.mark.tarn_only
 

@@ -6,10 +6,11 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from time import monotonic, sleep
 from urllib.parse import quote
 
+import conftest
 import psycopg
 import pytest
 from conftest import address_of, program, require, running_tarn
@@ -21,12 +22,7 @@ PASSWORD = f"{SECRET}@/?#%:+ &"
 ADMIN_PASSWORD = "administrator"
 
 
-def eventually(check):
-    deadline = monotonic() + 20
-    while not (outcome := check()):
-        assert monotonic() < deadline
-        sleep(0.05)
-    return outcome
+eventually = partial(conftest.eventually, seconds=20)
 
 
 def failure(db, sql):

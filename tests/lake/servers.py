@@ -2,11 +2,9 @@
 
 import os
 import subprocess
-import time
 from contextlib import contextmanager
 
 import psycopg
-import pytest
 from conftest import address_of, running_tarn
 
 
@@ -30,16 +28,3 @@ def command(tarn, *arguments, **variables):
 
 def values(db, sql):
     return [row[0] for row in db.execute(sql).fetchall()]
-
-
-def fails(db, sql, code, words=""):
-    with pytest.raises(psycopg.Error) as caught:
-        db.execute(sql)
-    assert caught.value.sqlstate == code and words in str(caught.value), (caught.value.sqlstate, caught.value)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pyarrow as pa
 import pytest
+from conftest import eventually, refused
 from pyiceberg.catalog.sql import SqlCatalog
 from relay import HANG_UP, LOSE_THE_REPLY, relaying
-from servers import command, eventually, fails, serving, values
+from servers import command, serving, values
 from stores import s3_variables
 
 
@@ -40,7 +41,7 @@ def test_roles_policies_and_rollups_are_shared(machines):
     other.execute("SET ROLE analyst")
     assert values(other, "SELECT id FROM t ORDER BY 1") == [1, 3]
     one.execute("REVOKE SELECT ON t FROM analyst")
-    fails(other, "TABLE t", "42501")
+    refused(other, "TABLE t", "42501")
 
 
 def test_racing_machines_lose_no_update(machines):
@@ -107,7 +108,7 @@ def test_a_lost_connection_gives_an_honest_answer(tarn, warehouse, postgres_port
                 return fault if is_writing and at in piece else None
 
             relay.intercept = intercept
-            fails(db, f"INSERT INTO t VALUES ({n})", code)
+            refused(db, f"INSERT INTO t VALUES ({n})", code)
             relay.intercept = lambda _: None
 
         insert(1, "58000", b"UPDATE iceberg_tables", HANG_UP)
@@ -115,11 +116,11 @@ def test_a_lost_connection_gives_an_honest_answer(tarn, warehouse, postgres_port
         insert(3, "40003", b"COMMIT", LOSE_THE_REPLY)
         db.execute("BEGIN; INSERT INTO t VALUES (4)")
         relay.hang_up_on_all()
-        fails(db, "COMMIT", "40001", "was lost")
+        refused(db, "COMMIT", "40001", "was lost")
         db.execute("INSERT INTO t VALUES (5)")
         assert values(db, "SELECT n FROM t ORDER BY n") == [3, 5]
         relay.intercept = lambda _: HANG_UP
-        fails(db, "TABLE t", "58000")
+        refused(db, "TABLE t", "58000")
 
 
 def test_what_is_wrong_is_named_without_the_password(tarn, warehouse, postgres_port, tmp_path):

@@ -6,11 +6,12 @@ from urllib.parse import quote
 
 import pyarrow as pa
 import pytest
+from conftest import refused
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.table import StaticTable
 from relay import LOSE_THE_REPLY, relaying
 from rest_mock import Refusal, running_mock
-from servers import command, fails, serving, values
+from servers import command, serving, values
 from stores import iceberg_properties, s3_variables
 
 ONE_ROW = pa.table({"n": pa.array([7], pa.int32())})
@@ -64,7 +65,7 @@ def test_seaweedfs(tarn, warehouse, seaweedfs, tmp_path, picks_the_place):
         ]:
             db.execute(f"ALTER TABLE t {change}")
         db.execute("DELETE FROM t WHERE id = 2; UPDATE t SET mark = 'w' WHERE id = 3")
-        fails(db, "INSERT INTO t VALUES (NULL, 4, 'long')", "22001")
+        refused(db, "INSERT INTO t VALUES (NULL, 4, 'long')", "22001")
         for upkeep in ["OPTIMIZE t", "VACUUM t RETAIN 0 HOURS"]:
             db.execute(upkeep)
         assert db.execute("TABLE t ORDER BY id").fetchall() == [(["a"], 1, "x"), (None, 3, "w")]
@@ -72,8 +73,8 @@ def test_seaweedfs(tarn, warehouse, seaweedfs, tmp_path, picks_the_place):
 
         db.execute("CREATE SCHEMA s; CREATE TABLE s.u AS SELECT 1 AS n, ARRAY[2] AS list, 3 AS last")
         db.execute("CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM t")
-        fails(db, "INSERT INTO t (id) VALUES (5); INSERT INTO s.u VALUES (2)", "0A000", "several tables")
-        fails(db, "ALTER TABLE t RENAME TO w", "0A000", "renaming")
+        refused(db, "INSERT INTO t (id) VALUES (5); INSERT INTO s.u VALUES (2)", "0A000", "several tables")
+        refused(db, "ALTER TABLE t RENAME TO w", "0A000", "renaming")
         assert db.execute("SELECT *, (TABLE v) FROM s.u").fetchall() == [(1, [2], 3, 2)]
         # This server names both tables' first metadata files alike.
         db.execute("DROP TABLE s.u")
@@ -104,9 +105,9 @@ def test_another_engine_reads_and_writes_beside_us(lake, mock):
     assert sorted(theirs.load_table("a.b.t").scan().to_arrow()["n"].to_pylist()) == [2, 7]
     lake.execute('BEGIN; DELETE FROM "a.b".t')
     once(mock, "before", lambda: theirs.load_table("a.b.t").delete("n = 7"))
-    fails(lake, "COMMIT", "40001")
+    refused(lake, "COMMIT", "40001")
     theirs.drop_table("a.b.u")
-    fails(lake, 'TABLE "a.b".u', "42P01")
+    refused(lake, 'TABLE "a.b".u', "42P01")
 
 
 def test_a_commit_is_conflicted_refused_or_unknown(tarn, warehouse, mock):
@@ -124,15 +125,15 @@ def test_a_commit_is_conflicted_refused_or_unknown(tarn, warehouse, mock):
                 ]
             ):
                 once(mock, when, refusing(status))
-                fails(db, f"INSERT INTO t VALUES ({n})", code, "Trouble")
+                refused(db, f"INSERT INTO t VALUES ({n})", code, "Trouble")
             for status in [409, 429]:
                 once(mock, "before", refusing(status))
                 db.execute(f"INSERT INTO t VALUES ({status})")
             relay.intercept = lambda piece: LOSE_THE_REPLY if b'"requirements"' in piece else None
-            fails(db, "INSERT INTO t VALUES (9)", "40003")
+            refused(db, "INSERT INTO t VALUES (9)", "40003")
             assert values(db, "SELECT n FROM t ORDER BY n") == [1, 9, 409, 429]
             mock.before = lambda _: refusing(503)()
-            fails(db, "TABLE t", "58000")
+            refused(db, "TABLE t", "58000")
             mock.before = lambda _: None
         assert command(tarn, "check", "--warehouse", warehouse, *flags)[0] == 0
 
@@ -140,12 +141,12 @@ def test_a_commit_is_conflicted_refused_or_unknown(tarn, warehouse, mock):
 def test_what_one_request_cannot_do_is_refused_whole(tarn, warehouse, lake, mock):
     lake.execute("CREATE TABLE t AS SELECT 1 AS n; CREATE TABLE u AS SELECT 1 AS n")
     for sql in ["DROP TABLE t, u", "INSERT INTO t VALUES (2); ALTER TABLE u RENAME TO w"]:
-        fails(lake, sql, "0A000", "in one commit")
+        refused(lake, sql, "0A000", "in one commit")
     for sql in ["ALTER TABLE u RENAME TO w", "DROP TABLE w", "UNDROP TABLE w"]:
         lake.execute(sql)
     mock.endpoints = ["GET /v1/{prefix}/namespaces"]
     with serving(tarn, warehouse, "--catalog", mock.url) as db:
-        fails(db, "INSERT INTO t VALUES (2); INSERT INTO w VALUES (2)", "0A000", "several tables")
+        refused(db, "INSERT INTO t VALUES (2); INSERT INTO w VALUES (2)", "0A000", "several tables")
     assert values(lake, "TABLE t UNION ALL TABLE w") == [1, 1]
 
 
@@ -171,7 +172,7 @@ def test_a_dropped_table_keeps_its_files_from_other_roles(tarn, warehouse, mock)
         [file] = values(db, 'SELECT file_path FROM "t$files"')
         for change in ["SELECT 1", "DROP TABLE t"]:
             db.execute(f"RESET ROLE; {change}; SET ROLE reader")
-            fails(db, f"SELECT * FROM '{file}'", "42501")
+            refused(db, f"SELECT * FROM '{file}'", "42501")
 
 
 def test_a_schema_that_comes_back_keeps_its_history(lake):
@@ -221,7 +222,7 @@ def test_vended_keys_are_the_only_ones_needed(tarn, seaweedfs, tmp_path):
             [file, *_] = values(db, 'SELECT file_path FROM "t$files"')
         with serving(tarn, root, *flags) as db:
             assert values(db, "SELECT sum(n) FROM t") == [3]
-            fails(db, f"SELECT * FROM '{file.replace(tmp_path.name, 'elsewhere')}'", "22023", "there are no keys")
+            refused(db, f"SELECT * FROM '{file.replace(tmp_path.name, 'elsewhere')}'", "22023", "there are no keys")
         assert command(tarn, "backup", tmp_path / "copy", "--warehouse", root, *flags)[0] == 0
     assert (
         command(tarn, "sql", "--warehouse", tmp_path / "copy", "--format", "json", "-c", "SELECT sum(n) FROM t")[0] == 0

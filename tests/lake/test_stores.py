@@ -7,11 +7,11 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import need_conda
+from conftest import eventually, need_conda, refused
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 from relay import HANG_UP, LOSE_THE_REPLY, relaying, request_in
-from servers import command, eventually, fails, serving, values
+from servers import command, serving, values
 from stores import iceberg_properties, running_azurite, s3_variables
 
 THROTTLED = b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
@@ -135,7 +135,7 @@ def test_a_store_that_goes_away_loses_nothing(tarn, root, flags, relay, tmp_path
 def test_a_cancel_does_not_wait_for_the_store(lake, relay):
     lake.execute("CREATE TABLE t AS SELECT 1 AS n; SET statement_timeout = 200")
     relay.intercept = lambda _: time.sleep(25)
-    fails(lake, "SELECT n + 1 FROM t", "57014")
+    refused(lake, "SELECT n + 1 FROM t", "57014")
     relay.intercept = lambda _: None
     lake.execute("RESET statement_timeout")
     assert values(lake, "SELECT n + 1 FROM t") == [2]
@@ -203,8 +203,8 @@ def test_other_engines_tables_in_a_bucket(tarn, warehouse, root, seaweedfs, tmp_
             pq.write_table(pa.table({"n": [n]}), f"{root[5:]}/plain/k=z/0.parquet", filesystem=files)
             assert values(db, "SELECT sum(n) FROM parquet") == [6 + n]
         assert db.execute("SELECT sum(n), (SELECT sum(n) FROM delta) FROM iceberg").fetchone() == (12, 5)
-        fails(db, f"SELECT * FROM read_parquet('{root}/*.parquet')", "58P01", "no file matches")
-        fails(db, f"SELECT * FROM read_csv('{root}/plain/k=z/0.parquet')", "0A000", "in a bucket")
+        refused(db, f"SELECT * FROM read_parquet('{root}/*.parquet')", "58P01", "no file matches")
+        refused(db, f"SELECT * FROM read_csv('{root}/plain/k=z/0.parquet')", "0A000", "in a bucket")
 
 
 def test_the_warehouses_own_files_are_not_for_other_roles(tarn, root, flags, seaweedfs):
@@ -213,5 +213,5 @@ def test_the_warehouses_own_files_are_not_for_other_roles(tarn, root, flags, sea
         db.execute("GRANT CREATE ON SCHEMA public TO reader")
         [file] = values(db, 'SELECT file_path FROM "t$files"')
         db.execute("SET ROLE reader")
-        fails(db, f"SELECT * FROM read_parquet('{file.replace('s3:', 's3a:')}')", "42501")
-        fails(db, f"CREATE EXTERNAL TABLE e STORED AS parquet LOCATION '{root}'", "42501")
+        refused(db, f"SELECT * FROM read_parquet('{file.replace('s3:', 's3a:')}')", "42501")
+        refused(db, f"CREATE EXTERNAL TABLE e STORED AS parquet LOCATION '{root}'", "42501")
