@@ -3,28 +3,24 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tarn_storage::{CatalogState, Faults, Retention, Setup, StoreOptions, Warehouse};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tarn_storage::{CatalogState, Faults, Retention, Setup, Warehouse};
 
 use crate::access::{ADMINISTRATOR_ID, Rules};
+use crate::cluster::Members;
 use crate::govern::{Activities, Evidence, Queue};
-use crate::optimizer::Optimizer;
 use crate::postgres::catalog::ADMINISTRATOR;
+use crate::resources::{Resources, store_options};
 use crate::rollup::{ResultCache, Rollups};
-use crate::scan::{ColumnCache, FooterCache};
 use crate::session::Login;
-use crate::{Replayed, Result, Session, SqlState, Workload};
+use crate::{ClusterAccess, Replayed, Result, Session, SqlState, Workload};
 
-/// The stack that a thread needs to parse, plan or drop the deepest statement that is accepted.
-pub const STACK_BYTES: usize = 64 << 20;
 /// How long a closing engine waits for buckets to remove its uncommitted files.
 const LONGEST_TIDYING: Duration = Duration::from_secs(3);
-const RESULT_CACHE_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -41,8 +37,16 @@ pub struct Options {
     pub disk_cache: Option<(PathBuf, u64)>,
     /// Threads for queries. The default is one for each core.
     pub threads: Option<NonZeroUsize>,
-    /// Bytes for joins, aggregates and sorts, over all sessions. The default is no limit.
+    /// Bytes for operators, caches, writers and result buffers, over all sessions. The default is three quarters of the
+    /// machine's or the container's memory.
     pub memory_limit: Option<usize>,
+    /// For rows that do not fit that. The default is the warehouse's folder, or the state folder.
+    pub spill_folder: Option<PathBuf>,
+    /// The most bytes there. By default, spilling stops just short of a full disk.
+    pub spill_limit: Option<u64>,
+    /// The URLs of `tarn worker` processes.
+    pub workers: Vec<String>,
+    pub cluster: ClusterAccess,
     /// Bytes for the column cache. The default is a quarter of `memory_limit`, or else a fifth of the
     /// machine's or the container's memory.
     pub column_cache: Option<usize>,
@@ -75,6 +79,10 @@ impl Options {
             disk_cache: None,
             threads: None,
             memory_limit: None,
+            spill_folder: None,
+            spill_limit: None,
+            workers: Vec::new(),
+            cluster: ClusterAccess::default(),
             column_cache: None,
             workloads: Workload::shipped(),
             log_retention: Duration::from_secs(30 * 86_400),
@@ -84,12 +92,12 @@ impl Options {
     }
 
     /// For the tests: a warehouse in `folder`, unless `TARN_TEST_CATALOG` and `TARN_TEST_WAREHOUSE` send it elsewhere.
-    /// In those, `{}` stands for a name that only this folder has.
+    /// In those, `{}` stands for a name that only this folder has, and `{folder}` for the folder.
     #[doc(hidden)]
     pub fn for_tests(folder: &Path) -> Self {
         let name = format!("t{:x}", twox_hash::XxHash64::oneshot(0, folder.as_os_str().as_encoded_bytes()));
-        let [catalog, bucket] =
-            ["TARN_TEST_CATALOG", "TARN_TEST_WAREHOUSE"].map(|key| Some(std::env::var(key).ok()?.replace("{}", &name)));
+        let [catalog, bucket] = ["TARN_TEST_CATALOG", "TARN_TEST_WAREHOUSE"]
+            .map(|key| Some(std::env::var(key).ok()?.replace("{}", &name).replace("{folder}", folder.to_str()?)));
         let state_folder = bucket.is_some().then(|| folder.into());
         Self { catalog, state_folder, ..Self::new(bucket.map_or(folder.into(), PathBuf::from)) }
     }
@@ -101,9 +109,8 @@ pub struct Engine(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub warehouse: Arc<Warehouse>,
-    pub optimizer: Arc<Optimizer>,
-    pub footers: Arc<FooterCache>,
-    pub columns: Arc<ColumnCache>,
+    /// `None` without workers.
+    pub members: Option<Arc<Members>>,
     pub rollups: Arc<Rollups>,
     pub results: Arc<ResultCache>,
     pub evidence: Arc<Evidence>,
@@ -111,46 +118,11 @@ pub(crate) struct Shared {
     queues: BTreeMap<String, Arc<Queue>>,
     /// The last that were parsed.
     rules: Mutex<Arc<Rules>>,
-    pub threads: usize,
-    pub handle: Handle,
-    runtime: Option<Runtime>,
-    /// Started by the first statement of a workload of low priority.
-    spare_runtime: OnceLock<Option<Runtime>>,
     last_session_id: AtomicI32,
-}
-
-fn runtime(threads: usize, name: &str, on_start: fn()) -> std::io::Result<Runtime> {
-    let mut builder = Builder::new_multi_thread();
-    builder
-        .worker_threads(threads)
-        .thread_name(name)
-        .thread_stack_size(STACK_BYTES)
-        .on_thread_start(on_start)
-        .enable_all()
-        .build()
-}
-
-/// Has the system run this thread only when no other wants the processor.
-#[allow(unsafe_code, reason = "a bridge to a system call that the standard library lacks")]
-fn take_only_spare_time() {
-    #[cfg(target_os = "linux")]
-    // SAFETY: all zeros is a valid `sched_param`, and the call only reads it.
-    unsafe {
-        libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
-    }
+    pub resources: Resources,
 }
 
 impl Shared {
-    pub(crate) fn threads_for(&self, is_low_priority: bool) -> Handle {
-        let start = || {
-            // A thread inherits its priority, so the pool that all statements share must not start from these.
-            rayon::current_num_threads();
-            runtime(self.threads, "tarn-spare", take_only_spare_time).ok()
-        };
-        let spare = is_low_priority.then(|| self.spare_runtime.get_or_init(start).as_ref()).flatten();
-        spare.map_or(&self.handle, Runtime::handle).clone()
-    }
-
     /// `None` for no name.
     pub(crate) fn queue(&self, workload: &str) -> Result<Option<Arc<Queue>>> {
         match self.queues.get(workload) {
@@ -174,58 +146,32 @@ impl Shared {
     }
 }
 
-/// Where the system does not say, a modest guess.
-fn available_memory() -> usize {
-    let number = |path, before: &str| {
-        let text = std::fs::read_to_string(path).ok()?;
-        text.strip_prefix(before)?.split_whitespace().next()?.parse::<usize>().ok()
-    };
-    let container =
-        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(|path| number(path, ""));
-    let machine = number("/proc/meminfo", "MemTotal:").map_or(4 << 30, |kilobytes| kilobytes << 10);
-    container.into_iter().flatten().fold(machine, usize::min)
-}
-
 impl Engine {
     pub fn open(options: Options) -> Result<Self> {
-        let threads = options.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let cache_bytes = options
-            .column_cache
-            .or(options.memory_limit.map(|limit| limit / 4))
-            .unwrap_or_else(|| available_memory() / 5);
-        let result_bytes = options.memory_limit.map_or(RESULT_CACHE_BYTES, |limit| RESULT_CACHE_BYTES.min(limit / 16));
-        let stores =
-            StoreOptions { by_store: options.stores, memory_bytes: cache_bytes / 4, disk_cache: options.disk_cache };
+        let stores = store_options(&options);
+        let (memory, faults) = (stores.memory.clone(), options.faults.clone());
         let setup =
-            Setup { catalog: options.catalog, state_folder: options.state_folder, stores, faults: options.faults };
-        let (warehouse, optimizer) = (
-            Arc::new(Warehouse::open_with(&options.warehouse, setup)?),
-            Arc::new(Optimizer::new(threads, options.memory_limit)?),
-        );
+            Setup { catalog: options.catalog.clone(), state_folder: options.state_folder.clone(), stores, faults };
+        let warehouse = Arc::new(Warehouse::open_with(&options.warehouse, setup)?);
+        let resources = Resources::new(&options, memory, Some(warehouse.local_folder()))?;
+        let members = (!options.workers.is_empty())
+            .then(|| Members::new(&options.workers, &options.cluster, resources.handle.clone()).map(Arc::new));
         let queues =
             options.workloads.into_iter().map(|(name, own)| Ok((name.clone(), Arc::new(Queue::new(name, own)?))));
         let (queues, retention) =
             (queues.collect::<Result<_>>()?, Retention { age: options.log_retention, bytes: options.log_limit });
         let evidence = Evidence::open(warehouse.local_folder(), retention)?;
-        let runtime = runtime(threads, "tarn-query", || ())
-            .map_err(|error| SqlState::IO_ERROR.error(format!("could not start the engine's threads: {error}")))?;
-        let (handle, footers) = (runtime.handle().clone(), Arc::default());
         Ok(Self(Arc::new(Shared {
             warehouse,
-            optimizer,
-            footers,
-            columns: Arc::new(ColumnCache::new(cache_bytes)),
+            members: members.transpose()?,
             rollups: Arc::default(),
-            results: Arc::new(ResultCache::new(result_bytes)),
+            results: ResultCache::new(&resources.memory),
             evidence,
             activities: Arc::default(),
             queues,
             rules: Mutex::new(Arc::new(Rules::parse(Default::default())?)),
-            spare_runtime: OnceLock::new(),
-            threads,
-            handle,
-            runtime: Some(runtime),
             last_session_id: AtomicI32::new(0),
+            resources,
         })))
     }
 
@@ -249,7 +195,13 @@ impl Engine {
 
     /// Counts since the engine was opened, in Prometheus's text format.
     pub fn metrics(&self) -> String {
-        self.0.evidence.metrics_text(self.0.activities.count(), self.0.queues.values().map(Arc::as_ref))
+        let Resources { memory, spill, .. } = &self.0.resources;
+        let gauges = [
+            ("connections", "Open sessions.", self.0.activities.count() as u64),
+            ("memory_bytes", "What operators and buffers hold.", memory.used() as u64),
+            ("spilled_bytes", "What spill files hold.", spill.used()),
+        ];
+        self.0.evidence.metrics_text(gauges, self.0.queues.values().map(Arc::as_ref))
     }
 
     /// Every table's contract, with the views, roles and rules, as JSON.
@@ -261,7 +213,9 @@ impl Engine {
     /// today's rules, and compares the answers.
     pub async fn replay_frequent(&self, count: usize) -> Result<Vec<Replayed>> {
         let (evidence, mut all) = (self.0.evidence.clone(), Vec::new());
-        for (then, runs) in self.0.handle.spawn_blocking(move || evidence.queries.most_frequent(count)).await?? {
+        for (then, runs) in
+            self.0.resources.handle.spawn_blocking(move || evidence.queries.most_frequent(count)).await??
+        {
             let session = self.open_session(Login { id: then.login.0, name: then.login.1.clone(), token: None }, false);
             let (has_changed, difference) = match session.compare_with(&then).await {
                 Ok(difference) => (difference.is_some() && then.may_differ.is_none(), difference),
@@ -279,7 +233,7 @@ impl Engine {
     /// Looks for every file that a kept snapshot of any table needs.
     pub async fn check(&self) -> Result<Report> {
         let warehouse = self.0.warehouse.clone();
-        let checked = self.0.handle.spawn(async move { warehouse.check().await }).await??;
+        let checked = self.0.resources.handle.spawn(async move { warehouse.check().await }).await??;
         Ok(Report { files: checked.files, problems: checked.problems })
     }
 
@@ -287,7 +241,7 @@ impl Engine {
     /// go on meanwhile.
     pub async fn back_up(&self, folder: &Path) -> Result<Report> {
         let (warehouse, folder) = (self.0.warehouse.clone(), folder.to_owned());
-        let files = self.0.handle.spawn(async move { warehouse.back_up(&folder).await }).await??;
+        let files = self.0.resources.handle.spawn(async move { warehouse.back_up(&folder).await }).await??;
         Ok(Report { files, ..Report::default() })
     }
 
@@ -306,11 +260,5 @@ impl Drop for Shared {
     fn drop(&mut self) {
         tarn_storage::finish_tidying(LONGEST_TIDYING);
         crate::federation::await_cancels();
-        // Dropping a runtime waits for it, which is not allowed inside another one.
-        self.runtime
-            .take()
-            .into_iter()
-            .chain(self.spare_runtime.take().flatten())
-            .for_each(Runtime::shutdown_background);
     }
 }

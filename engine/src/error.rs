@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use parking_lot::Mutex;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -86,6 +87,7 @@ impl SqlState {
     pub const WINDOWING_ERROR: Self = Self("42P20");
     pub const DISK_FULL: Self = Self("53100");
     pub const OUT_OF_MEMORY: Self = Self("53200");
+    pub const TOO_MANY_CONNECTIONS: Self = Self("53300");
     pub const OVER_BUDGET: Self = Self("53400");
     pub const LIMIT_EXCEEDED: Self = Self("54000");
     pub const TOO_COMPLEX: Self = Self("54001");
@@ -99,6 +101,14 @@ impl SqlState {
     pub const MISSING_FILE: Self = Self("58P01");
     pub const INTERNAL: Self = Self("XX000");
     pub const DAMAGED_DATA: Self = Self("XX001");
+
+    /// For a worker's error. Workers send only our own codes, so few are ever kept.
+    pub(crate) fn of_code(code: &str) -> Self {
+        static KNOWN: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock();
+        let found = known.iter().copied().find(|own| *own == code);
+        Self(found.unwrap_or_else(|| *known.push_mut(String::from(code).leak())))
+    }
 
     pub fn code(self) -> &'static str {
         self.0
@@ -192,10 +202,16 @@ impl Error {
             ArrowError::ArithmeticOverflow(_) => SqlState::OUT_OF_RANGE,
             ArrowError::NotYetImplemented(_) => SqlState::UNSUPPORTED,
             ArrowError::OffsetOverflowError(_) => SqlState::LIMIT_EXCEEDED,
-            ArrowError::IoError(..) => SqlState::IO_ERROR,
+            ArrowError::IoError(_, cause) => return Self::from_io(cause),
             _ => SqlState::DATA_EXCEPTION,
         };
         state.error(error.to_string())
+    }
+
+    /// A writer can pass one of ours on only inside such an error.
+    fn from_io(error: &std::io::Error) -> Self {
+        let ours = error.get_ref().and_then(|cause| cause.downcast_ref::<Self>());
+        ours.cloned().unwrap_or_else(|| SqlState::IO_ERROR.error(error.to_string()))
     }
 
     fn from_foreign(error: &(dyn std::error::Error + 'static)) -> Self {
@@ -225,7 +241,7 @@ impl Error {
                 too_many_rows()
             }
             DataFusionError::Execution(message) => SqlState::DATA_EXCEPTION.error(message),
-            DataFusionError::IoError(cause) => SqlState::IO_ERROR.error(cause.to_string()),
+            DataFusionError::IoError(cause) => Self::from_io(cause),
             other => SqlState::INTERNAL.error(other.strip_backtrace()),
         }
     }
@@ -281,6 +297,8 @@ impl From<tarn_storage::Error> for Error {
                 SqlState::COMMIT_UNKNOWN.error(message).with_hint("Look at the table before retrying.")
             }
             Storage::Unavailable(_) => SqlState::UNAVAILABLE.error(message).with_hint("Try again later."),
+            Storage::OutOfMemory(_) => SqlState::OUT_OF_MEMORY.error(message).with_hint("Try again later."),
+            Storage::TooLarge(_) => SqlState::LIMIT_EXCEEDED.error(message),
             Storage::Cancelled => SqlState::CANCELLED.error(message),
             Storage::Arrow(cause) => cause.into(),
             Storage::Io { source, .. } => match source.kind() {

@@ -23,6 +23,7 @@
 
 mod access;
 mod bind;
+mod cluster;
 mod command;
 mod copy;
 mod engine;
@@ -35,10 +36,12 @@ mod interrupt;
 #[doc(hidden)]
 pub mod kernels;
 mod login;
+mod memory;
 mod operators;
 mod optimizer;
 mod pipeline;
 mod postgres;
+mod resources;
 mod rollup;
 mod scan;
 mod session;
@@ -46,11 +49,13 @@ mod sql;
 mod vector;
 mod words;
 
+pub use cluster::{ClusterAccess, Worker};
 pub use copy::CopyLayout;
-pub use engine::{Engine, Options, Report, STACK_BYTES};
+pub use engine::{Engine, Options, Report};
 pub use error::{Error, Result, SqlState};
 pub use govern::Workload;
 pub use postgres::{Numeric, ObjectKind, SqlType, VectorKind};
+pub use resources::STACK_BYTES;
 pub use session::{
     Canceller, Column, Description, EncodedColumn, Format, Parameter, QueryStatus, Replayed, Response, Rows, Session,
     Statement, TransactionStatus,

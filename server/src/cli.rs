@@ -1,11 +1,12 @@
 //! The command line.
 
 use std::io::IsTerminal;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use futures::future::OptionFuture;
 use tarn_engine::{Engine, Result, STACK_BYTES, SqlState};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,7 @@ use crate::config::{Config, DEFAULT_LISTEN, not_supported, parse_size};
 use crate::http::HttpServer;
 use crate::signals::Signals;
 use crate::wire::Tls;
-use crate::{Server, demo, drift, shell};
+use crate::{Server, demo, drift, shell, worker};
 
 /// A lakehouse engine: Apache Iceberg tables, reached as if they were PostgreSQL.
 #[derive(Parser)]
@@ -42,6 +43,8 @@ enum Command {
     },
     /// Serve the warehouse to psql and other PostgreSQL clients
     Serve(Serve),
+    /// Run parts of queries for servers that name it in --workers
+    Worker(worker::Arguments),
     /// Run SQL without a server; a shell when given neither -c nor -f
     Sql(shell::Arguments),
     /// Name every file that a kept snapshot needs and lacks
@@ -61,6 +64,8 @@ enum Command {
     /// Compare the tables, rules and roles of two environments
     #[command(subcommand)]
     Contracts(Contracts),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -88,20 +93,20 @@ struct Serve {
     /// The pause between looks for materialized views that are behind; 0 turns that off [default: 1]
     #[arg(long, env = "TARN_REFRESH_INTERVAL", value_name = "SECONDS")]
     refresh_interval: Option<f64>,
-    /// A PEM file of certificates, the server's first. With it, other machines must use TLS
-    #[arg(long, env = "TARN_TLS_CERT", value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key
-    #[arg(long, env = "TARN_TLS_KEY", value_name = "FILE")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: worker::TlsFiles,
     /// An address to serve HTTP on too. It takes TARN_PASSWORD
     #[arg(long, env = "TARN_HTTP", value_name = "ADDR")]
     http: Option<String>,
     /// How long a result is kept for HTTP clients to page through [default: 900]
     #[arg(long, env = "TARN_RESULT_LIFETIME", value_name = "SECONDS")]
     result_lifetime: Option<f64>,
-    #[arg(long, env = "TARN_WORKERS", hide = true)]
+    /// The `tarn worker` processes that large queries run on. It takes TARN_CLUSTER_SECRET
+    #[arg(long, env = "TARN_WORKERS", value_name = "URL,URL")]
     workers: Option<String>,
+    /// The most PostgreSQL clients at once [default: 1000]
+    #[arg(long, env = "TARN_MAX_CONNECTIONS", value_name = "N")]
+    max_connections: Option<NonZeroUsize>,
 }
 
 /// Servers that are ready to run.
@@ -129,21 +134,11 @@ impl Serve {
     }
 
     async fn bind(&self, config: &Config, engine: &Engine) -> Result<Bound> {
-        if self.workers.is_some() {
-            return Err(not_supported("--workers"));
-        }
         let background = self.background(config)?;
         let refresh = Duration::try_from_secs_f64(self.refresh_interval.or(config.refresh_interval).unwrap_or(1.0));
         let refresh = refresh
             .map_err(|_| SqlState::INVALID_PARAMETER.error("--refresh-interval must be 0, or a number of seconds"))?;
-        let tls = match (
-            self.tls_cert.as_ref().or(config.tls_cert.as_ref()),
-            self.tls_key.as_ref().or(config.tls_key.as_ref()),
-        ) {
-            (Some(certificates), Some(key)) => Some(Tls::load(certificates, key)?),
-            (None, None) => None,
-            _ => return Err(SqlState::INVALID_PARAMETER.error("TLS needs both --tls-cert and --tls-key")),
-        };
+        let tls = self.tls.paths(config)?.map(|[certificates, key]| Tls::load(&certificates, &key)).transpose()?;
         let address = self.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
         let (has_password, http) = (engine.has_password()?, self.http.as_ref().or(config.http.as_ref()));
         let http = match http {
@@ -156,7 +151,14 @@ impl Serve {
             ),
             None => None,
         };
-        Ok(Bound { server: Server::bind_with(address, has_password, tls).await?, http, background, refresh })
+        let mut server = Server::bind_with(address, has_password, tls).await?;
+        server.most_connections =
+            self.max_connections.or(config.max_connections).map_or(server.most_connections, usize::from);
+        Ok(Bound { server, http, background, refresh })
+    }
+
+    fn open_engine(&self, config: &Config) -> Result<Engine> {
+        config.open_coordinator(self.workers.as_deref().or(config.workers.as_deref()))
     }
 
     fn result_lifetime(&self, config: &Config) -> Result<Duration> {
@@ -227,12 +229,18 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Contracts(Contracts::Diff { file }) => {
             until_signal(&mut signals, drift::diff(config.open_existing()?, &file)).await?
         }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tarn", &mut script);
+            shell::print(&script)?
+        }
+        Command::Worker(arguments) => worker::run(&config, arguments, &mut signals).await?,
         Command::Serve(arguments) => {
-            let engine = config.open_engine()?;
+            let engine = arguments.open_engine(&config)?;
             serve(arguments.bind(&config, &engine).await?, engine, &mut signals).await;
         }
         Command::Demo { scale, no_serve, serve: arguments } => {
-            let engine = config.open_engine()?;
+            let engine = arguments.open_engine(&config)?;
             // A port in use is better found before the load than after it.
             let server = if no_serve { None } else { Some(arguments.bind(&config, &engine).await?) };
             let mut session = engine.session();
@@ -246,9 +254,23 @@ async fn run(cli: Cli) -> Result<()> {
     Ok(())
 }
 
+/// Connections and spill files can need more than the usual 1,024.
+#[allow(unsafe_code, reason = "a bridge to system calls that the standard library lacks")]
+fn allow_all_open_files() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a valid `rlimit`. If either fails, the limit stays as it is.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(1 << 20));
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    allow_all_open_files();
     let filter = EnvFilter::try_from_env("TARN_LOG").unwrap_or_else(|_| EnvFilter::new("error,tarn=warn"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)

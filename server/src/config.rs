@@ -37,10 +37,22 @@ pub(crate) struct Config {
     #[arg(long, env = "TARN_DISK_CACHE_LIMIT", global = true, value_name = "SIZE")]
     disk_cache_limit: Option<String>,
 
-    /// Memory for joins, aggregates and sorts, such as 4GB [default: no limit]
+    /// Memory for queries, writes and caches together, such as 4GB [default: three quarters of the machine's]
     #[arg(long, env = "TARN_MEMORY_LIMIT", global = true, value_name = "SIZE")]
     #[serde(alias = "memory_limit")]
     memory_limit: Option<String>,
+
+    /// Where rows go that do not fit that [default: the warehouse's folder or the state folder; a worker's temporary one]
+    #[arg(long, env = "TARN_SPILL_FOLDER", global = true, value_name = "DIR")]
+    spill_folder: Option<PathBuf>,
+
+    /// The most that spill files hold [default: until the disk is nearly full]
+    #[arg(long, env = "TARN_SPILL_LIMIT", global = true, value_name = "SIZE")]
+    spill_limit: Option<String>,
+
+    /// A PEM file of the authorities that sign the certificates of https:// workers
+    #[arg(long, env = "TARN_CLUSTER_CA", global = true, value_name = "FILE")]
+    cluster_ca: Option<PathBuf>,
 
     /// Memory for decoded columns [default: a quarter of --memory-limit, or a fifth of the machine's]
     #[arg(long, env = "TARN_COLUMN_CACHE", global = true, value_name = "SIZE")]
@@ -80,6 +92,10 @@ pub(crate) struct Config {
     #[arg(skip)]
     pub result_lifetime: Option<f64>,
     #[arg(skip)]
+    pub workers: Option<String>,
+    #[arg(skip)]
+    pub max_connections: Option<NonZeroUsize>,
+    #[arg(skip)]
     #[serde(default)]
     workloads: BTreeMap<String, WorkloadConfig>,
     #[arg(skip)]
@@ -97,6 +113,17 @@ fn without_the_line(text: &str, error: &toml::de::Error) -> String {
     let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
     let key = key.map_or(String::new(), |(key, _)| format!(", at {}", key.trim()));
     format!("line {}{key}: {}", before.matches('\n').count() + 1, error.message())
+}
+
+pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let unusable =
+        |error| SqlState::INVALID_PARAMETER.error(format!("could not use \"{}\" for TLS: {error}", path.display()));
+    std::fs::read(path).map_err(unusable)
+}
+
+fn secret(variable: &str) -> Result<Option<String>> {
+    let given = std::env::var_os(variable).filter(|text| !text.is_empty()).map(std::ffi::OsString::into_string);
+    given.transpose().map_err(|_| SqlState::INVALID_ENCODING.error(format!("{variable} must be UTF-8")))
 }
 
 /// Not 0.
@@ -159,6 +186,9 @@ impl Config {
         Ok(Self {
             warehouse: self.warehouse.or(file.warehouse),
             memory_limit: self.memory_limit.or(file.memory_limit),
+            spill_folder: self.spill_folder.or(file.spill_folder),
+            spill_limit: self.spill_limit.or(file.spill_limit),
+            cluster_ca: self.cluster_ca.or(file.cluster_ca),
             column_cache: self.column_cache.or(file.column_cache),
             threads: self.threads.or(file.threads),
             catalog: self.catalog.or(file.catalog),
@@ -188,7 +218,12 @@ impl Config {
         self.open_engine()
     }
 
-    pub(crate) fn open_engine(&self) -> Result<Engine> {
+    pub(crate) fn has_warehouse(&self) -> bool {
+        self.warehouse.is_some()
+    }
+
+    /// This also sizes the threads that writes share, so it is called once.
+    pub(crate) fn options(&self) -> Result<Options> {
         let mut options = Options::new(self.folder());
         (options.catalog, options.state_folder) = (self.catalog.clone(), self.state_folder.clone());
         for (store, given) in &self.stores {
@@ -204,6 +239,10 @@ impl Config {
             text.as_ref().map(|text| parse_size(text).ok_or_else(|| invalid(text))).transpose()
         };
         options.memory_limit = size("--memory-limit", &self.memory_limit)?;
+        options.spill_folder = self.spill_folder.clone();
+        options.spill_limit = size("--spill-limit", &self.spill_limit)?.map(|bytes| bytes as u64);
+        options.cluster.authority = self.cluster_ca.as_deref().map(read_pem).transpose()?;
+        options.cluster.secret = secret("TARN_CLUSTER_SECRET")?.unwrap_or_default();
         options.column_cache = size("--column-cache", &self.column_cache)?;
         options.disk_cache = match (&self.disk_cache, size("--disk-cache-limit", &self.disk_cache_limit)?) {
             (None, Some(_)) => return Err(SqlState::INVALID_PARAMETER.error("--disk-cache-limit needs --disk-cache")),
@@ -229,12 +268,19 @@ impl Config {
             let started = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
             started.map_err(|error| SqlState::IO_ERROR.error(format!("could not start {threads} threads: {error}")))?;
         }
+        Ok(options)
+    }
+
+    pub(crate) fn open_engine(&self) -> Result<Engine> {
+        self.open_coordinator(None)
+    }
+
+    /// `workers` is a list with commas.
+    pub(crate) fn open_coordinator(&self, workers: Option<&str>) -> Result<Engine> {
+        let mut options = self.options()?;
+        options.workers = workers.into_iter().flat_map(|list| list.split(',')).map(String::from).collect();
         let engine = Engine::open(options)?;
-        if let Some(password) = std::env::var_os("TARN_PASSWORD").filter(|password| !password.is_empty()) {
-            let password =
-                password.to_str().ok_or_else(|| SqlState::INVALID_ENCODING.error("TARN_PASSWORD must be UTF-8"))?;
-            engine.set_password(password)?;
-        }
+        secret("TARN_PASSWORD")?.iter().try_for_each(|password| engine.set_password(password))?;
         Ok(engine)
     }
 }

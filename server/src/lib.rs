@@ -11,6 +11,7 @@ mod http;
 mod shell;
 mod signals;
 mod wire;
+mod worker;
 
 pub use cli::main;
 pub use demo::load_tpch;

@@ -73,15 +73,26 @@ impl AsyncDB for Connection {
     }
 }
 
+/// Those in `TARN_TEST_WORKERS`, which then run every query that they can.
+fn workers() -> Vec<String> {
+    std::env::var("TARN_TEST_WORKERS").iter().flat_map(|list| list.split(',')).map(String::from).collect()
+}
+
 /// Gives `work` a new server, and the way to connect to it.
 async fn with_server<T>(has_tpch: bool, work: impl AsyncFnOnce(Config) -> T) -> Result<T, Box<dyn Error>> {
     let warehouse = tempfile::tempdir()?;
-    let engine = Engine::open(Options::for_tests(warehouse.path()))?;
+    let mut options = Options::for_tests(warehouse.path());
+    options.workers = workers();
+    options.cluster.secret = std::env::var("TARN_CLUSTER_SECRET").unwrap_or_default();
+    let engine = Engine::open(options)?;
     if has_tpch {
         tarn::load_tpch(&mut engine.session(), TPCH_SCALE).await?;
     }
     let (server, mut config, mut result) = (Server::bind("127.0.0.1:0").await?, Config::new(), None);
     config.host("127.0.0.1").port(server.address().port()).user("tarn");
+    if !workers().is_empty() {
+        config.options("-c tarn.distribute=always");
+    }
     server.run(engine, async { result = Some(work(config).await) }).await;
     Ok(result.ok_or("the server stopped early")?)
 }
@@ -102,7 +113,8 @@ pub async fn run_file(path: &Path, switched_off: Option<&str>) -> Result<(), Box
         script.truncate(end);
     }
     let result = with_server(has_tpch, async |mut config: Config| {
-        switched_off.iter().for_each(|setting| _ = config.options(format!("-c {setting}=off")));
+        let usual = config.get_options().unwrap_or_default().to_owned();
+        switched_off.iter().for_each(|setting| _ = config.options(format!("{usual} -c {setting}=off")));
         Runner::new(|| async { connect(&config).await.map(Connection) })
             .run_script_with_name_async(&script, path.to_string_lossy())
             .await

@@ -29,6 +29,11 @@ pub enum Error {
     /// A store, a catalog or a database does not answer. It may later.
     #[error("{0}")]
     Unavailable(String),
+    #[error("out of memory: {0}")]
+    OutOfMemory(String),
+    /// It is past one of the documented limits.
+    #[error("{0}")]
+    TooLarge(String),
     #[error("the write was cancelled")]
     Cancelled,
     #[error(transparent)]
@@ -38,6 +43,10 @@ pub enum Error {
 impl Error {
     pub fn corrupt(location: &str, reason: impl Display) -> Self {
         Self::Corrupt { location: location.to_owned(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn expands_too_far(location: &str) -> Self {
+        Self::TooLarge(format!("file \"{location}\" expands to more than 1 GB, the limit for metadata"))
     }
 
     pub fn io(action: &'static str, location: impl Display, source: std::io::Error) -> Self {

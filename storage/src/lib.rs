@@ -14,10 +14,13 @@ mod external;
 mod iceberg;
 mod journal;
 mod locks;
+mod memory;
 mod network;
+mod portable;
 mod postgres;
 mod prune;
 mod schema;
+mod spill;
 mod store;
 mod transaction;
 mod upkeep;
@@ -26,20 +29,25 @@ mod warehouse;
 mod write;
 
 pub use catalog::temporary::TEMPORARY_SCHEMA;
-pub use catalog::{CatalogState, Dependency, DroppedTable, Materialized, Name, Outcome, Records, Relation, View};
+pub use catalog::{
+    CatalogState, Dependency, DroppedTable, Materialized, Name, Outcome, Records, Relation, View, is_rest_url,
+};
 pub use error::{Error, Result};
 pub use external::{External, Format as ExternalFormat};
 pub use iceberg::{
     AddedFile, ColumnMetrics, ColumnSummary, Content, DISTINCT_PREFIX, DataFile, DeleteFile, FieldSummary,
     FileDifference, FileEntry, MAIN, ManifestFile, Meaning, Operation, Partition, PartitionTerm, PlanCounts, Positions,
     Properties, Reference, ReferenceKind, RowChange, RowPolicy, ScanPlan, Snapshot, SnapshotLogEntry, SortTerm, Step,
-    Table, TableDefinition, Totals, Transform,
+    Table, TableDefinition, Totals, Transform, parsers,
 };
 pub use journal::{Journal, LOG_FOLDER, Presence, Retention};
-pub use network::finish_tidying;
+pub use memory::{Buffer, Memory};
+pub use network::{finish_tidying, root_cause, wait_for_none};
+pub use portable::{PortableSchema, PortableTable, Reader};
 pub use postgres::{PostgresConnection, connect_postgres};
 pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};
 pub use schema::{DefaultKind, Field, Schema, Type, stored_id};
+pub use spill::{SpillFile, SpillSpace};
 pub use store::{Call, Fault, Faults, Prefetch, Store, StoreOptions, Stored};
 pub use transaction::{Commit, Transaction, Turns};
 pub use upkeep::{Checked, Removal, Vacuum, VacuumOptions};

@@ -43,8 +43,13 @@ pub(crate) fn tidy(work: impl Future<Output = ()> + Send + 'static) {
 
 /// For a process that is about to end. What is left after `patience` stays as orphans.
 pub fn finish_tidying(patience: Duration) {
+    wait_for_none(&TIDYING, patience);
+}
+
+/// Blocks until nothing is `under_way`, or `patience` has passed.
+pub fn wait_for_none(under_way: &AtomicUsize, patience: Duration) {
     let started = Instant::now();
-    while TIDYING.load(Ordering::SeqCst) > 0 && started.elapsed() < patience {
+    while under_way.load(Ordering::SeqCst) > 0 && started.elapsed() < patience {
         std::thread::sleep(Duration::from_millis(5));
     }
 }
@@ -71,7 +76,7 @@ impl<T> Drop for Task<T> {
 }
 
 /// The message at the bottom of an error's chain, which names the cause and no request.
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(deeper) = error.source() {
         error = deeper;
     }

@@ -43,10 +43,10 @@ pub struct Field {
     other: Map<String, Json>,
     /// If files do not simply know it by `id`.
     #[serde(skip)]
-    stored_as: Option<Arc<StoredAs>>,
+    pub(crate) stored_as: Option<Arc<StoredAs>>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredAs {
     /// It decides, for a stored field that has an id.
     pub id: Option<i32>,

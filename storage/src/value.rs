@@ -14,9 +14,22 @@ use crate::Type;
 pub enum Value {
     /// Booleans, integers, unscaled decimals, days and microseconds.
     Int(i128),
-    Float(f64),
+    Float(#[serde(with = "as_bits")] f64),
     /// Strings as UTF-8, whose byte order is their code point order, and all binary types.
     Bytes(Vec<u8>),
+}
+
+/// JSON has no NaN or infinity.
+mod as_bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(value.to_bits())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        u64::deserialize(deserializer).map(f64::from_bits)
+    }
 }
 
 impl Value {

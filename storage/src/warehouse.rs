@@ -94,7 +94,7 @@ impl Warehouse {
         };
         // Before the catalog is tied to it. A REST catalog may have the only keys.
         if let Place::Object(object) = &root
-            && setup.catalog.as_ref().is_some_and(|url| !url.starts_with("http"))
+            && setup.catalog.as_ref().is_some_and(|url| !crate::is_rest_url(url))
         {
             store_with(Vec::new()).check_reach(object)?;
         }
@@ -104,7 +104,7 @@ impl Warehouse {
         temporary::sweep(&folder);
         Ok(Self {
             registry: Arc::new(Registry::new(locks)),
-            cache: Arc::new(MetadataCache::new(store_with(roots), catalog.rest.is_some())),
+            cache: Arc::new(MetadataCache::new(store_with(roots), catalog.rest.is_some(), &setup.stores.memory)),
             catalog: Arc::new(catalog),
             queues: Arc::default(),
             temporary: Arc::default(),

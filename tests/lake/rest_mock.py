@@ -117,6 +117,8 @@ class Mock:
         self.folder, self.bucket, self.lock, self.url = folder, bucket, threading.Lock(), ""
         # By warehouse and namespace, each table's metadata file and metadata.
         self.catalogs = defaultdict(dict)
+        # A warehouse that is a path has its tables there.
+        self.folders = {}
         # `before` may raise a Refusal, and `after` may too, once the work is done.
         self.before = self.after = lambda request: None
         self.folder_of = lambda name: uuid.uuid4()
@@ -162,8 +164,9 @@ class Mock:
             raise Refusal(404, "NoSuchNamespaceException")
         return catalog[tuple(levels)]
 
-    def stage(self, body):
-        location = body.get("location") or f"file://{self.folder}/{self.folder_of(body['name'])}"
+    def stage(self, request, body):
+        folder = self.folders.get(request.path.split("/")[2], self.folder)
+        location = body.get("location") or f"file://{folder}/{self.folder_of(body['name'])}"
         table = empty_table() | {"table-uuid": str(uuid.uuid4()), "location": location}
         order = {"order-id": 0, "fields": []}
         for kind, item in [("schema", body["schema"]), ("spec", body["partition-spec"]), ("sort-order", order)]:
@@ -188,9 +191,11 @@ class Mock:
             case "POST", ["tables" | "register"] if body["name"] in tables:
                 raise Refusal(409, "AlreadyExistsException")
             case "POST", ["tables"] if body["stage-create"]:
-                return self.loaded(request, (None, self.stage(body)))
+                return self.loaded(request, (None, self.stage(request, body)))
             case "POST", ["tables"]:
-                return self.loaded(request, tables.setdefault(body["name"], self.write(self.stage(body), None)))
+                return self.loaded(
+                    request, tables.setdefault(body["name"], self.write(self.stage(request, body), None))
+                )
             case "POST", ["register"]:
                 location = body["metadata-location"]
                 tables[body["name"]] = location, json.loads(Path(location.removeprefix("file://")).read_text())
@@ -217,6 +222,8 @@ class Mock:
             raise Refusal(401, "NotAuthorizedException")
         if path == ["config"]:
             prefix = "".join(filter(str.isalnum, query.get("warehouse", "main")))
+            if query.get("warehouse", "").startswith("/"):
+                self.folders[prefix] = query["warehouse"]
             return {"defaults": {}, "overrides": {"prefix": prefix}, "endpoints": self.endpoints}
         catalog, body = self.catalogs[path[0]], json.loads(body or "null")
         match request.command, path[1:]:

@@ -51,6 +51,9 @@ impl Binder<'_> {
     fn parameter(&self, name: &str) -> Result<Typed> {
         let parameters = &self.environment.parameters;
         let Some(number @ 1..=MOST_PARAMETERS) = name.strip_prefix('$').and_then(|digits| digits.parse().ok()) else {
+            if name.strip_prefix('$').is_some_and(|digits| digits.parse::<u128>().is_ok_and(|number| number > 0)) {
+                fail!(LIMIT_EXCEEDED, "a statement can have at most {MOST_PARAMETERS} parameters");
+            }
             fail!(SYNTAX_ERROR, "syntax error at or near \"{name}\"");
         };
         self.environment.note_parameter(number);

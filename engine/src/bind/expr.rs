@@ -1,5 +1,6 @@
 //! Expressions: the dispatch over their kinds, and those that are neither operators nor calls.
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Case, Expr, Operator, lit};
 use sqlparser::ast::{self, AccessExpr, Expr as Sql, Subscript};
 
@@ -13,6 +14,8 @@ use crate::postgres::repeated::{drawn_once, is_random};
 use crate::postgres::{Context, Typed, functions, nested};
 use crate::sql::{name_of, name_parts, types};
 use crate::{Error, Result, SqlState, SqlType, words};
+
+const MOST_NODES: usize = 1_000_000;
 
 /// Where an expression stands, and so what it may use.
 #[derive(Clone, Copy)]
@@ -121,7 +124,23 @@ fn matching_branch(context: &Context, operand: Typed, values: Vec<Typed>) -> Res
 
 impl<'q> Binder<'q> {
     pub(super) fn expr(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Typed> {
-        self.nested(|this| this.dispatch(expr, place)).map_err(|error| located(error, expr))
+        let bound = self.nested(|this| this.dispatch(expr, place)).map_err(|error| located(error, expr))?;
+        // These name an operand several times, so each level of nesting can double the size.
+        let may_repeat = matches!(
+            expr,
+            Sql::Between { .. }
+                | Sql::Case { .. }
+                | Sql::InList { .. }
+                | Sql::Function(_)
+                | Sql::AnyOp { .. }
+                | Sql::AllOp { .. }
+                | Sql::BinaryOp { .. }
+        );
+        let mut nodes = 0..MOST_NODES;
+        if may_repeat && bound.expr.exists(|_| Ok(nodes.next().is_none()))? {
+            fail!(TOO_COMPLEX, "an expression has more than {MOST_NODES} parts, the limit");
+        }
+        Ok(bound)
     }
 
     pub(super) fn exprs(

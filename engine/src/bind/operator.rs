@@ -375,11 +375,5 @@ fn concatenate(context: &Context, left: Typed, right: Typed) -> Result<Typed> {
         return Err(no_operator(&left.ty, "||", &right.ty));
     }
     let text = |side| cast(context, settle(context, side)?, &SqlType::Text);
-    Ok(call("join_text", SqlType::Text, [text(left)?, text(right)?], |a| {
-        let (left, right) = (a.strings(0)?, a.strings(1)?);
-        a.build_text(|row, out| {
-            out.extend([left.value(row), right.value(row)]);
-            Ok(())
-        })
-    }))
+    Ok(functions::join_texts(text(left)?, text(right)?))
 }

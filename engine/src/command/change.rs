@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::execution::memory_pool::MemoryConsumer;
 use futures::TryStreamExt;
 use tarn_storage::{DataFile, Meaning, Operation, Positions, Predicate, RowChange, Table, Transaction};
 
@@ -76,7 +75,7 @@ async fn apply(
     sink: Sink,
     change: &mut RowChange,
 ) -> Result<(Counts, Vec<RecordBatch>)> {
-    let memory = MemoryConsumer::new("a change to a table").register(environment.planner.task_context().memory_pool());
+    let memory = crate::memory::reserve(&environment.planner.task_context(), "a change to a table");
     let (mut batches, mut sifter) = (environment.run(bound.plan.clone()).await?, Sifter::new(bound, memory)?);
     while let Some(batch) = batches.try_next().await? {
         if let Some(new_rows) = sifter.sift(batch)? {

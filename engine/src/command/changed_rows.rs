@@ -10,6 +10,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use tarn_storage::{Operation, Positions};
 
 use crate::bind::BoundChange;
+use crate::memory::trimmed;
 use crate::postgres::compare::KeyEncoder;
 use crate::postgres::stored::columns_of;
 use crate::scan::Targets;
@@ -65,7 +66,7 @@ impl<'a> Sifter<'a> {
         let batch = self.without_repeats(batch)?;
         if !returning.is_empty() && batch.num_rows() > 0 {
             let returned =
-                batch.project(&Vec::from_iter(batch.num_columns() - returning.len()..batch.num_columns()))?;
+                trimmed(batch.project(&Vec::from_iter(batch.num_columns() - returning.len()..batch.num_columns()))?)?;
             self.memory.try_grow(returned.get_array_memory_size())?;
             self.returned.push(returned);
         }

@@ -85,13 +85,15 @@ pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
     feed: impl FnOnce(Sink) -> Fed,
 ) -> Result<(T, Vec<AddedFile>)> {
     let (interrupt, cancelled) = (&environment.context.interrupt, Arc::new(AtomicBool::new(false)));
-    let buffer_bytes = match environment.planner.task_context().memory_pool().memory_limit() {
+    let task = environment.planner.task_context();
+    let buffer_bytes = match task.memory_pool().memory_limit() {
         MemoryLimit::Finite(limit) => BUFFER_BYTES.min(limit / 4),
         _ => BUFFER_BYTES,
     };
     let (has_lineage, z_order) =
         if let Rows::Rewritten(order) = rows { (table.has_lineage(), order) } else { (false, None) };
-    let options = WriteOptions { buffer_bytes, cancelled: cancelled.clone(), has_lineage, z_order };
+    let (memory, spill) = (environment.scan.memory.clone(), crate::memory::spill_space(&task));
+    let options = WriteOptions { buffer_bytes, memory, spill, cancelled: cancelled.clone(), has_lineage, z_order };
     let (writer, table) = (TableWriter::new(table.clone(), options)?, table.clone());
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
     let (mut task, mut ended) = (tokio::task::spawn_blocking(move || run_writer(writer, &table, receiver)), None);

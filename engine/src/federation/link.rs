@@ -48,10 +48,7 @@ impl Drop for UnderWay {
 
 /// Gives the cancels of stopped statements a moment to get out, before the engine's threads stop. This blocks.
 pub(crate) fn await_cancels() {
-    let started = Instant::now();
-    while UNDER_WAY.load(Ordering::Relaxed) > 0 && started.elapsed() < LONGEST_WAIT_AT_EXIT {
-        std::thread::sleep(Duration::from_millis(5));
-    }
+    tarn_storage::wait_for_none(&UNDER_WAY, LONGEST_WAIT_AT_EXIT);
 }
 
 enum Connection {

@@ -26,8 +26,7 @@ const LARGEST_PACKET_BYTES: usize = 1 << 30;
 
 fn failure(error: mysql_async::Error) -> Error {
     let mysql_async::Error::Server(refusal) = error else {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| (*error).source());
-        return SqlState::UNAVAILABLE.error(causes.last().unwrap_or(&error).to_string());
+        return SqlState::UNAVAILABLE.error(tarn_storage::root_cause(&error));
     };
     let state = match (refusal.code, refusal.state.get(..2)) {
         (1044 | 1142 | 1143 | 1227, _) => SqlState::DENIED,

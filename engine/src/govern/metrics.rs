@@ -42,7 +42,7 @@ fn family(text: &mut String, (name, kind, help): (&str, &str, &str), samples: im
 impl Evidence {
     pub(crate) fn metrics_text<'a>(
         &self,
-        connections: usize,
+        gauges: [(&str, &str, u64); 3],
         queues: impl Iterator<Item = &'a Queue> + Clone,
     ) -> String {
         let (Counts { queries, bytes, rows, seconds, within }, mut text) =
@@ -62,7 +62,9 @@ impl Evidence {
             ("queries_under_way", "gauge", "Statements that have not ended."),
             [format!(" {}", self.queries.running().len())],
         );
-        family(&mut text, ("connections", "gauge", "Open sessions."), [format!(" {connections}")]);
+        for (name, help, value) in gauges {
+            family(&mut text, (name, "gauge", help), [format!(" {value}")]);
+        }
         let by_workload = |count: fn(&Queue) -> usize| {
             queues.clone().map(move |own| format!("{{workload=\"{}\"}} {}", own.name, count(own)))
         };

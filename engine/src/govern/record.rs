@@ -98,6 +98,7 @@ pub(crate) enum Route {
     StaleRollup,
     Cache,
     Federated,
+    Cluster,
 }
 
 impl Route {
@@ -107,6 +108,7 @@ impl Route {
             Self::Rollup | Self::StaleRollup => "rollup",
             Self::Cache => "cache",
             Self::Federated => "federated",
+            Self::Cluster => "cluster",
         }
     }
 
@@ -120,6 +122,7 @@ impl Route {
             Self::StaleRollup => "a rollup and the changes since have the same rows for less",
             Self::Cache => "the result cache had it for these very versions",
             Self::Federated => "it reads an attached database",
+            Self::Cluster => "workers ran a part of it",
         }
     }
 }

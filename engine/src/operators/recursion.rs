@@ -9,7 +9,6 @@ use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, RecursiveQuery, TableScan};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -37,7 +36,7 @@ impl Recursion {
 
     /// A batch for each round, which runs only when it is asked for.
     pub(super) fn rounds(self) -> BoxStream<'static, Result<RecordBatch>> {
-        let memory = MemoryConsumer::new("a recursive query").register(self.planner.task_context().memory_pool());
+        let memory = crate::memory::reserve(&self.planner.task_context(), "a recursive query");
         let rounds =
             stream::try_unfold((self, None, HashSet::new(), memory), |(this, last, mut seen, memory)| async move {
                 let plan = last.map_or(Ok(this.query.static_term.as_ref().clone()), |last| this.step_over(last))?;

@@ -7,7 +7,6 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -16,17 +15,16 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::{Planner, collect};
-use crate::{Error, Result};
-
-type Rows = Arc<(Vec<RecordBatch>, MemoryReservation)>;
+use super::{Planner, run};
+use crate::Result;
+use crate::memory::Spool;
 
 #[derive(Clone)]
 pub(crate) struct SharedResult {
     /// For estimates.
     pub plan: LogicalPlan,
     schema: SchemaRef,
-    rows: Shared<BoxFuture<'static, Result<Rows>>>,
+    rows: Shared<BoxFuture<'static, Result<Arc<Spool>>>>,
 }
 
 impl SharedResult {
@@ -34,7 +32,16 @@ impl SharedResult {
     pub(crate) fn table(plan: LogicalPlan, planner: Arc<dyn Planner>) -> Result<Arc<dyn TableProvider>> {
         let fields = plan.schema().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
         let (schema, to_run) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), plan.clone());
-        let rows = async move { collect(planner.as_ref(), to_run).await.map(Arc::new) }.boxed().shared();
+        let rows = async move {
+            let context = planner.task_context();
+            let mut spool = Spool::new(&context, "the rows of a WITH query");
+            let mut batches = run(planner.plan_part(to_run).await?, context);
+            while let Some(batch) = batches.try_next().await? {
+                spool.push(batch)?;
+            }
+            Ok(Arc::new(spool))
+        };
+        let rows = rows.boxed().shared();
         Ok(Arc::new(Self { plan, schema, rows }))
     }
 }
@@ -74,9 +81,7 @@ impl PartitionStream for SharedResult {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let schema = self.schema.clone();
-        let batches = stream::once(self.rows.clone())
-            .map_ok(|rows| stream::iter(rows.0.clone()).map(Ok::<_, Error>))
-            .try_flatten();
+        let batches = stream::once(self.rows.clone()).map_ok(Spool::read).try_flatten();
         let renamed = batches.map(move |batch| Ok(RecordBatch::try_new(schema.clone(), batch?.into_parts().1)?));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), renamed))
     }

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::coop::CooperativeExec;
+use futures::StreamExt;
 use parking_lot::Mutex;
 
 use crate::Result;
 use crate::interrupt::Interrupt;
+use crate::operators::PassageExec;
 use crate::postgres::kernel::call;
 use crate::postgres::{SqlType, Typed};
 
@@ -45,7 +46,10 @@ pub(super) fn check_in_join_conditions(plan: LogicalPlan, interrupt: &Interrupt)
 
 pub(super) fn yield_after_joins(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let wrapped = plan.transform_up(|node| match node.name().contains("Join") {
-        true => Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)),
+        // After a batch and not before it, or a deep plan would use up its turn on the way down, and never get one.
+        true => Ok(Transformed::yes(PassageExec::unseen(node, |batches| {
+            batches.then(|batch| async { (tokio::task::coop::consume_budget().await, batch).1 }).boxed()
+        }))),
         false => Ok(Transformed::no(node)),
     });
     Ok(wrapped?.data)

@@ -41,7 +41,7 @@ struct Numbering {
     versions: Vec<tarn_storage::Table>,
 }
 
-fn by_position(expr: Expr, inputs: &[Column]) -> Option<Expr> {
+pub(crate) fn by_position(expr: Expr, inputs: &[Column]) -> Option<Expr> {
     let renamed = expr.transform_up(|part| {
         Ok(match part {
             Expr::Alias(alias) => Transformed::yes(*alias.expr),

@@ -17,8 +17,8 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 
 use crate::operators::OpaqueExec;
-use crate::postgres::kernel::call;
-use crate::postgres::{SqlType, Typed};
+use crate::postgres::Typed;
+use crate::postgres::kernel::unchanged;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -91,7 +91,7 @@ fn keep_apart(expr: Expr) -> Result<Transformed<Expr>> {
         // Two INs under OR, or two NOT INs under AND, only make a longer list.
         && [left.1, right.1] != [both.op == Operator::And; 2]
     {
-        let hidden = call("as_is", SqlType::Bool, [Typed::boolean((*both.right).clone())], |a| a.array(0));
+        let hidden = unchanged(Typed::boolean((*both.right).clone()));
         return Ok(Transformed::yes(binary_expr((*both.left).clone(), both.op, hidden.expr)));
     }
     Ok(Transformed::no(expr))

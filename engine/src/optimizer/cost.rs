@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
-use super::{StatementPlanner, from_metadata};
+use super::StatementPlanner;
 use crate::federation::RemoteTable;
 use crate::operators::{Fence, SharedResult, Subplan};
 use crate::scan::Source;
@@ -92,8 +92,8 @@ impl StatementPlanner {
         scans.add(plan, &|part| self.optimizer.optimize(part, false))?;
         let mut cost = Cost { has_unknown: scans.has_unknown, ..Cost::default() };
         for (source, scan, aggregate) in scans.found {
-            let bytes = match aggregate.filter(|_| self.tuned) {
-                Some(aggregate) if from_metadata::totals(&aggregate).await?.is_some() => 0,
+            let bytes = match aggregate {
+                Some(aggregate) if self.knows_from_metadata(&aggregate).await? => 0,
                 _ => source.forecast(&scan, enough).await?,
             };
             let (total, _) = cost.tables.entry(source.name.clone()).or_insert_with(|| (0, source.layout()));

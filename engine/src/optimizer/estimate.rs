@@ -36,7 +36,7 @@ impl Domain {
 }
 
 #[derive(Clone)]
-pub(super) struct Estimate {
+pub(crate) struct Estimate {
     pub rows: f64,
     domains: HashMap<Column, Domain>,
 }
@@ -168,7 +168,7 @@ fn of_scan(scan: &TableScan) -> Estimate {
 }
 
 /// The estimate for `plan`, given those for its inputs.
-pub(super) fn of_node(plan: &LogicalPlan, mut inputs: Vec<Estimate>) -> Estimate {
+pub(crate) fn of_node(plan: &LogicalPlan, mut inputs: Vec<Estimate>) -> Estimate {
     let total_rows = inputs.iter().map(|input| input.rows).sum();
     let (last, first) = (inputs.pop(), inputs.pop());
     match (plan, first, last) {

@@ -3,7 +3,7 @@
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
-use crate::operators::OpaqueExec;
+use crate::operators::{OpaqueExec, PassageExec};
 use crate::pipeline::PipelineExec;
 use crate::scan::ScanExec;
 
@@ -15,7 +15,11 @@ pub(super) fn lines(plan: &dyn ExecutionPlan, has_run: bool) -> Vec<String> {
 
 #[recursive::recursive]
 fn add(plan: &dyn ExecutionPlan, has_run: bool, depth: usize, lines: &mut Vec<String>) {
-    if let Some(input) = plan.children().first().filter(|_| plan.is::<CooperativeExec>() || plan.is::<OpaqueExec>()) {
+    if let Some(input) = plan
+        .children()
+        .first()
+        .filter(|_| plan.is::<CooperativeExec>() || plan.is::<OpaqueExec>() || PassageExec::is_unseen(plan))
+    {
         return add(input.as_ref(), has_run, depth, lines);
     }
     let indent = "  ".repeat(depth);
@@ -27,9 +31,10 @@ fn add(plan: &dyn ExecutionPlan, has_run: bool, depth: usize, lines: &mut Vec<St
     if let Some(metrics) = plan.metrics().filter(|_| has_run)
         && let Some(rows) = metrics.output_rows()
     {
-        line += &format!(" (rows={rows} time={:.1}ms)", metrics.elapsed_compute().unwrap_or(0) as f64 / 1e6);
+        let time = metrics.elapsed_compute().map(|nanos| format!(" time={:.1}ms", nanos as f64 / 1e6));
+        line += &format!(" (rows={rows}{})", time.unwrap_or_default());
     }
-    lines.push(line);
+    lines.extend(line.replace('\n', &format!("\n{indent}")).lines().map(String::from));
     let details = plan.downcast_ref::<ScanExec>().map(|scan| scan.details(has_run));
     lines.extend(details.into_iter().flatten().map(|detail| format!("{indent}  {detail}")));
     plan.children().into_iter().for_each(|child| add(child.as_ref(), has_run, depth + 1, lines));

@@ -9,24 +9,26 @@ mod decorrelate;
 mod estimate;
 mod explain;
 mod from_metadata;
+mod grouping_sets;
 mod guard;
 mod join_order;
 mod join_search;
-mod memory;
 mod remote;
 mod runtime_filters;
+mod spilling;
 mod tuned;
 mod tuned_aggregates;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::SessionState;
-use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Aggregate, LogicalPlan};
 use datafusion::optimizer::Optimizer as Rules;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -34,13 +36,19 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
+use tarn_storage::{Memory, SpillSpace};
 
 use crate::Result;
 use crate::interrupt::Interrupt;
+use crate::memory::{NamelessFiles, Pool};
 use crate::operators::Planner;
 use crate::scan::Meter;
 use common_subplans::Common;
 use tuned::Tuner;
+
+pub(crate) use common_subplans::by_position;
+pub(crate) use estimate::{Estimate, of_node as estimate_of_node};
+pub(crate) use tuned_aggregates::as_function;
 
 /// These put projections between joins, so they wait until the joins are ordered.
 const LATE_RULES: [&str; 2] = ["common_sub_expression_eliminate", "optimize_projections"];
@@ -67,13 +75,14 @@ pub(crate) struct Optimizer {
 }
 
 impl Optimizer {
-    pub(crate) fn new(threads: usize, memory_limit: Option<usize>) -> Result<Self> {
-        let runtime = memory_limit
-            .into_iter()
-            .fold(RuntimeEnvBuilder::new(), |builder, bytes| builder.with_memory_limit(bytes, 1.0))
-            .build_arc()?;
+    pub(crate) fn new(threads: usize, memory: Arc<Memory>, spill: Arc<SpillSpace>) -> Result<Self> {
+        let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(NamelessFiles(spill.clone())));
+        let (limit, pool) = (memory.limit(), Arc::new(Pool::of_engine(memory)));
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc()?;
         let state = |partitions| {
             let mut config = SessionConfig::new().with_target_partitions(partitions).with_repartition_joins(false);
+            config.set_extension(spill.clone());
+            spilling::fit_sorts_to(limit, &mut config);
             let options = config.options_mut();
             // We order the joins and choose their build sides, and pass keys to scans ourselves.
             options.optimizer.join_reordering = false;
@@ -83,6 +92,8 @@ impl Optimizer {
             options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
             // Our kernels do not track nullability, which that check compares.
             options.execution.skip_physical_aggregate_schema_check = true;
+            // A file for each batch: a repartition can wait for ever on one that a writer has left open.
+            options.execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).expect("not 0");
             let mut rules = PhysicalOptimizer::new().rules;
             for rule in rules.iter_mut().filter(|rule| rule.name() == "EnsureRequirements") {
                 *rule = Arc::new(corrections::KeepSortsUnderOffsets(rule.clone()));
@@ -106,6 +117,10 @@ impl Optimizer {
         })
     }
 
+    pub(crate) fn runtime(&self) -> Arc<RuntimeEnv> {
+        self.task_context.runtime_env()
+    }
+
     fn optimize(&self, plan: LogicalPlan, will_run: bool) -> Result<LogicalPlan> {
         let state = &self.parallel;
         let plan = decorrelate::rewrite(plan)?;
@@ -125,6 +140,20 @@ pub(crate) struct PlanLimits {
     pub memory: Option<u64>,
 }
 
+/// Has other machines run parts of a plan.
+#[async_trait]
+pub(crate) trait Distributor: Send + Sync {
+    /// Takes an optimised plan, and puts a leaf in the place of each such part. If it `is_ordered`, those keep the
+    /// order of their tables.
+    async fn distribute(
+        &self,
+        planner: &StatementPlanner,
+        plan: LogicalPlan,
+        is_ordered: bool,
+        will_run: bool,
+    ) -> Result<LogicalPlan>;
+}
+
 /// Plans one statement, and whatever parts of it run separately.
 pub(crate) struct StatementPlanner {
     optimizer: Arc<Optimizer>,
@@ -133,6 +162,7 @@ pub(crate) struct StatementPlanner {
     interrupt: Interrupt,
     limits: PlanLimits,
     task_context: Arc<TaskContext>,
+    pub distributor: Option<Box<dyn Distributor>>,
     /// Kept only for `EXPLAIN ANALYZE`.
     parts: Mutex<Option<Vec<Arc<dyn ExecutionPlan>>>>,
 }
@@ -160,20 +190,43 @@ impl StatementPlanner {
     pub(crate) fn new(optimizer: Arc<Optimizer>, tuned: bool, interrupt: Interrupt, limits: PlanLimits) -> Self {
         let task_context = limits.memory.map_or(optimizer.task_context.clone(), |limit| {
             let shared = optimizer.task_context.runtime_env();
-            let share = memory::Share { pool: shared.memory_pool.clone(), limit: limit as usize, used: 0.into() };
+            let share = Pool::of_statement(limit as usize, shared.memory_pool.clone());
             let runtime = RuntimeEnv { memory_pool: Arc::new(share), ..RuntimeEnv::clone(&shared) };
-            Arc::new(TaskContext::from(&optimizer.parallel).with_runtime(Arc::new(runtime)))
+            let mut config = optimizer.task_context.session_config().clone();
+            spilling::fit_sorts_to(limit as usize, &mut config);
+            Arc::new(TaskContext::from(&optimizer.parallel).with_runtime(Arc::new(runtime)).with_session_config(config))
         });
-        Self { optimizer, tuned, interrupt, limits, task_context, parts: Mutex::new(None) }
+        Self { optimizer, tuned, interrupt, limits, task_context, distributor: None, parts: Mutex::new(None) }
     }
 
     /// If the plan `will_run`, some of its subqueries run now.
     pub(crate) async fn plan(&self, plan: LogicalPlan, will_run: bool) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.optimizer.optimize(plan, will_run)?;
+        let mut plan = self.optimize(plan, will_run)?;
         self.admit(&plan).await?;
         let is_ordered = only_streams(&plan)?;
+        if let Some(distributor) = &self.distributor {
+            plan = distributor.distribute(self, plan, is_ordered, will_run).await?;
+        }
+        self.plan_in_one(plan, is_ordered).await
+    }
+
+    pub(crate) fn optimize(&self, plan: LogicalPlan, will_run: bool) -> Result<LogicalPlan> {
+        self.optimizer.optimize(plan, will_run)
+    }
+
+    pub(crate) async fn knows_from_metadata(&self, totals: &Aggregate) -> Result<bool> {
+        Ok(self.tuned && from_metadata::totals(totals).await?.is_some())
+    }
+
+    /// For a plan that has been optimised.
+    pub(crate) async fn plan_as_it_is(&self, plan: LogicalPlan, is_ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
         let common = Common::find(&plan)?;
-        let plan = self.physical(plan, is_ordered, &common).await?;
+        self.physical(plan, is_ordered, &common).await
+    }
+
+    /// The same, in one partition unless it `is_ordered`.
+    pub(crate) async fn plan_in_one(&self, plan: LogicalPlan, is_ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.plan_as_it_is(plan, is_ordered).await?;
         Ok(if is_ordered || plan.output_partitioning().partition_count() == 1 {
             plan
         } else {
@@ -189,11 +242,11 @@ impl StatementPlanner {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let state = if is_ordered { &self.optimizer.ordered } else { &self.optimizer.parallel };
         if self.tuned {
-            let may_group = !matches!(self.task_context().memory_pool().memory_limit(), MemoryLimit::Finite(_));
-            plan = Tuner { planner: self, state, may_group, common }.rewrite(plan).await?;
+            plan = Tuner { planner: self, state, common }.rewrite(plan).await?;
         }
         let plan = cancellation::check_in_join_conditions(plan, &self.interrupt)?;
-        cancellation::yield_after_joins(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?)
+        let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
+        cancellation::yield_after_joins(spilling::rewrite(physical, &plan, self.tuned)?)
     }
 
     /// Starts keeping the parts that run, for [`Self::explain`].

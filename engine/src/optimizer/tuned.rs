@@ -3,22 +3,22 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, JoinType, NullEquality};
-use datafusion::datasource::empty::EmptyTable;
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::common::{DFSchema, JoinType, NullEquality, ScalarValue};
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, lit, when};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::common_subplans::Common;
 use super::runtime_filters::scan_of;
 use super::tuned_aggregates::{aggregate, is_tunable};
-use super::{StatementPlanner, from_metadata};
+use super::{StatementPlanner, from_metadata, grouping_sets};
 use crate::Result;
+use crate::operators::leaf_in_place_of;
 use crate::pipeline::{Join, Meter, Pipeline, PipelineExec, Source, Step, Top};
 use crate::scan::{self, KeyFilter, ScanExec, TopFilter};
 use crate::vector::{Expression, is_integer_like};
@@ -29,13 +29,27 @@ const LARGEST_TOP: usize = 100_000;
 pub(super) struct Tuner<'a> {
     pub planner: &'a StatementPlanner,
     pub state: &'a SessionState,
-    /// Our groups cannot spill, so under a memory limit only totals are ours.
-    pub may_group: bool,
     pub common: &'a Common,
 }
 
 fn types(schema: &DFSchema) -> Vec<DataType> {
     schema.fields().iter().map(|field| field.data_type().clone()).collect()
+}
+
+/// Where NULL equals NULL, each key becomes two that have none.
+fn keys_of(join: &logical::Join) -> Result<Vec<(Expr, Expr)>> {
+    if join.null_equality == NullEquality::NullEqualsNothing {
+        return Ok(join.on.clone());
+    }
+    let each = join.on.iter().map(|(left, right)| {
+        let filler = lit(ScalarValue::new_default(&left.get_type(join.left.schema())?)?);
+        let [left, right] = [left, right].map(|key| {
+            let is_null = when(key.clone().is_null(), lit(1_i16)).otherwise(lit(0_i16))?;
+            Result::<_>::Ok([is_null, when(key.clone().is_null(), filler.clone()).otherwise(key.clone())?])
+        });
+        Ok(left?.into_iter().zip(right?))
+    });
+    Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 fn is_join_tunable(join: &logical::Join) -> bool {
@@ -44,11 +58,16 @@ fn is_join_tunable(join: &logical::Join) -> bool {
             (Ok(left), Ok(right)) => left == right && !left.is_nested() && !left.is_null(),
             _ => false,
         };
-    let is_plain = !join.null_aware && join.null_equality == NullEquality::NullEqualsNothing;
-    is_plain
+    !join.null_aware
+        && keys_of(join).is_ok()
         && !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark)
         && !join.on.is_empty()
         && join.on.iter().all(is_flat)
+}
+
+fn without_sets(aggregate: &logical::Aggregate) -> Option<LogicalPlan> {
+    let plain = grouping_sets::expanded(aggregate).ok()??;
+    matches!(beneath(&plain), LogicalPlan::Aggregate(groups) if is_tunable(groups)).then_some(plain)
 }
 
 /// What is under a plan's filters and projections.
@@ -63,7 +82,7 @@ impl Tuner<'_> {
     fn is_ours(&self, plan: &LogicalPlan) -> bool {
         match plan {
             LogicalPlan::Join(join) => is_join_tunable(join),
-            LogicalPlan::Aggregate(groups) => is_tunable(groups, self.may_group),
+            LogicalPlan::Aggregate(groups) => is_tunable(groups) || without_sets(groups).is_some(),
             _ => false,
         }
     }
@@ -88,24 +107,8 @@ impl Tuner<'_> {
     }
 
     fn leaf(&self, pipeline: Pipeline, replaced: &LogicalPlan) -> Result<LogicalPlan> {
-        let fields = replaced
-            .schema()
-            .iter()
-            .map(|(table, field)| (table.cloned(), Arc::new(field.as_ref().clone().with_nullable(true))));
-        let schema = DFSchema::new_with_metadata(fields.collect(), Default::default())?;
-        let exec = PipelineExec::new(
-            pipeline,
-            Arc::new(Schema::new(schema.fields().clone())),
-            self.state.config().target_partitions(),
-        );
-        let mut scan = logical::TableScanBuilder::new(
-            "pipeline",
-            provider_as_source(Arc::new(EmptyTable::new(Arc::new(Schema::empty())))),
-        )
-        .build()?;
-        // Set by hand, because the columns keep their own tables' names, and may repeat without those.
-        (scan.source, scan.projected_schema) = (provider_as_source(Arc::new(exec)), Arc::new(schema));
-        Ok(LogicalPlan::TableScan(scan))
+        let partitions = self.state.config().target_partitions();
+        leaf_in_place_of(replaced, |schema| Ok(Arc::new(PipelineExec::new(pipeline, schema, partitions))))
     }
 
     /// The input of a sort that keeps few rows, thinned by its first key.
@@ -152,6 +155,9 @@ impl Tuner<'_> {
                     .await?
                     .then(Step::Filter(Expression::conjuncts(&filter.predicate, filter.input.schema(), self.state)?)),
                 LogicalPlan::Join(join) if self.is_ours(plan) => self.join(join).await?,
+                LogicalPlan::Aggregate(groups) if let Some(plain) = without_sets(groups) => {
+                    self.common.pipeline(plan, self.pipeline(&plain)).await?
+                }
                 LogicalPlan::Aggregate(groups) if self.is_ours(plan) => match from_metadata::totals(groups).await? {
                     Some(known) => Pipeline::new(known),
                     None => self.common.pipeline(plan, aggregate(self, groups)).await?,
@@ -176,11 +182,10 @@ impl Tuner<'_> {
     }
 
     async fn join(&self, join: &logical::Join) -> Result<Pipeline> {
-        let (left, right) = (join.left.schema(), join.right.schema());
+        let (left, right, on) = (join.left.schema(), join.right.schema(), keys_of(join)?);
         let (build, mut probe) = (self.pipeline(&join.left).await?, self.pipeline(&join.right).await?);
-        let probe_keys = self.compile(join.on.iter().map(|(_, key)| key), right)?;
-        let build_keys =
-            join.on.iter().map(|(key, _)| Ok((Expression::new(key, left, self.state)?, key.get_type(left)?)));
+        let probe_keys = self.compile(on.iter().map(|(_, key)| key), right)?;
+        let build_keys = on.iter().map(|(key, _)| Ok((Expression::new(key, left, self.state)?, key.get_type(left)?)));
         let build_keys = build_keys.collect::<Result<Vec<_>>>()?;
         let key_filters = probe_keys.iter().zip(&build_keys).map(|(key, (_, ty))| {
             let column =
@@ -204,6 +209,7 @@ impl Tuner<'_> {
             conditions,
             key_filters,
             meter: Meter::default(),
+            file: Default::default(),
         }))))
     }
 }

@@ -16,7 +16,7 @@ use crate::error::fail;
 use crate::pipeline::{Aggregation, Call, Function, Meter, Pipeline, Source};
 use crate::vector::{Expression, is_integer_like};
 
-pub(super) fn as_function(expr: &Expr) -> Option<&AggregateFunction> {
+pub(crate) fn as_function(expr: &Expr) -> Option<&AggregateFunction> {
     match expr {
         Expr::Alias(alias) => as_function(&alias.expr),
         Expr::AggregateFunction(function) => Some(function),
@@ -40,7 +40,7 @@ fn distinct_argument(aggregate: &Aggregate) -> Option<&Expr> {
     aggregate.aggr_expr.iter().filter_map(as_function).find(|call| call.params.distinct)?.params.args.first()
 }
 
-pub(super) fn is_tunable(aggregate: &Aggregate, may_group: bool) -> bool {
+pub(super) fn is_tunable(aggregate: &Aggregate) -> bool {
     let (schema, distinct) = (aggregate.input.schema(), distinct_argument(aggregate));
     let is_key = |key: &Expr| {
         !matches!(key, Expr::GroupingSet(_))
@@ -57,8 +57,7 @@ pub(super) fn is_tunable(aggregate: &Aggregate, may_group: bool) -> bool {
         (None, _) => true,
     };
     let keys: Vec<_> = aggregate.group_expr.iter().chain(distinct).collect();
-    (may_group || keys.is_empty())
-        && keys.len() <= Aggregation::MOST_KEYS
+    keys.len() <= Aggregation::MOST_KEYS
         && keys.into_iter().all(is_key)
         && aggregate.aggr_expr.iter().all(|call| as_function(call).is_some_and(is_call))
 }
@@ -97,6 +96,7 @@ fn grouped(input: Pipeline, keys: Vec<(Expression, DataType)>, calls: Vec<Call>)
         keys,
         calls,
         meter: Meter::default(),
+        file: Default::default(),
     })))
 }
 

@@ -5,12 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
@@ -92,7 +89,7 @@ impl ExecutionPlan for PipelineExec {
     }
 
     fn execute(&self, _partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let (pipeline, schema) = (self.pipeline.clone(), ExecutionPlan::schema(self));
+        let (pipeline, schema) = (self.pipeline.clone(), self.schema());
         let mut stream = RecordBatchReceiverStream::builder(schema.clone(), 2 * self.threads);
         let (batches, context) = (stream.tx(), Context { task, threads: self.threads });
         stream.spawn(async move {
@@ -100,27 +97,5 @@ impl ExecutionPlan for PipelineExec {
             Ok(())
         });
         Ok(stream.build())
-    }
-}
-
-/// How it gets into a logical plan.
-#[async_trait]
-impl TableProvider for PipelineExec {
-    fn schema(&self) -> SchemaRef {
-        ExecutionPlan::schema(self)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(self.clone()))
     }
 }

@@ -8,6 +8,7 @@ mod explain;
 mod join;
 mod run;
 mod shared;
+mod spill;
 mod top;
 
 use std::sync::Arc;

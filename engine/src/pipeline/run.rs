@@ -1,20 +1,23 @@
 //! Running a pipeline: its joins' tables first, then its source on every thread.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tarn_storage::SpillFile;
 use tokio_util::sync::CancellationToken;
 
-use super::join::{Probe, Table};
+use super::join::{Built, Collector, Probe};
 use super::{Pipeline, Source, Step};
+use crate::memory::spill_space;
 use crate::scan::Chunks;
 use crate::vector::{Chunk, Expression};
+use crate::words::readable_size;
 use crate::{Result, SqlState};
 
 /// A thread's stretch of work, after which it lets a cancel or another statement have a turn.
@@ -42,8 +45,19 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn reserve(&self, purpose: &str) -> MemoryReservation {
-        MemoryConsumer::new(purpose).register(self.task.memory_pool())
+    pub(super) fn spill_file(&self, slot: &FileSlot) -> Result<Arc<SpillFile>> {
+        slot.0.get_or_init(|| Ok(Arc::new(spill_space(&self.task).create()?))).clone()
+    }
+}
+
+/// The one file that all of an operator's threads spill to, once any has.
+#[derive(Default)]
+pub(crate) struct FileSlot(OnceLock<Result<Arc<SpillFile>>>);
+
+impl std::fmt::Display for FileSlot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Some(Ok(file)) = self.0.get() else { return Ok(()) };
+        write!(f, ", spilled={}", readable_size(file.length()))
     }
 }
 
@@ -89,7 +103,16 @@ pub(super) fn shared<T: Send + 'static>(
 /// A pipeline with its joins' tables, by step.
 struct Ready {
     pipeline: Arc<Pipeline>,
-    tables: Vec<Option<Arc<Table>>>,
+    tables: Vec<Option<Built>>,
+}
+
+/// Where a chunk has got to.
+enum Reached {
+    Sink(Chunk),
+    /// The step of a join whose table is on disk.
+    Spilled(usize, Chunk),
+    /// A probe has it, or no row is left.
+    Nowhere,
 }
 
 /// Sends every row of the pipeline to one of the sinks that `new_sink` makes.
@@ -104,7 +127,7 @@ pub(super) fn run<'a, S: Sink>(
         for (position, (step, _)) in pipeline.steps.iter().enumerate().rev() {
             let Step::Join(join) = step else { continue };
             let table = tables[position].insert(join.build(context).await?);
-            if table.rejects_everything() {
+            if matches!(table, Built::Whole(table) if table.rejects_everything()) {
                 first_needed = Some(position);
                 break;
             }
@@ -128,10 +151,14 @@ pub(super) fn run<'a, S: Sink>(
         let ready = Arc::new(Ready { pipeline: pipeline.clone(), tables });
         let mut sinks = ready.in_parallel(sources, 0, sinks).await?;
         for (position, table) in ready.tables.iter().enumerate() {
-            if let Some(rest) = table.as_ref().and_then(Table::remaining_rows) {
-                let sources = shared(stream::iter(rest).map(Ok).boxed(), context.threads);
-                sinks = ready.in_parallel(sources, position + 1, sinks).await?;
-            }
+            let sources = match table {
+                Some(Built::Whole(table)) if let Some(rest) = table.remaining_rows() => {
+                    shared(stream::iter(rest).map(Ok).boxed(), context.threads)
+                }
+                Some(Built::Spilled(spilled)) => spilled.joined(),
+                _ => continue,
+            };
+            sinks = ready.in_parallel(sources, position + 1, sinks).await?;
         }
         Ok(sinks)
     }
@@ -154,6 +181,7 @@ impl Ready {
     async fn work<S: Sink>(self: Arc<Self>, mut source: Chunks, first_step: usize, mut sink: S) -> Result<S> {
         // A chunk can match any number of rows, so each probe gives its matches a chunk at a time.
         let (mut probes, mut turn) = (Vec::<(usize, Probe)>::new(), Turn::start());
+        let mut parked = BTreeMap::<usize, Collector>::new();
         loop {
             turn.end_if_due().await;
             let started = Instant::now();
@@ -168,21 +196,31 @@ impl Ready {
                     (position + 1, joined)
                 }
                 None => {
-                    let Some(chunk) = source.try_next().await? else { return Ok(sink) };
+                    let Some(chunk) = source.try_next().await? else { break };
                     if let (Source::Scan(_, meter), 0) = (&self.pipeline.source, first_step) {
                         meter.add(chunk.len, started);
                     }
                     (first_step, chunk)
                 }
             };
-            if let Some(chunk) = self.advance(chunk, next_step, &mut probes)? {
-                sink.accept(chunk).await?;
+            match self.advance(chunk, next_step, &mut probes)? {
+                Reached::Sink(chunk) => sink.accept(chunk).await?,
+                Reached::Spilled(position, chunk) if let Some(Built::Spilled(join)) = &self.tables[position] => {
+                    parked.entry(position).or_insert_with(|| join.collector()).accept(chunk).await?
+                }
+                _ => {}
             }
         }
+        for (position, rows) in parked {
+            if let Some(Built::Spilled(join)) = &self.tables[position] {
+                join.take(rows).await?;
+            }
+        }
+        Ok(sink)
     }
 
     /// Takes the chunk through the steps, to their end or to the next join.
-    fn advance(&self, mut chunk: Chunk, first_step: usize, probes: &mut Vec<(usize, Probe)>) -> Result<Option<Chunk>> {
+    fn advance(&self, mut chunk: Chunk, first_step: usize, probes: &mut Vec<(usize, Probe)>) -> Result<Reached> {
         for (position, (step, meter)) in self.pipeline.steps.iter().enumerate().skip(first_step) {
             if chunk.len == 0 {
                 break;
@@ -196,19 +234,17 @@ impl Ready {
                 },
                 Step::Top(top) => top.thin(chunk),
                 Step::Join(_) => {
-                    probes.extend(
-                        self.tables[position]
-                            .clone()
-                            .map(|table| Probe::new(table, chunk))
-                            .transpose()?
-                            .map(|probe| (position, probe)),
-                    );
+                    match &self.tables[position] {
+                        Some(Built::Whole(table)) => probes.push((position, Probe::new(table.clone(), chunk)?)),
+                        Some(Built::Spilled(_)) => return Ok(Reached::Spilled(position, chunk)),
+                        None => {}
+                    }
                     meter.add(0, started);
-                    return Ok(None);
+                    return Ok(Reached::Nowhere);
                 }
             };
             meter.add(chunk.len, started);
         }
-        Ok((chunk.len > 0).then_some(chunk))
+        Ok(if chunk.len > 0 { Reached::Sink(chunk) } else { Reached::Nowhere })
     }
 }

@@ -6,11 +6,12 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, stream};
 
-use super::Pipeline;
-use super::run::{Context, Sink, run, shared};
+use super::run::{Context, FileSlot, Sink, run, shared};
+use super::{Pipeline, spill};
 use crate::Result;
+use crate::memory::reserve_to_spill;
 use crate::scan::Chunks;
-use crate::vector::{Chunk, Vector};
+use crate::vector::Chunk;
 
 type Run = Shared<BoxFuture<'static, Result<Arc<[Kept]>>>>;
 
@@ -22,14 +23,22 @@ pub(crate) struct SharedRows {
 
 struct Kept {
     chunks: Vec<Chunk>,
+    /// Those for which there was no room.
+    spilled: Vec<Arc<spill::Run>>,
     memory: MemoryReservation,
+    file: Arc<FileSlot>,
+    context: Context,
 }
 
 impl Sink for Kept {
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
-        let columns = chunk.vectors.iter().map(Vector::compact).collect::<Result<Vec<_>>>()?;
-        self.memory.try_grow(columns.iter().map(|column| column.own_bytes()).sum())?;
-        self.chunks.extend(Chunk::all_of(columns.into_iter().map(Arc::new).collect(), chunk.len));
+        let columns = chunk.vectors.iter().map(|vector| vector.compact().map(Arc::new)).collect::<Result<Vec<_>>>()?;
+        if self.memory.try_grow(columns.iter().map(|column| column.own_bytes()).sum()).is_ok() {
+            self.chunks.extend(Chunk::all_of(columns, chunk.len));
+        } else {
+            let file = self.context.spill_file(&self.file)?;
+            self.spilled.push(Arc::new(spill::Run::write(file, &columns, vec![0, chunk.len], || Ok(()))?));
+        }
         Ok(())
     }
 }
@@ -44,13 +53,25 @@ impl SharedRows {
         let start = || {
             let (input, context) = (self.input.clone(), context.clone());
             let keep_all = async move {
-                let sink = || Ok(Kept { chunks: Vec::new(), memory: context.reserve("a repeated subquery's result") });
+                let file = Arc::<FileSlot>::default();
+                let sink = || {
+                    let memory = reserve_to_spill(&context.task, "a repeated subquery's result");
+                    Ok(Kept {
+                        chunks: Vec::new(),
+                        spilled: Vec::new(),
+                        memory,
+                        file: file.clone(),
+                        context: context.clone(),
+                    })
+                };
                 run(&input, &context, sink).await.map(Arc::from)
             };
             keep_all.boxed().shared()
         };
         let kept = self.run.get_or_init(start).clone().await?;
         let chunks: Vec<_> = kept.iter().flat_map(|kept| kept.chunks.clone()).collect();
-        Ok(shared(stream::iter(chunks).map(Ok).boxed(), context.threads))
+        let spilled: Vec<_> = kept.iter().flat_map(|kept| kept.spilled.clone()).collect();
+        let all = chunks.into_iter().map(Ok).chain(spilled.into_iter().flat_map(|run| run.chunks(0..1)));
+        Ok(shared(stream::iter(all).boxed(), context.threads))
     }
 }

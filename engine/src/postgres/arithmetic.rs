@@ -8,11 +8,12 @@ use super::cast::{cast, cast_as_written, narrow_float, out_of_range};
 use super::coerce::{common_type, narrowest_numeric};
 use super::kernel::{Arguments, call};
 use super::numeric::{self, MAX_DIGITS, pow10};
+use super::recipe::{Maker, record};
 use super::{Context, Numeric, SqlType, Typed, datetime, integer_of};
 use crate::error::fail;
 use crate::{Error, Result, SqlState};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Operation {
     Add,
     Subtract,
@@ -38,6 +39,7 @@ pub(crate) fn no_operator(left: &SqlType, symbol: impl std::fmt::Display, right:
 }
 
 pub(crate) fn apply(context: &Context, operation: Operation, left: Typed, right: Typed) -> Result<Typed> {
+    let _recording = record(Maker::Arithmetic(operation), context.zone, [&left, &right]);
     let missing = no_operator(&left.ty, operation.symbol(), &right.ty);
     match common_type(&left.ty, &right.ty).filter(SqlType::is_number) {
         Some(SqlType::Numeric(_)) => on_numerics(operation, exact(context, left)?, exact(context, right)?),
@@ -62,6 +64,7 @@ pub(crate) fn exact(context: &Context, value: Typed) -> Result<(Typed, Numeric)>
 }
 
 pub(crate) fn negate(context: &Context, value: Typed) -> Result<Typed> {
+    let _recording = record(Maker::Negate, context.zone, [&value]);
     let value = if value.ty == SqlType::Unknown { cast_as_written(context, value, &SqlType::Float8)? } else { value };
     match value.ty.clone() {
         SqlType::Interval => Ok(datetime::arithmetic::negate(value)),
@@ -136,6 +139,7 @@ fn unchecked(a: &Arguments, compute: impl Fn(i128, i128) -> i128) -> Result<arro
 
 pub(crate) fn divide(left: (Typed, Numeric), right: (Typed, Numeric), result: Numeric) -> Typed {
     let (l, r) = (left.1, right.1);
+    let _recording = record(Maker::Quotient([l, r, result]), datetime::Zone::UTC, [&left.0, &right.0]);
     call("divide", SqlType::Numeric(result), [left.0, right.0], move |a| {
         a.zip::<Decimal128Type, Decimal128Type, Decimal128Type>(|left, right| {
             numeric::divide((left, l), (right, r), result)

@@ -11,6 +11,7 @@ use super::coerce::{as_numeric, is_assignable, parts_all};
 use super::datetime::{DAY, Zone, checked_timestamp, interval};
 use super::kernel::call;
 use super::output::{Writer, text_writer};
+use super::recipe::{Maker, record, record_nothing};
 use super::{Context, SqlType, Typed, catalog, input, json, nested, numeric};
 use crate::error::fail;
 use crate::{Error, Result, SqlState};
@@ -61,6 +62,7 @@ fn build(context: &Context, value: Typed, conversion: Conversion) -> Result<Type
             to,
         ));
     }
+    let _of_the_catalog = record_nothing();
     match (&from, &to) {
         (SqlType::Vector(_), SqlType::Array(_)) => return build(context, value.unvectored(), conversion),
         (SqlType::Object(kind), _) if to.is_text() => {
@@ -84,6 +86,8 @@ fn build(context: &Context, value: Typed, conversion: Conversion) -> Result<Type
         // The optimiser and the scan can see through DataFusion's own cast.
         true => Typed::converted(value.expr, to),
         false => {
+            let _recording =
+                record(Maker::Cast { to: to.clone(), may_cut: conversion.may_cut }, conversion.zone, [&value]);
             let name = format!("{}[{} as {to}]", if conversion.may_cut { "cast" } else { "assign" }, from);
             call(name, to, [value], move |a| conversion.apply(&a.array(0)?, &from))
         }
@@ -294,5 +298,6 @@ pub(crate) fn print(context: &Context, value: Typed) -> Result<Typed> {
     if !matches!(ty, SqlType::Bool | SqlType::Char(Some(_))) {
         return cast(context, value, &SqlType::Text);
     }
+    let _recording = record(Maker::Print, zone, [&value]);
     Ok(call(format!("print[{ty}]"), SqlType::Text, [value], move |a| Ok(Arc::new(printed(&a.array(0)?, &ty, zone)?))))
 }

@@ -14,9 +14,11 @@ use datafusion::logical_expr::{self as df, Expr, Operator, binary_expr, lit};
 use super::arithmetic::no_operator;
 use super::cast::cast;
 use super::coerce::{as_numeric, common_type, meeting_type, settled_type};
+use super::datetime::Zone;
 use super::datetime::{DAY, interval};
 use super::kernel::call;
 use super::numeric::{MAX_DIGITS, pow10};
+use super::recipe::{Maker, record};
 use super::{Context, Numeric, SqlType, Typed, input, json, nested};
 use crate::Result;
 use crate::error::unsupported;
@@ -108,6 +110,7 @@ pub(crate) fn key(value: Typed) -> Result<Typed> {
     if is_own_key(&ty) {
         return Ok(value);
     }
+    let _recording = record(Maker::Key, Zone::UTC, [&value]);
     Ok(call(if ty.is_float() { FLOAT_KEY } else { "sort_key" }, key_type(&ty), [value], move |a| {
         key_array(&a.array(0)?, &ty)
     }))

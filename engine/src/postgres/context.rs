@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::SqlType;
 use super::catalog::{Objects, Row};
 use super::datetime::Zone;
-use crate::access::Caller;
+use crate::access::{ADMINISTRATOR_ID, Caller, Rules};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -65,7 +65,41 @@ pub(crate) struct OpenCursor {
 /// statement has such a call.
 pub(crate) type Assignments = Arc<Mutex<Option<Vec<(String, Option<String>, bool)>>>>;
 
+struct Nobody;
+
+impl Connections for Nobody {
+    fn rows(&self, _: &Caller) -> Vec<Row> {
+        Vec::new()
+    }
+
+    fn cancel(&self, _: &Caller, _: i32) -> crate::Result<bool> {
+        Ok(false)
+    }
+}
+
 impl Context {
+    /// With an empty catalog and no session, for what depends on neither.
+    pub(super) fn bare(zone: Zone) -> crate::Result<Self> {
+        let caller = Caller::new(Rules::parse(Default::default())?.into(), ADMINISTRATOR_ID);
+        Ok(Self {
+            zone,
+            now: 0,
+            statement_start: 0,
+            objects: Objects::new(Arc::default(), caller, &[]).into(),
+            settings: Arc::default(),
+            connection_id: 0,
+            interrupt: Default::default(),
+            inferred_parameters: Arc::default(),
+            is_unrepeatable: Arc::default(),
+            cursors: Arc::default(),
+            assignments: Arc::default(),
+            notes: Arc::default(),
+            notices: Arc::default(),
+            connections: Arc::new(Nobody),
+            last_query_id: None,
+        })
+    }
+
     pub(crate) fn caller(&self) -> &Caller {
         &self.objects.caller
     }

@@ -18,6 +18,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
+use super::datetime::Zone;
+use super::recipe::{Maker, Origin, record};
 use super::{SqlType, Typed};
 use crate::Result;
 
@@ -30,6 +32,7 @@ pub(crate) struct Kernel {
     result: DataType,
     signature: Signature,
     body: Body,
+    origin: Option<Origin>,
 }
 
 /// Calls `body` on `arguments`. Constants are folded at once, unless that fails: the expression
@@ -83,16 +86,34 @@ pub(crate) fn as_call(expr: &Expr) -> Option<(&str, &[Expr])> {
     function.func.inner().downcast_ref::<Kernel>().map(|kernel| (kernel.name.as_str(), function.args.as_slice()))
 }
 
+pub(crate) fn is_kernel(function: &ScalarUDF) -> bool {
+    function.inner().is::<Kernel>()
+}
+
+pub(crate) fn origin_of(function: &ScalarUDF) -> Option<&Origin> {
+    function.inner().downcast_ref::<Kernel>()?.origin.as_ref()
+}
+
+/// The same value, which the optimiser cannot see into.
+pub(crate) fn unchanged(value: Typed) -> Typed {
+    let _recording = record(Maker::Unchanged, Zone::UTC, [&value]);
+    call("as_is", value.ty.clone(), [value], |a| a.array(0))
+}
+
 /// The same value, whose kernels say only `message` when they fail.
 pub(crate) fn with_error_message(value: Typed, message: &str) -> Result<Typed> {
     let expr = value.expr.clone().transform_up(|mut part| {
         if let Expr::ScalarFunction(function) = &mut part
-            && let Some(Kernel { name, result, signature, body }) = function.func.inner().downcast_ref::<Kernel>()
+            && let Some(Kernel { name, result, signature, body, origin }) =
+                function.func.inner().downcast_ref::<Kernel>()
         {
             let (body, message) = (body.clone(), message.to_owned());
+            let origin = origin.clone().map(|own| Origin { message: Some(message.clone()), ..own });
             let body: Body =
                 Arc::new(move |arguments| body(arguments).map_err(|error| error.state.error(message.clone())));
-            function.func = Arc::new(Kernel::new(name.clone(), result.clone(), signature.volatility, body).into());
+            let kernel =
+                Kernel { name: name.clone(), result: result.clone(), signature: signature.clone(), body, origin };
+            function.func = Arc::new(kernel.into());
             return Ok(Transformed::yes(part));
         }
         Ok(Transformed::no(part))
@@ -116,7 +137,7 @@ pub(crate) fn constant_value(expr: &Expr) -> Option<ScalarValue> {
 
 impl Kernel {
     fn new(name: String, result: DataType, volatility: Volatility, body: Body) -> Self {
-        Self { name, result, signature: Signature::user_defined(volatility), body }
+        Self { name, result, signature: Signature::user_defined(volatility), body, origin: Origin::next() }
     }
 
     fn evaluate(&self, values: &[ColumnarValue], rows: usize) -> Result<ColumnarValue> {

@@ -5,7 +5,9 @@ use std::cell::OnceCell;
 use datafusion::logical_expr::{Expr, Like};
 use memchr::memmem::Finder;
 
+use super::datetime::Zone;
 use super::kernel::{Arguments, call};
+use super::recipe::{Maker, record};
 use super::regex_extent::Extent;
 use super::{SqlType, Typed};
 use crate::error::{fail, unsupported};
@@ -30,6 +32,7 @@ fn with_backslash_escapes(pattern: &str, escape: Option<char>, out: &mut String)
 
 /// Both arguments are text.
 pub(crate) fn like(text: Typed, pattern: Typed, escape: Option<char>, ignore_case: bool) -> Typed {
+    let _recording = record(Maker::Like { escape, ignore_case }, Zone::UTC, [&text, &pattern]);
     let pattern = call(format!("like_escape[{escape:?}]"), SqlType::Text, [pattern], move |a| {
         let patterns = a.strings(0)?;
         a.build_text(|row, out| with_backslash_escapes(patterns.value(row), escape, out))
@@ -58,6 +61,7 @@ fn has_pieces(text: &[u8], pieces: &[Finder]) -> Option<()> {
 
 /// The regular expression for a `SIMILAR TO` pattern.
 pub(crate) fn similar_to_regex(pattern: Typed, escape: Option<char>) -> Typed {
+    let _recording = record(Maker::SimilarTo(escape), Zone::UTC, [&pattern]);
     call(format!("similar_escape[{escape:?}]"), SqlType::Text, [pattern], move |a| {
         let patterns = a.strings(0)?;
         a.build_text(|row, out| {
@@ -191,6 +195,7 @@ impl Regexes {
 }
 
 pub(crate) fn regex_match(text: Typed, pattern: Typed, ignore_case: bool) -> Typed {
+    let _recording = record(Maker::Regex { ignore_case }, Zone::UTC, [&text, &pattern]);
     call(if ignore_case { "regex_imatch" } else { "regex_match" }, SqlType::Bool, [text, pattern], move |a| {
         let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, ignore_case)?);
         a.build_bool(|row| Ok(regexes.get(row)?.is_match(texts.value(row))))

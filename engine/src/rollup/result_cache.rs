@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::take;
+use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 use quick_cache::{Weighter, sync::Cache};
+use tarn_storage::Memory;
 
 use crate::Result;
 use crate::bind::Environment;
+use crate::memory::trimmed;
 use crate::postgres::stored::columns_of;
 use crate::scan::Batches;
 
+const CACHE_BYTES: usize = 64 << 20;
 /// A result is kept only if the cache has room for this many like it.
 const FEWEST_RESULTS: usize = 16;
 const ENTRY_OVERHEAD_BYTES: usize = 256;
@@ -46,24 +48,17 @@ pub(crate) struct ResultCache {
     largest_bytes: usize,
 }
 
-/// Without the rest of any buffer that it is a part of.
-fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
-    let all = UInt32Array::from_iter_values(0..batch.num_rows() as u32);
-    let columns = batch.columns().iter().map(|column| match column.as_string_view_opt() {
-        Some(texts) => Ok(Arc::new(texts.gc()) as ArrayRef),
-        None => take(column, &all, None),
-    });
-    Ok(RecordBatch::try_new(batch.schema(), columns.collect::<Result<_, _>>()?)?)
-}
-
 fn replay(batches: Vec<RecordBatch>) -> Batches {
     stream::iter(batches).map(Ok).boxed()
 }
 
 impl ResultCache {
-    pub(crate) fn new(bytes: usize) -> Self {
+    pub(crate) fn new(memory: &Memory) -> Arc<Self> {
+        let bytes = memory.modest(CACHE_BYTES);
         let results = Cache::with_weighter((bytes / USUAL_ENTRY_BYTES).clamp(1, 1 << 20), bytes as u64, ByBytes);
-        Self { results, largest_bytes: bytes / FEWEST_RESULTS }
+        let cache = Arc::new(Self { results, largest_bytes: bytes / FEWEST_RESULTS });
+        memory.add_cache(&cache, bytes, |cache, bytes| cache.results.set_capacity(bytes));
+        cache
     }
 
     /// For a query that has just been bound from `sql`, and so has found its views and versions. These, the
@@ -111,7 +106,7 @@ impl ResultCache {
         };
         let (mut rest, mut read, mut bytes) = (run.await?, Vec::new(), 0);
         while let Some(batch) = rest.next().await {
-            let batch = match batch.and_then(|batch| compacted(&batch)) {
+            let batch = match batch.and_then(trimmed) {
                 Ok(batch) => batch,
                 Err(error) => return Ok((replay(read).chain(stream::iter([Err(error)])).boxed(), false)),
             };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use quick_cache::{Weighter, sync::Cache};
+use tarn_storage::Memory;
 
 use super::footer::FileKey;
 use crate::vector::Column;
@@ -29,7 +30,10 @@ impl Weighter<Key, Arc<Column>> for ByBytes {
 pub(crate) struct ColumnCache(pub(super) Cache<Key, Arc<Column>, ByBytes>);
 
 impl ColumnCache {
-    pub(crate) fn new(bytes: usize) -> Self {
-        Self(Cache::with_weighter((bytes as u64 / USUAL_ENTRY_BYTES).clamp(1, 1 << 20) as usize, bytes as u64, ByBytes))
+    pub(crate) fn new(bytes: usize, memory: &Memory) -> Arc<Self> {
+        let entries = (bytes as u64 / USUAL_ENTRY_BYTES).clamp(1, 1 << 20) as usize;
+        let cache = Arc::new(Self(Cache::with_weighter(entries, bytes as u64, ByBytes)));
+        memory.add_cache(&cache, bytes, |cache, bytes| cache.0.set_capacity(bytes));
+        cache
     }
 }

@@ -39,6 +39,20 @@ impl Fetched {
         Ok(Self(wanted.iter().map(|range| range.start).zip(parts).collect()))
     }
 
+    /// The pages of some Parquet columns that hold the selection's rows.
+    pub(super) async fn pages(file: &OpenFile, group: usize, leaves: &[usize], selection: &Selection) -> Result<Self> {
+        let wanted = Vec::from_iter(leaves.iter().map(|leaf| ranges(file, group, *leaf, selection)));
+        let fetched = Self::read(file, wanted.concat()).await?;
+        for (leaf, ranges) in leaves.iter().zip(wanted) {
+            let codec = file.footer.metadata().row_group(group).column(*leaf).compression();
+            for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+                let pages = fetched.get_bytes(range.start, (range.end - range.start) as usize).unwrap_or_default();
+                super::page_limit::check(&file.footer.location, &pages, codec)?;
+            }
+        }
+        Ok(fetched)
+    }
+
     fn rest_of_range(&self, start: u64, needed: usize) -> Result<Bytes, ParquetError> {
         let part = self.0.partition_point(|(offset, _)| *offset <= start).checked_sub(1).map(|part| &self.0[part]);
         let part = part
@@ -144,11 +158,10 @@ pub(super) async fn reader(
     batch_rows: usize,
 ) -> Result<ParquetRecordBatchReader> {
     let metadata = file.footer.metadata();
-    let leaves = fields.iter().flat_map(|field| &file.footer.leaves[*field]).copied();
-    let ranges = leaves.clone().flat_map(|leaf| ranges(file, group, leaf, selection)).collect();
+    let leaves = Vec::from_iter(fields.iter().flat_map(|field| &file.footer.leaves[*field]).copied());
     let rows = metadata.row_group(group).num_rows() as usize;
     let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-        Fetched::read(file, ranges).await?,
+        Fetched::pages(file, group, &leaves, selection).await?,
         file.footer.values.clone(),
     )
     .with_row_groups(vec![group])

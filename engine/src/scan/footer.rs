@@ -1,5 +1,6 @@
 //! Parquet footers with their page indexes, parsed once and cached.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
@@ -8,13 +9,15 @@ use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use quick_cache::{Weighter, sync::Cache};
-use tarn_storage::{DataFile, Prefetch, Store};
+use tarn_storage::{DataFile, Memory, Prefetch, Store};
 
 use super::metrics::Counter;
 use super::queue::FILES_AHEAD;
+use crate::error::fail;
 use crate::{Error, Result};
 
-const CACHE_BYTES: u64 = 128 << 20;
+const CACHE_BYTES: usize = 128 << 20;
+const MOST_FOOTER_BYTES: usize = 1 << 30;
 /// Enough for most footers in one read.
 const FIRST_READ_BYTES: u64 = 16 << 10;
 /// A footer with its page index is seldom a larger part of its file than this.
@@ -44,17 +47,18 @@ impl Weighter<FileKey, Arc<Footer>> for ByBytes {
 
 pub(crate) struct FooterCache(Cache<FileKey, Arc<Footer>, ByBytes>);
 
-impl Default for FooterCache {
-    fn default() -> Self {
-        Self(Cache::with_weighter(256, CACHE_BYTES, ByBytes))
-    }
-}
-
 pub(super) fn damaged(location: &str, reason: impl std::fmt::Display) -> Error {
     tarn_storage::Error::corrupt(location, reason).into()
 }
 
 impl FooterCache {
+    pub(crate) fn new(memory: &Memory) -> Arc<Self> {
+        let bytes = memory.modest(CACHE_BYTES);
+        let cache = Arc::new(Self(Cache::with_weighter(256, bytes as u64, ByBytes)));
+        memory.add_cache(&cache, bytes, |cache, bytes| cache.0.set_capacity(bytes));
+        cache
+    }
+
     /// For a scan of a bucket that is planned, so that its first footers come while the scans before it run.
     pub(super) fn prefetch(&self, store: &Store, files: &[DataFile]) -> Vec<Prefetch> {
         let remote = files.iter().take(FILES_AHEAD).take_while(|file| store.is_remote(file));
@@ -76,7 +80,11 @@ impl FooterCache {
             let tail = store.read_data(file, std::slice::from_ref(&(size - length..size))).await?.remove(0);
             bytes_read.add(tail.len());
             let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
-            match reader.try_parse_sized(&tail, size) {
+            let parsed = catch_unwind(AssertUnwindSafe(|| reader.try_parse_sized(&tail, size)));
+            match parsed.map_err(|panic| not_parquet(&Error::from_panic(panic)))? {
+                Err(ParquetError::NeedMoreData(needed)) if needed > MOST_FOOTER_BYTES && needed as u64 <= size => {
+                    fail!(LIMIT_EXCEEDED, "the footer of \"{location}\" has more than 1 GB, the limit")
+                }
                 Err(ParquetError::NeedMoreData(needed)) if (length + 1..=size).contains(&(needed as u64)) => {
                     length = needed as u64
                 }

@@ -52,7 +52,7 @@ impl Morsel {
         }
         let mut decoded = None;
         if decode::is_supported(chunk, ty) {
-            let fetched = Fetched::read(file, fetch::ranges(file, self.group, leaf, &selection)).await?;
+            let fetched = Fetched::pages(file, self.group, &[leaf], &selection).await?;
             let pages = Pages::read(fetched, chunk, rows, pages, |page| selection.touches(page));
             decoded = pages.and_then(|pages| decode::decode(&pages, chunk.column_type(), ty, rows));
         }

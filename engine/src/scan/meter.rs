@@ -50,6 +50,13 @@ impl Meter {
         Ok(())
     }
 
+    /// Takes back a charge that was only expected.
+    pub(crate) fn refund(&self, table: &str, less: Scanned) {
+        if let Some(own) = self.tables.lock().get_mut(table) {
+            (own.files, own.bytes) = (own.files.saturating_sub(less.files), own.bytes.saturating_sub(less.bytes));
+        }
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         total(&self.tables.lock())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_storage::{Predicate, Prefetch};
+use tarn_storage::{Buffer, Predicate, Prefetch};
 
 use super::Scanned;
 use super::deletes::surviving;
@@ -121,6 +121,7 @@ impl Morsel {
         }
         let mut survivors = Survivors { count: Kernels::best().count(&rows), rows, columns: BTreeMap::new() };
         self.count_pages(&survivors.rows)?;
+        let memory = self.count_memory()?;
         let (before, _rest) = (survivors.count, self.prefetch(true));
         if !self.file.deleted.is_empty() {
             survivors.keep(&surviving(&self.file.deleted, self.first_row..self.first_row + self.rows() as u64));
@@ -131,7 +132,22 @@ impl Morsel {
         self.filter(&mut survivors).await?;
         run.metrics.rows_kept.add(survivors.count);
         run.metrics.rows_skipped.add(candidates - survivors.count);
-        if survivors.count == 0 { Ok(None) } else { self.output(survivors).await.map(Some) }
+        if survivors.count == 0 {
+            Ok(None)
+        } else {
+            Ok(Some(Box::new(self.output(survivors).await?.inspect(move |_| _ = &memory))))
+        }
+    }
+
+    /// For the columns that it will decode. A footer can claim any size, so only so much of that is believed.
+    fn count_memory(&self) -> Result<Buffer> {
+        let (file, scan) = (&self.file, &self.file.run.scan);
+        let (memory, chunks) = (&scan.source.options.memory, file.footer.metadata().row_group(self.group));
+        let decoded = file.leaves(|column| scan.reads(*column) && !self.is_cached(*column));
+        let bytes = decoded.map(|leaf| chunks.column(leaf).uncompressed_size() as usize).fold(0, usize::saturating_add);
+        let mut buffer = memory.buffer();
+        buffer.resize(bytes.min(memory.limit() / 8), "a row group that is being read")?;
+        Ok(buffer)
     }
 
     fn count_pages(&self, rows: &BooleanBuffer) -> Result<()> {

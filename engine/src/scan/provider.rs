@@ -10,13 +10,13 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use tarn_storage::{ColumnSummary, DataFile, Field, Predicate, ScanPlan, Schema, Store, Table, Type};
+use tarn_storage::{ColumnSummary, DataFile, Field, Memory, Predicate, ScanPlan, Schema, Store, Table, Type};
 
 use super::deletes::EqualityIndex;
 use super::exec::{Scan, ScanExec};
 use super::queue::Batches;
 use super::row_filter::RowFilter;
-use super::{ColumnCache, FooterCache, Meter, Targets, to_predicate};
+use super::{ColumnCache, FooterCache, Meter, Portion, Targets, to_predicate};
 use crate::postgres::stored::from_storage;
 use crate::{Result, SqlType};
 
@@ -33,6 +33,7 @@ pub(crate) struct ScanOptions {
     /// Whether the statement reads plain files to query them, and not to load them once.
     pub caches_plain_files: bool,
     pub meter: Arc<Meter>,
+    pub memory: Arc<Memory>,
 }
 
 #[derive(Clone)]
@@ -56,6 +57,8 @@ pub(crate) struct Source {
     pub(super) files: Files,
     pub(super) options: ScanOptions,
     pub(super) targets: Option<Arc<Targets>>,
+    /// On a worker, for each of its files.
+    pub(super) portions: Option<Arc<[Portion]>>,
     pub(super) _earlier: Option<Box<Table>>,
 }
 
@@ -118,11 +121,11 @@ impl Source {
         self.options.pruning
     }
 
-    /// Files that were picked out are about to be replaced, or were just written.
+    /// Files that were picked out are about to be replaced, or were just written, unless they are a worker's share.
     pub(super) fn fills_cache(&self) -> bool {
         match self.files {
             Files::Iceberg(_) => true,
-            Files::Chosen(..) => false,
+            Files::Chosen(..) => self.portions.is_some(),
             Files::Plain(_) => self.options.caches_plain_files,
         }
     }
@@ -176,6 +179,7 @@ impl Source {
             files,
             options,
             targets: None,
+            portions: None,
             _earlier: None,
         }
     }

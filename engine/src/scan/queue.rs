@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// How many batches a thread may decode ahead of an ordered reader.
 const BATCHES_AHEAD: usize = 32;
+/// The most that a value takes in a batch, apart from text that its row group holds.
+const VALUE_BYTES: usize = 16;
 /// Other writers make row groups so large that one thread would be left to finish alone.
 const SHARED_ROWS: usize = 144 << 10;
 /// How far a scan of a bucket opens files and asks for row groups before it needs them.
@@ -128,15 +130,21 @@ fn share_of(chunks: Arc<Mutex<Chunks>>) -> Chunks {
 fn read_ahead(morsel: Morsel) -> Batches {
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
     let task = SpawnedTask::spawn(async move {
-        let (schema, mut chunks) = (morsel.file.run.scan.output_schema.clone(), morsel.read());
-        while let Some(chunk) = chunks.try_next().await?
-            && sender.send(chunk.to_batch(&schema)?).await.is_ok()
-        {}
+        let (scan, mut chunks) = (morsel.file.run.scan.clone(), morsel.read());
+        let memory = &scan.source.options.memory;
+        while let Some(chunk) = chunks.try_next().await? {
+            // When memory is short, it stays only one batch ahead.
+            let room = sender.reserve_many(if memory.is_short() { BATCHES_AHEAD } else { 1 }).await;
+            let Some(place) = room.ok().and_then(|mut places| places.next()) else { break };
+            let mut buffer = memory.buffer();
+            buffer.resize(VALUE_BYTES * chunk.len * chunk.vectors.len(), "rows that wait for their reader")?;
+            place.send((chunk.to_batch(&scan.output_schema)?, buffer));
+        }
         Ok::<_, Error>(())
     });
     let batches = stream::try_unfold((receiver, task), |(mut receiver, task)| async move {
         match receiver.recv().await {
-            Some(batch) => Ok(Some((batch, (receiver, task)))),
+            Some((batch, _)) => Ok(Some((batch, (receiver, task)))),
             // Only the task's own result tells its end from its failure.
             None => task.await?.map(|()| None),
         }

@@ -36,8 +36,8 @@ pub(super) struct OpenFile {
 /// The row groups of the scan's file that may match, up to its first `wanted_rows` rows.
 pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) -> Result<Vec<Morsel>> {
     let mut file = OpenFile::new(run.clone(), file).await?;
-    let source = &run.scan.source;
-    source.options.meter.charge(&source.name, Scanned { files: 1, bytes: 0 })?;
+    let (source, portion) = (&run.scan.source, run.scan.source.portion(file.index));
+    source.options.meter.charge(&source.name, Scanned { files: (portion.first_group == 0).into(), bytes: 0 })?;
     run.metrics.files_opened.add(1);
     if let Some(table) = source.table() {
         file.deleted = table.deleted_positions(file.data()).await?;
@@ -49,7 +49,7 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
     file.run.metrics.row_groups_skipped_by_bounds.add(groups.len() - kept.count_set_bits());
     let starts = groups.iter().scan(0, |next, group| Some(std::mem::replace(next, *next + group.num_rows() as u64)));
     let starts: Vec<_> = starts.collect();
-    let morsels = kept.set_indices().map_while(|group| {
+    let morsels = kept.set_indices().filter(|group| group % portion.every == portion.first_group).map_while(|group| {
         let rows = (wanted_rows > 0).then_some(wanted_rows.min(groups[group].num_rows() as u64))?;
         wanted_rows -= rows;
         Some(Morsel {

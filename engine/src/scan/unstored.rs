@@ -46,7 +46,8 @@ impl Morsel {
         let (source, data) = (&self.file.run.scan.source, self.file.data());
         let field = &source.schema.fields[column];
         if field.id == Field::POSITION_ID {
-            let addresses = self.positions(selection).map(|position| Targets::address(self.file.index, position));
+            let place = source.portion(self.file.index).place;
+            let addresses = self.positions(selection).map(|position| Targets::address(place, position));
             return Ok(Arc::new(Int64Array::from_iter_values(addresses)));
         }
         let values = self.stored_or_absent(field, &source.types[column], selection).await?;

@@ -14,7 +14,7 @@ impl Session {
     pub(crate) async fn optimize_forever(self, interval: Duration, most_bytes: u64) {
         let mut needy = HashSet::new();
         loop {
-            let _ = self.engine.handle.spawn(async move { tokio::time::sleep(interval).await }).await;
+            let _ = self.engine.resources.handle.spawn(async move { tokio::time::sleep(interval).await }).await;
             match self.optimize_round(&needy, interval, most_bytes).await {
                 Ok(still_needy) => needy = still_needy,
                 Err(error) => tracing::warn!("could not optimize in the background: {error}"),
@@ -26,7 +26,7 @@ impl Session {
     /// given time to end. Gives those that need work next.
     async fn optimize_round(&self, needy: &HashSet<Name>, patience: Duration, mut room: u64) -> Result<HashSet<Name>> {
         let warehouse = self.engine.warehouse.clone();
-        let state = self.engine.handle.spawn(async move { warehouse.catalog().await }).await??;
+        let state = self.engine.resources.handle.spawn(async move { warehouse.catalog().await }).await??;
         let mut names: Vec<_> =
             state.own_tables().map(|(name, _)| name.clone()).filter(|name| state.rollup(name).is_none()).collect();
         // So that the same tables do not use up the limit every round.

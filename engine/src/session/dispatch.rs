@@ -56,7 +56,8 @@ impl Outcome {
     /// Waits for its first rows, so that an error before them is the statement's.
     pub(super) async fn begun(mut self) -> Result<Self> {
         if let Self::Rows { batches, .. } | Self::Lines(batches, ..) = &mut self {
-            let mut rest = std::mem::replace(batches, stream::empty().boxed()).fuse();
+            let all = std::mem::replace(batches, stream::empty().boxed());
+            let mut rest = all.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
             *batches = stream::iter(rest.try_next().await?.map(Ok)).chain(rest).boxed();
         }
         Ok(self)

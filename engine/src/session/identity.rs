@@ -130,7 +130,7 @@ impl Session {
             Some(latest) => latest,
             None => {
                 let warehouse = self.warehouse.clone();
-                self.engine.handle.spawn_blocking(move || warehouse.read_catalog()).await??
+                self.engine.resources.handle.spawn_blocking(move || warehouse.read_catalog()).await??
             }
         };
         self.outlook_on(latest)

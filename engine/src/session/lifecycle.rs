@@ -16,6 +16,7 @@ use super::services::StatementServices;
 use super::settings::AsOf;
 use super::{Description, Statement};
 use crate::bind::{Environment, Parameters, Reads, Today, Viewpoint};
+use crate::cluster::{Dispatch, Distribution, Terms};
 use crate::copy::Input;
 use crate::engine::Shared;
 use crate::govern::Trace;
@@ -23,14 +24,16 @@ use crate::interrupt::Interrupt;
 use crate::optimizer::{PlanLimits, StatementPlanner};
 use crate::postgres::catalog::Objects;
 use crate::postgres::{Assignments, Context, Notices, OpenCursor};
+use crate::resources::Switches;
 use crate::rollup::Rewriter;
-use crate::scan::{Batches, ScanOptions};
+use crate::scan::Batches;
 use crate::sql::{Ast, Explanation, WrittenName};
 use crate::{Result, SqlState, command};
 
 /// How often a statement starts over because the catalog changed under it. From the second time it
 /// has its tables to itself, so only other engines and changes to definitions can use these up.
 const MOST_ATTEMPTS: usize = 25;
+const MOST_LOST_RUNS: usize = 5;
 
 /// The caller's hold on a statement. Dropping it stops the statement.
 pub(super) struct Running {
@@ -44,7 +47,7 @@ pub(super) struct Running {
 
 impl Running {
     pub(super) fn start(engine: &Shared, limits: &Limits) -> Self {
-        let handle = engine.threads_for(limits.queue.as_ref().is_some_and(|queue| queue.workload.is_low_priority));
+        let handle = engine.resources.threads_for(limits.is_low_priority());
         let mut running =
             Self { handle, interrupt: Interrupt::default(), timeout: limits.timeout, clock: None, deadline: None };
         running.deadline = limits.latency.map(|latency| running.timer(latency, "its latency budget"));
@@ -169,7 +172,28 @@ impl Job {
         Ok((Viewpoint { transaction, branch: None, as_of_ms: None, reads: Reads::default(), pins }, today))
     }
 
-    async fn workplace(&self, transaction: Transaction, explanation: Option<Explanation>) -> Result<Workplace> {
+    fn cluster(&self, switches: Switches, only_reads: bool) -> Option<Dispatch> {
+        let (members, limits) = (self.engine.members.clone(), &self.outlook.limits);
+        let distribution = match self.outlook.settings.get("tarn.distribute") {
+            "always" => Distribution::Always,
+            "auto" if only_reads && members.is_some() => Distribution::WhereItPays,
+            _ => return None,
+        };
+        let (scan_bytes, memory, is_low_priority) = (self.trace.meter.limit, limits.memory, limits.is_low_priority());
+        Some(Dispatch::new(
+            members,
+            distribution,
+            Terms { switches, scan_bytes, memory, is_low_priority },
+            self.trace.meter.clone(),
+        ))
+    }
+
+    async fn workplace(&self, transaction: Transaction, ast: Option<&Ast>) -> Result<Workplace> {
+        let (explanation, ast) = match ast {
+            Some(Ast::Explain { kind, statement }) => (Some(*kind), Some(&**statement)),
+            other => (None, other),
+        };
+        let only_reads = ast.is_some_and(|ast| ast.write_name().is_none());
         let (engine, replay, limits) = (&self.engine, self.replay.as_deref(), &self.outlook.limits);
         let (settings, started) =
             replay.map_or((&self.outlook.settings, self.started), |own| (&own.settings, own.started));
@@ -192,25 +216,26 @@ impl Job {
             connections: engine.activities.clone(),
             last_query_id: self.last_query_id.clone(),
         };
-        let (tuned, meter) = (settings.is_on("tarn.tuned_operators"), self.trace.meter.clone());
-        let scan = ScanOptions {
-            pruning: settings.is_on("tarn.pruning"),
-            kernels: tuned,
-            threads: engine.threads,
-            footers: engine.footers.clone(),
-            columns: settings.is_on("tarn.column_cache").then(|| engine.columns.clone()),
-            caches_plain_files: false,
-            meter: meter.clone(),
-        };
+        let [pruning, tuned, column_cache] =
+            ["tarn.pruning", "tarn.tuned_operators", "tarn.column_cache"].map(|switch| settings.is_on(switch));
+        let (switches, meter) = (Switches { pruning, tuned, column_cache }, self.trace.meter.clone());
+        let (scan, cluster) =
+            (engine.resources.scan_options(switches, meter.clone()), self.cluster(switches, only_reads));
         let is_going_to_run = explanation.is_none_or(|kind| kind == Explanation::Analysis);
         let plan_limits = PlanLimits { meter, is_going_to_run, memory: limits.memory };
-        let planner =
-            Arc::new(StatementPlanner::new(engine.optimizer.clone(), tuned, self.interrupt.clone(), plan_limits));
+        let mut planner =
+            StatementPlanner::new(engine.resources.optimizer.clone(), tuned, self.interrupt.clone(), plan_limits);
+        planner.distributor = cluster.clone().map(|cluster| Box::new(cluster) as _);
+        let planner = Arc::new(planner);
         // The second switch is off when a rollup has failed the statement.
         let uses_rollups = settings.is_on("tarn.rollups") && self.outlook.settings.is_on("tarn.rollups");
         let rewriter = Rewriter::new(engine.rollups.clone(), uses_rollups, explanation.is_some());
-        let services =
-            Arc::new(StatementServices { rewriter, evidence: engine.evidence.clone(), trace: self.trace.clone() });
+        let services = Arc::new(StatementServices {
+            rewriter,
+            evidence: engine.evidence.clone(),
+            trace: self.trace.clone(),
+            cluster,
+        });
         let environment =
             Environment::new(context, viewpoints, scan, planner.clone(), self.parameters.clone(), services.clone());
         let results = settings.is_on("tarn.result_cache").then(|| engine.results.clone());
@@ -257,11 +282,11 @@ impl Job {
     ) -> Result<(Outcome, Option<Transaction>)> {
         let (mut turns, mut attempts, most_attempts) =
             (Turns::default(), 0, if input.is_some() { 1 } else { MOST_ATTEMPTS });
+        let mut lost_runs = 0;
         loop {
             let mut transaction = self.pin();
-            let explanation = if let Ast::Explain { kind, .. } = *statement.ast { Some(kind) } else { None };
-            let (mut workplace, explains) =
-                (self.workplace(transaction.clone(), explanation).await?, explanation.is_some());
+            let mut workplace = self.workplace(transaction.clone(), Some(&statement.ast)).await?;
+            let explains = matches!(*statement.ast, Ast::Explain { .. });
             workplace.environment.scan.caches_plain_files = statement.ast.write_name().is_none();
             workplace.environment.rewrites = explains
                 || matches!(*statement.ast, Ast::Query(_) | Ast::Change(_) | Ast::CreateTable(_) | Ast::Copy(_));
@@ -271,6 +296,15 @@ impl Job {
                 outcome = self.interrupt.guard(async { outcome?.begun().await }).await;
                 if outcome.as_ref().is_err_and(crate::Error::is_about_data) {
                     self.outlook.settings.put("tarn.rollups", "off");
+                    continue;
+                }
+            }
+            // Until rows have been sent, it can run again on the same snapshots.
+            if let Some(cluster) = &workplace.services.cluster {
+                outcome = self.interrupt.guard(async { outcome?.begun().await }).await;
+                if outcome.is_err() && cluster.has_lost_a_worker() && lost_runs < most_attempts.min(MOST_LOST_RUNS) - 1
+                {
+                    lost_runs += 1;
                     continue;
                 }
             }

@@ -76,6 +76,10 @@ pub(super) fn check_is_within_ceiling(settings: &Settings, caller: &Caller, name
 }
 
 impl Limits {
+    pub(super) fn is_low_priority(&self) -> bool {
+        self.queue.as_ref().is_some_and(|queue| queue.workload.is_low_priority)
+    }
+
     pub(super) fn of(settings: &Settings, engine: &Shared) -> Result<Self> {
         let (own, queue) = (|name| amount(name, settings.get(name)), engine.queue(settings.get(WORKLOAD))?);
         let workload = queue.as_ref().map(|queue| &queue.workload);

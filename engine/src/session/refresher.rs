@@ -24,7 +24,7 @@ impl Session {
     pub(crate) async fn refresh_forever(self, interval: Duration) {
         let mut visits = HashMap::new();
         loop {
-            let _ = self.engine.handle.spawn(async move { tokio::time::sleep(interval).await }).await;
+            let _ = self.engine.resources.handle.spawn(async move { tokio::time::sleep(interval).await }).await;
             if let Err(error) = self.refresh_round(&mut visits).await {
                 tracing::warn!("could not refresh in the background: {error}");
             }
@@ -33,7 +33,7 @@ impl Session {
 
     async fn refresh_round(&self, visits: &mut HashMap<Name, Visit>) -> Result<()> {
         let warehouse = self.engine.warehouse.clone();
-        let state = self.engine.handle.spawn(async move { warehouse.catalog().await }).await??;
+        let state = self.engine.resources.handle.spawn(async move { warehouse.catalog().await }).await??;
         // An external table changes without the catalog's knowing.
         let is_closed = state.relations.values().all(|relation| relation.external().is_none());
         visits.retain(|name, _| state.rollup(name).is_some());

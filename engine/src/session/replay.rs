@@ -55,7 +55,7 @@ impl Session {
         };
         let (evidence, caller) = (self.engine.evidence.clone(), outlook.caller.clone());
         let today = self.warehouse.statement_at(outlook.latest.clone());
-        let found = self.engine.handle.spawn(async move {
+        let found = self.engine.resources.handle.spawn(async move {
             let found = tokio::task::block_in_place(|| evidence.queries.find(&id))?;
             let (record, moment) = replay::checked(found, &id, &caller)?;
             let catalog = replay::catalog_of(&record, &moment, &today, &caller).await?;

@@ -8,6 +8,7 @@ use tarn_storage::{Name, Snapshot};
 
 use crate::Result;
 use crate::bind::{Environment, Services, SystemTable};
+use crate::cluster::Dispatch;
 use crate::govern::{Evidence, Moment, Route, Trace, system_table};
 use crate::rollup::{Findings, Rewriter};
 
@@ -18,6 +19,8 @@ pub(super) struct StatementServices {
     pub rewriter: Rewriter,
     pub evidence: Arc<Evidence>,
     pub trace: Arc<Trace>,
+    /// `None` if the statement stays on this server.
+    pub cluster: Option<Dispatch>,
 }
 
 impl StatementServices {
@@ -45,6 +48,7 @@ impl StatementServices {
                     Route::Rollup
                 }
             }
+            _ if self.cluster.as_ref().is_some_and(Dispatch::is_used) => Route::Cluster,
             _ if sources.is_fenced => Route::Restricted,
             _ if !self.rewriter.is_on() => Route::RollupsOff,
             _ if !findings.unanswered.is_empty() => Route::NoRollupFits,

@@ -89,6 +89,7 @@ const DEFINITIONS: &[Definition] = &[
     setting("tarn.as_of", "", Accepts::Text, false),
     setting("tarn.branch", "", Accepts::Text, false),
     setting("tarn.column_cache", "on", Accepts::Switch, false),
+    setting("tarn.distribute", "auto", Accepts::OneOf(&["auto", "always", "never"]), false),
     setting("tarn.latency_budget", "0", DURATION, false),
     setting("tarn.max_memory", "0", SIZE, false),
     setting(

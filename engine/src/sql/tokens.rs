@@ -8,6 +8,9 @@ use super::{as_of, name_of, respell, too_deep};
 use crate::error::{fail, unsupported};
 use crate::{Result, SqlState};
 
+const LONGEST_TEXT_BYTES: usize = 256 << 20;
+/// Each becomes a token, which takes a hundred times its room in the text.
+const MOST_SEPARATORS: usize = 8_000_000;
 const DEEPEST_NESTING: usize = 200;
 /// A chain of operators parses in a loop, but makes a tree as deep as it is long.
 const LONGEST_CHAIN_TOKENS: usize = 60_000;
@@ -22,7 +25,21 @@ pub(super) fn word(token: &Token) -> Option<String> {
     }
 }
 
+fn check_length(sql: &str) -> Result<()> {
+    let unquoted = sql.split('\'').step_by(2).flat_map(str::bytes);
+    let mut separators = unquoted.filter(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric());
+    if sql.len() > LONGEST_TEXT_BYTES || sql.len() > MOST_SEPARATORS && separators.nth(MOST_SEPARATORS).is_some() {
+        let limit =
+            format!("{} MB, with {MOST_SEPARATORS} blanks and signs outside its strings", LONGEST_TEXT_BYTES >> 20);
+        return Err(SqlState::LIMIT_EXCEEDED
+            .error(format!("the statement is too long: the limit is {limit}"))
+            .with_hint("Split it, or load its values with COPY."));
+    }
+    Ok(())
+}
+
 pub(super) fn parser(sql: &str) -> Result<Parser<'static>> {
+    check_length(sql)?;
     let tokens = Tokenizer::new(&Tarn, sql).tokenize_with_location();
     let tokens = tokens
         .map_err(|error| SqlState::SYNTAX_ERROR.error(format!("syntax error: {}", error.message)).at(error.location))?;

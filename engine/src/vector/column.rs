@@ -157,16 +157,13 @@ impl Column {
         }
     }
 
-    /// Leaves out a dictionary, and the parts of text buffers that no row uses.
+    /// Leaves out a dictionary, and the parts of buffers that no row uses.
     pub(crate) fn own_bytes(&self) -> usize {
         match &self.data {
             Data::Integers { offsets, .. } | Data::Codes { codes: offsets, .. } => {
                 with_offsets!(offsets, values => values.inner().len())
             }
-            Data::Array(array) => match array.as_string_view_opt() {
-                Some(texts) => texts.views().inner().len() + texts.total_buffer_bytes_used(),
-                None => array.get_array_memory_size(),
-            },
+            Data::Array(array) => crate::memory::bytes_of(array),
         }
     }
 
@@ -182,7 +179,7 @@ impl Column {
 
     /// With each row at its one of `places`, and packed. Reading in order and writing to a few
     /// hundred spots stays in the processor's cache, where picking the rows would not.
-    pub(crate) fn scattered(self, places: &[u32]) -> Result<Self> {
+    pub(crate) fn scattered(&self, places: &[u32]) -> Result<Self> {
         fn scatter<T: Copy + Default>(values: impl Iterator<Item = T>, places: &[u32]) -> Vec<T> {
             let mut all = vec![T::default(); places.len()];
             values.zip(places).for_each(|(value, place)| all[*place as usize] = value);
@@ -201,12 +198,12 @@ impl Column {
             }),
             Data::Array(array) => Data::Array(take(array, &UInt32Array::from(scatter(0.., places)), None)?),
         };
-        let nulls = self.nulls.map(|nulls| {
+        let nulls = self.nulls.as_ref().map(|nulls| {
             let mut words = vec![0_u64; places.len().div_ceil(64)];
             nulls.valid_indices().for_each(|row| words[places[row] as usize / 64] |= 1 << (places[row] % 64));
             NullBuffer::new(BooleanBuffer::new(words.into(), 0, places.len()))
         });
-        Ok(Self { ty: self.ty, data, nulls })
+        Ok(Self { ty: self.ty.clone(), data, nulls })
     }
 
     /// Has at least one row, so that an absent row has something to point at.

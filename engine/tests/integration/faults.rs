@@ -68,17 +68,33 @@ fn state(lake: &mut Lake) -> Vec<String> {
 }
 
 fn is_whole_after_any_failure(write: &str) {
-    let mut original = Lake::new();
-    original.run(SETUP);
-    let (old, mut changed) = (state(&mut original), original.copy(|_| {}));
-    changed.run(write);
+    let set_up = || {
+        let mut lake = Lake::new();
+        lake.run(SETUP);
+        lake
+    };
+    let mut original = set_up();
+    // Another catalog cannot be copied. There, one warehouse takes failure after failure, until the write has happened.
+    let is_reused = original.has_outside_catalog();
+    let old = state(&mut original);
+    let fresh = || if is_reused { set_up() } else { original.copy(|_| {}) };
+    let (mut changed, mut unchanged) = (fresh(), None);
+    match changed.try_run(write) {
+        Err(error) if is_reused && error.state == SqlState::UNSUPPORTED => {
+            changed.run("ROLLBACK");
+            return assert_eq!(state(&mut changed), old, "the catalog refuses it: {error}");
+        }
+        result => drop(result.unwrap()),
+    }
     let new = state(&mut changed);
     assert_ne!(old, new);
     for failure in [Failure::Once, Failure::Unacknowledged, Failure::FullDisk] {
         for nth in 1.. {
             let plan = Arc::new(Mutex::new(Plan::default()));
             let shared = plan.clone();
-            let mut lake = original.copy(|options| options.faults = Faults::new(move |call| shared.lock().fault(call)));
+            let folder = unchanged.take().unwrap_or_else(|| fresh().folder);
+            let mut lake =
+                Lake::open(folder, |options| options.faults = Faults::new(move |call| shared.lock().fault(call)));
             plan.lock().failure = Some((nth, failure));
             let result = lake.try_run(write);
             plan.lock().failure = None;
@@ -94,6 +110,10 @@ fn is_whole_after_any_failure(write: &str) {
                 Err(_) => assert_eq!(found, old, "{case}"),
             }
             assert_eq!(lake.problems(), [""; 0], "{case}");
+            if is_reused && found == old && plan.lock().has_fired {
+                unchanged = Some(lake.folder.clone());
+                continue;
+            }
             lake.run(if found == old { write } else { "INSERT INTO old VALUES (3)" });
             assert!(found != old || state(&mut lake) == new, "{case}");
             if !plan.lock().has_fired {

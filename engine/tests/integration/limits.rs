@@ -30,20 +30,6 @@ fn a_timeout_stops_the_work() {
 }
 
 #[test]
-fn a_query_over_the_memory_limit_fails_alone() {
-    let mut lake = Lake::with(|options| options.memory_limit = Some(1 << 20));
-    lake.fails(
-        "SELECT count(*) FROM generate_series(1, 1000000) a JOIN generate_series(1, 1000000) b ON a = b",
-        "53200",
-        "out of memory",
-    );
-    assert_eq!(
-        lake.run("SELECT count(*) FROM generate_series(1, 10) a JOIN generate_series(1, 10) b ON a = b"),
-        ["10"]
-    );
-}
-
-#[test]
 fn long_statements_are_answered_and_deep_ones_refused() {
     let check = || {
         let mut lake = Lake::new();
@@ -64,6 +50,13 @@ fn long_statements_are_answered_and_deep_ones_refused() {
             ["10000"]
         );
         assert_eq!(lake.run(&format!("SELECT max({}) FROM t", terms(100, |_| "n".into(), "+"))), ["1000"]);
+        let joins = terms(300, |n| format!("(SELECT 1) t{n}"), ", ");
+        assert_eq!(lake.run(&format!("SELECT count(*) FROM {joins}")), ["1"]);
+        let doubling = format!("{}(n > 0){}", "(".repeat(40), " BETWEEN false AND true)".repeat(40));
+        lake.fails(&format!("SELECT {doubling} FROM t"), "54001", "the limit");
+        lake.fails(&format!("SELECT 1 IN ({}1)", "1,".repeat(8_000_001)), "54000", "too long");
+        lake.fails("SELECT $65536", "54000", "65535 parameters");
+        lake.fails(&format!("SELECT {}", terms(10_001, |n| n.to_string(), ",")), "54011", "10000 columns");
         for deep in [
             terms(20_000, |_| "n".into(), "+"),
             terms(500_000, |_| "n".into(), "+"),

@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::support::Lake;
+use crate::support::{Lake, files_under};
 
 struct Column {
     ty: &'static str,
@@ -164,4 +164,20 @@ fn pruning_never_changes_an_answer() {
         }
     }
     assert_eq!(has_skipped, [true; 4], "every level should have pruned something");
+}
+
+#[test]
+fn a_first_look_at_part_of_a_manifest_misses_no_row() {
+    let mut lake = Lake::new();
+    let wide = (0..12).map(|column| format!(", md5(n::text) AS c{column}")).collect::<String>();
+    lake.run(&format!(
+        "CREATE TABLE t PARTITIONED BY (k) AS SELECT nullif(n, 150) AS k {wide} FROM generate_series(1, 300) n"
+    ));
+    let has_index = |file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("tarn.block-partitions");
+    assert!(files_under(lake.folder.path()).into_iter().any(has_index));
+    for filter in ["k = 1", "k = 151", "k = 300", "k = 150", "k IS NULL", "k IN (2, 299)", "k > 240", "k <> 7"] {
+        let rows = "SELECT count(*), sum(k), max(c3) FROM t WHERE";
+        let expected = lake.run(&format!("SET tarn.pruning = off; {rows} {filter}"));
+        assert_eq!(lake.reopen().run(&format!("{rows} {filter}")), expected, "{filter}");
+    }
 }

@@ -23,7 +23,12 @@ impl Lake {
     }
 
     pub fn open(folder: Arc<TempDir>, adjust: impl FnOnce(&mut Options)) -> Self {
-        let mut options = Options::for_tests(&folder.path().join("warehouse"));
+        let warehouse = folder.path().join("warehouse");
+        let mut options = if warehouse.join("catalog.db").exists() {
+            Options::new(warehouse)
+        } else {
+            Options::for_tests(&warehouse)
+        };
         adjust(&mut options);
         Self::on(Engine::open(options).unwrap(), folder)
     }
@@ -43,14 +48,24 @@ impl Lake {
         Self::open(self.folder.clone(), |_| {})
     }
 
-    /// Opens a copy of the warehouse's files.
+    pub fn has_outside_catalog(&self) -> bool {
+        !self.folder.path().join("warehouse/catalog.db").exists()
+    }
+
+    /// A backup has a catalog of its own.
+    pub fn back_up(&self) -> Self {
+        let folder = Arc::new(tempfile::tempdir().unwrap());
+        self.runtime.block_on(self.engine.back_up(&folder.path().join("warehouse"))).unwrap();
+        Self::open(folder, |_| {})
+    }
+
+    /// Opens a copy of the warehouse's files, or a backup if those lack the catalog.
     pub fn copy(&self, adjust: impl FnOnce(&mut Options)) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        for file in files_under(self.folder.path()) {
-            let target = folder.path().join(file.strip_prefix(self.folder.path()).unwrap());
-            std::fs::create_dir_all(target.parent().unwrap()).unwrap();
-            std::fs::copy(file, target).unwrap();
+        if self.has_outside_catalog() {
+            return Self::open(self.back_up().folder, adjust);
         }
+        let folder = tempfile::tempdir().unwrap();
+        copy_folder(self.folder.path(), folder.path());
         Self::open(Arc::new(folder), adjust)
     }
 
@@ -127,6 +142,14 @@ impl Lake {
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = glob::glob(&format!("{}/**/*", folder.display())).unwrap().map(std::result::Result::unwrap);
     paths.filter(|path| path.is_file()).collect()
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    for file in files_under(from) {
+        let target = to.join(file.strip_prefix(from).unwrap());
+        std::fs::create_dir_all(target.parent().unwrap()).unwrap();
+        std::fs::copy(file, target).unwrap();
+    }
 }
 
 /// `TARN_SEED`, if it is set.

@@ -175,6 +175,12 @@ impl Generator {
                     keys.join(", ")
                 )
             }
+            2 => {
+                let (keys, values, all) = (keys.join(", "), values.join(", "), numbers(keys.len()));
+                let sets =
+                    self.pick(&["ROLLUP (@)", "CUBE (@)", "GROUPING SETS ((@), (1), (1), (), ())"]).replace('@', &all);
+                format!("SELECT {keys}, {values}, grouping({keys}) FROM {from} WHERE {condition} GROUP BY {sets}")
+            }
             _ => format!(
                 "SELECT {}, {} FROM {from} WHERE {condition} GROUP BY {}",
                 keys.join(", "),

@@ -1,6 +1,5 @@
 //! What `VACUUM`, compaction, backups and copies do to the files.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tarn_engine::{Response, Statement};
@@ -119,9 +118,7 @@ fn a_backup_beside_writers_and_vacuum_is_one_whole_instant() {
     let transfer = "BEGIN; UPDATE a SET n = n - 1; UPDATE b SET n = n + 1; COMMIT; VACUUM RETAIN 0 HOURS";
     let writing = std::thread::spawn(move || (0..15).for_each(|_| drop(writer.run(transfer))));
     loop {
-        let folder = Arc::new(tempfile::tempdir().unwrap());
-        lake.runtime.block_on(lake.engine.back_up(&folder.path().join("warehouse"))).unwrap();
-        let mut backup = Lake::open(folder, |_| {});
+        let mut backup = lake.back_up();
         assert_eq!((backup.value("SELECT a.n + b.n FROM a, b"), backup.problems()), ("100".into(), Vec::new()));
         if writing.is_finished() {
             break writing.join().unwrap();

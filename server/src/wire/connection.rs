@@ -39,6 +39,11 @@ pub(super) async fn serve(stream: TcpStream, shared: Arc<Shared>) {
     let mut socket = Socket::new(stream, shared.stopping.clone());
     match tokio::time::timeout(STARTUP_TIMEOUT, startup::greet(&mut socket, &shared)).await {
         Ok(Ok(Some(session))) => {
+            // After the greeting, so that a cancel still gets through to a full server.
+            let Ok(_place) = shared.places.clone().try_acquire_owned() else {
+                let message = format!("too many connections: --max-connections is {}", shared.most_connections);
+                return say_goodbye(&mut socket, SqlState::TOO_MANY_CONNECTIONS.error(message).into()).await;
+            };
             let mut connection = Connection::new(socket, session, shared);
             if let Err(failure) = connection.converse().await {
                 say_goodbye(&mut connection.socket, failure).await;

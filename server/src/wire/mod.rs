@@ -18,11 +18,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tarn_engine::{Canceller, Engine, Result, SqlState};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use security::Tls;
 
+const USUAL_MOST_CONNECTIONS: usize = 1000;
 /// How long a stop waits for statements to clean up and commits to finish.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
@@ -33,12 +35,16 @@ struct Shared {
     /// By the connection's id and secret, which a cancel request must both know.
     cancellers: Mutex<HashMap<(i32, i32), Canceller>>,
     stopping: CancellationToken,
+    /// A permit for each session.
+    places: Arc<Semaphore>,
+    most_connections: usize,
 }
 
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     tls: Option<Tls>,
+    pub(crate) most_connections: usize,
 }
 
 impl Server {
@@ -61,7 +67,12 @@ impl Server {
                 .with_hint(hint));
         }
         let listener = TcpListener::bind(candidates.as_slice()).await.map_err(failed)?;
-        Ok(Self { address: listener.local_addr().map_err(failed)?, listener, tls })
+        Ok(Self {
+            address: listener.local_addr().map_err(failed)?,
+            listener,
+            tls,
+            most_connections: USUAL_MOST_CONNECTIONS,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -75,6 +86,8 @@ impl Server {
             tls: self.tls,
             cancellers: Mutex::default(),
             stopping: CancellationToken::new(),
+            places: Arc::new(Semaphore::new(self.most_connections.min(Semaphore::MAX_PERMITS))),
+            most_connections: self.most_connections,
         });
         let connections = TaskTracker::new();
         let accept = async {

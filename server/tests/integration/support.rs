@@ -7,6 +7,7 @@ use tokio_postgres::{Client, Config, NoTls};
 pub fn tarn(warehouse: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tarn"));
     command.args(arguments).env_clear().env("TARN_WAREHOUSE", warehouse).stdin(Stdio::null());
+    command.envs(tarn_engine::Options::for_tests(warehouse).catalog.map(|url| ("TARN_CATALOG", url)));
     command
 }
 

@@ -87,6 +87,10 @@ fn open_database(url: &str) -> Result<Opened> {
     }
 }
 
+pub fn is_rest_url(catalog: &str) -> bool {
+    catalog.starts_with("http")
+}
+
 impl Catalog {
     /// Opens or creates it, and gives every root that the warehouse has had.
     pub(crate) fn open(
@@ -100,7 +104,7 @@ impl Catalog {
             let roots = sqlite.register_root(local_folder)?;
             return Ok((Self { database: Box::new(sqlite), rest: None, coordinator: None, faults }, places(roots)));
         };
-        let rest = url.starts_with("http").then(|| Rest::open(url, root, buckets)).transpose()?;
+        let rest = is_rest_url(url).then(|| Rest::open(url, root, buckets)).transpose()?;
         let (database, coordinator) = match rest.as_ref().map(|rest| rest.state_url.as_deref()) {
             Some(None) => (Box::new(Sqlite::open(&local_folder.join(MIRROR_FILE_NAME))?) as _, None),
             own => open_database(own.flatten().unwrap_or(url))?,

@@ -1,22 +1,17 @@
 //! Avro container files whose fields are matched by Iceberg's ids, never by name.
 
-use std::collections::HashMap;
-use std::io::Read;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use apache_avro::Schema;
-use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value as Avro;
-use apache_avro::writer::datum::GenericDatumWriter;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{DataType, Int64Type};
 use serde_json::{Value as Json, json};
 
+use super::avro_container::{Container, Marker, add_block, header};
 use crate::{Error, Result};
-
-const MAGIC: &[u8] = b"Obj\x01";
 
 /// Decoded records, a column for each field.
 #[derive(Debug)]
@@ -44,18 +39,6 @@ fn present(ty: &Json) -> &Json {
     ty.as_array().and_then(|branches| branches.iter().find(|branch| *branch != "null")).unwrap_or(ty)
 }
 
-/// The schema and the codec's name.
-fn header_entries(file: &[u8]) -> Option<(Json, String)> {
-    let schema = header_schema().ok()?;
-    let Avro::Map(entries) =
-        GenericDatumReader::builder(&schema).build().ok()?.read_value(&mut file.get(MAGIC.len()..)?).ok()?
-    else {
-        return None;
-    };
-    let text = |key: &str| if let Avro::Bytes(bytes) = entries.get(key)? { str::from_utf8(bytes).ok() } else { None };
-    Some((serde_json::from_str(text("avro.schema")?).ok()?, text("avro.codec").unwrap_or("null").to_owned()))
-}
-
 /// Also in the records that it holds directly.
 fn remove_fields(ty: &mut Json, is_unwanted: &impl Fn(&Json) -> bool) {
     if let Some(Json::Array(fields)) = ty.get_mut("fields") {
@@ -65,30 +48,29 @@ fn remove_fields(ty: &mut Json, is_unwanted: &impl Fn(&Json) -> bool) {
 }
 
 /// Leaves out the fields with the ids `skipped`. Also gives the schema that the rest were read under.
-fn decode(location: &str, bytes: &[u8], skipped: &[i32]) -> Result<(StructArray, Json)> {
-    let damaged = |error| Error::corrupt(location, error);
-    let header = arrow_avro::reader::read_header_info(bytes).map_err(|error| Error::corrupt(location, error))?;
-    // The reader takes a cut-off block for the end of the file.
-    if !bytes.ends_with(&header.sync()) {
-        return Err(Error::corrupt(location, "it is cut off"));
-    }
-    let (mut schema, codec) =
-        header_entries(bytes).ok_or_else(|| Error::corrupt(location, "its header has no schema"))?;
+fn decode(container: &Container, skipped: &[i32]) -> Result<(StructArray, Json)> {
+    // arrow-avro can panic on a damaged file.
+    let decoded = catch_unwind(AssertUnwindSafe(|| decode_unguarded(container, skipped)));
+    decoded.unwrap_or_else(|_| Err(Error::corrupt(container.location, "its records cannot be decoded")))
+}
+
+fn decode_unguarded(container: &Container, skipped: &[i32]) -> Result<(StructArray, Json)> {
+    let damaged = |error| Error::corrupt(container.location, error);
+    let schema = container.text("avro.schema").and_then(|text| serde_json::from_str(text).ok());
+    let mut schema: Json = schema.ok_or_else(|| Error::corrupt(container.location, "its header has no schema"))?;
     // arrow-avro cannot build a record without fields, which is an unpartitioned file's partition.
     // Such a record takes no bytes, so the blocks read the same under a header that leaves it out.
-    remove_fields(&mut schema, &|field| field["type"]["fields"] == json!([]));
-    let new_header =
-        encode_header(&schema, &codec, &[], header.sync()).map_err(|error| Error::corrupt(location, error))?;
-    let file = new_header.as_slice().chain(&bytes[header.header_len() as usize..]);
+    remove_fields(&mut schema, &|field| field["type"]["fields"].as_array().is_some_and(Vec::is_empty));
+    let file = container.plain(&schema.to_string())?;
     let mut builder = arrow_avro::reader::ReaderBuilder::new();
     if !skipped.is_empty() {
         remove_fields(&mut schema, &|field| skipped.iter().any(|id| field["field-id"] == *id));
         builder = builder.with_reader_schema(arrow_avro::schema::AvroSchema::new(schema.to_string()));
     }
-    let reader = builder.build(file).map_err(damaged)?;
+    let reader = builder.build(file.as_slice()).map_err(damaged)?;
     let arrow_schema = reader.schema();
     let batches = reader.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
-    let mut columns = StructArray::from(concat_batches(&arrow_schema, &batches)?);
+    let mut columns = StructArray::from(concat_batches(&arrow_schema, &batches).map_err(damaged)?);
     drop(batches);
     columns.shrink_to_fit();
     Ok((columns, schema))
@@ -96,25 +78,19 @@ fn decode(location: &str, bytes: &[u8], skipped: &[i32]) -> Result<(StructArray,
 
 /// Under the fields' own names.
 pub(crate) fn decode_file(location: &str, bytes: &[u8]) -> Result<StructArray> {
-    Ok(decode(location, bytes, &[])?.0)
+    Ok(decode(&Container::parse(location, bytes)?, &[])?.0)
 }
 
 /// As [`decode_file`], of records that come without a container.
 pub(crate) fn decode_records(location: &str, schema: &Json, records: &[bytes::Bytes]) -> Result<StructArray> {
-    let contain = || {
-        let (marker, block) = ([0; 16], records.concat());
-        let mut file = encode_header(schema, "null", &[], marker)?;
-        for count in [records.len(), block.len()] {
-            GenericDatumWriter::builder(&Schema::Long).build()?.write_value(&mut file, Avro::Long(count as i64))?;
-        }
-        apache_avro::AvroResult::Ok([&file, &block, marker.as_slice()].concat())
-    };
-    decode_file(location, &contain().map_err(|error| Error::corrupt(location, error))?)
+    let mut file = header(&schema.to_string(), "null", &[], Marker::default());
+    add_block(&mut file, records.len(), &records.concat(), Marker::default());
+    decode_file(location, &file)
 }
 
 impl Records {
-    pub(super) fn decode(location: &str, bytes: &[u8], skipped: &[i32]) -> Result<Self> {
-        decode(location, bytes, skipped).map(|(columns, schema)| Self { columns, ids: FieldIds::of(&schema) })
+    pub(super) fn decode(container: &Container, skipped: &[i32]) -> Result<Self> {
+        decode(container, skipped).map(|(columns, schema)| Self { columns, ids: FieldIds::of(&schema) })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -212,35 +188,17 @@ pub(super) fn record(ty: &Json, values: Vec<Avro>) -> Avro {
     Avro::Record(fields.map(|field| field["name"].as_str().unwrap_or_default().to_owned()).zip(values).collect())
 }
 
-/// Encodes a container file. Values are given in their physical types.
+/// Encodes a container file. Values are given in their physical types. `index` may add to the header, from the
+/// records that each block has.
 pub(super) fn encode(
     schema: &Json,
-    metadata: &[(&str, String)],
+    metadata: &[(&'static str, String)],
     records: impl Iterator<Item = Avro>,
+    index: impl FnOnce(&[Range<usize>]) -> Option<(&'static str, String)>,
 ) -> Result<Vec<u8>> {
     let marker = uuid::Uuid::new_v4().into_bytes();
-    let header = encode_header(schema, "deflate", metadata, marker).map_err(std::io::Error::other);
-    let file = header.and_then(|header| super::avro_blocks::append(header, marker, records));
-    file.map_err(|error| Error::Invalid(format!("could not encode a manifest: {error}")))
-}
-
-fn header_schema() -> apache_avro::AvroResult<Schema> {
-    Schema::parse(json!({"type": "map", "values": "bytes"}))
-}
-
-/// The library's own header would drop attributes of the schema that Iceberg needs.
-fn encode_header(
-    schema: &Json,
-    codec: &str,
-    metadata: &[(&str, String)],
-    marker: [u8; 16],
-) -> apache_avro::AvroResult<Vec<u8>> {
-    let own = [("avro.schema", schema.to_string()), ("avro.codec", codec.to_owned())];
-    let entries = own.iter().chain(metadata).map(|(key, text)| (key.to_string(), Avro::Bytes(text.clone().into())));
-    let mut header = MAGIC.to_vec();
-    GenericDatumWriter::builder(&header_schema()?)
-        .build()?
-        .write_value(&mut header, Avro::Map(HashMap::from_iter(entries)))?;
-    header.extend(marker);
-    Ok(header)
+    let (body, blocks) = super::avro_blocks::deflate(records, marker)
+        .map_err(|error| Error::Invalid(format!("could not encode a manifest: {error}")))?;
+    let metadata = Vec::from_iter(metadata.iter().cloned().chain(index(&blocks)));
+    Ok([header(&schema.to_string(), "deflate", &metadata, marker), body].concat())
 }

@@ -2,15 +2,18 @@
 //! says how many bytes it has, so that a reader which does not want a file's statistics steps over them.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use apache_avro::types::Value as Avro;
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 
+use super::avro_container::{Marker, add_block};
+
 /// Larger blocks would compress little better, because deflate looks back only 32 KB, and a reader needs room for one whole.
 const BLOCK_BYTES: usize = 60 << 10;
 
-fn put_long(out: &mut Vec<u8>, value: i64) {
+pub(super) fn put_long(out: &mut Vec<u8>, value: i64) {
     let mut rest = (value << 1 ^ value >> 63) as u64;
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);
@@ -19,7 +22,7 @@ fn put_long(out: &mut Vec<u8>, value: i64) {
     out.push(rest as u8);
 }
 
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_long(out, bytes.len() as i64);
     out.extend_from_slice(bytes);
 }
@@ -55,20 +58,19 @@ fn put(out: &mut Vec<u8>, value: &Avro) -> io::Result<()> {
     Ok(())
 }
 
-/// Adds deflated blocks to a container file that has its header.
-pub(super) fn append(mut file: Vec<u8>, marker: [u8; 16], records: impl Iterator<Item = Avro>) -> io::Result<Vec<u8>> {
-    let mut records = records.peekable();
+/// What follows a container file's header, and the records that each block has.
+pub(super) fn deflate(records: impl Iterator<Item = Avro>, marker: Marker) -> io::Result<(Vec<u8>, Vec<Range<usize>>)> {
+    let (mut records, mut body, mut blocks, mut count) = (records.peekable(), Vec::new(), Vec::new(), 0);
     while records.peek().is_some() {
-        let (mut block, mut count) = (Vec::new(), 0);
+        let (mut block, first) = (Vec::new(), count);
         while let Some(record) = records.next_if(|_| block.len() < BLOCK_BYTES) {
             put(&mut block, &record)?;
             count += 1;
         }
         let mut deflater = DeflateEncoder::new(Vec::new(), Compression::default());
         deflater.write_all(&block)?;
-        put_long(&mut file, count);
-        put_bytes(&mut file, &deflater.finish()?);
-        file.extend(marker);
+        add_block(&mut body, count - first, &deflater.finish()?, marker);
+        blocks.push(first..count);
     }
-    Ok(file)
+    Ok((body, blocks))
 }

@@ -4,21 +4,27 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::buffer::BooleanBuffer;
 use futures::future::try_join_all;
 use quick_cache::{Weighter, sync::Cache};
 use rayon::prelude::*;
 
+use super::avro_container::Container;
+use super::block_index;
 use super::deletes::PositionsByFile;
 use super::manifest::{Detail, Manifest};
-use super::manifest_list::{self, ManifestFile};
+use super::manifest_list::{self, FieldSummary, ManifestFile};
 use super::metadata::TableMetadata;
 use crate::error::blocking;
-use crate::{Error, Positions, Result, Store};
+use crate::{Error, Memory, Positions, Result, Store};
 
-const CACHE_BYTES: u64 = 256 << 20;
+const CACHE_BYTES: usize = 256 << 20;
 const MANIFESTS_READ_AT_ONCE: usize = 32;
 /// Decoding this much takes a few milliseconds, to which other threads would only add.
 const DECODED_IN_PLACE_BYTES: usize = 128 << 10;
+/// A part of a manifest is decoded on the caller's thread.
+const LARGEST_PARTLY_READ_BYTES: usize = 1 << 20;
+const FEWEST_PARTLY_READ_FILES: i64 = 256;
 
 #[derive(Clone)]
 pub(crate) enum Decoded {
@@ -50,7 +56,7 @@ pub(crate) struct MetadataCache {
     pub store: Store,
     files: Arc<Cache<String, Decoded, ByBytes>>,
     /// Starts each key of an external table, whose locations need not be its alone.
-    scope: String,
+    pub scope: String,
     /// Whether a REST catalog writes the tables' metadata files, and decides where the tables lie.
     pub is_served: bool,
 }
@@ -62,8 +68,10 @@ impl std::fmt::Debug for MetadataCache {
 }
 
 impl MetadataCache {
-    pub(crate) fn new(store: Store, is_served: bool) -> Self {
-        let files = Cache::with_weighter(64, CACHE_BYTES, ByBytes).into();
+    pub(crate) fn new(store: Store, is_served: bool, memory: &Memory) -> Self {
+        let bytes = CACHE_BYTES.min(memory.limit() / 8);
+        let files = Arc::new(Cache::with_weighter(64, bytes as u64, ByBytes));
+        memory.add_cache(&files, bytes, Cache::set_capacity);
         Self { store, files, scope: String::new(), is_served }
     }
 
@@ -140,6 +148,27 @@ impl MetadataCache {
 
     pub(crate) async fn manifests(&self, listed: &[&ManifestFile]) -> Result<Vec<Arc<Manifest>>> {
         self.manifests_in(Detail::Whole, listed).await
+    }
+
+    /// The entries of the blocks that `may_match`, for a manifest's first use. The next one decodes it whole, and keeps it.
+    pub(super) async fn part_of_manifest(
+        &self,
+        detail: Detail,
+        listed: &ManifestFile,
+        may_match: impl FnOnce(&[&[FieldSummary]]) -> BooleanBuffer,
+    ) -> Result<Option<Manifest>> {
+        let (location, mark) = (&listed.location, format!("{} used", listed.location));
+        // Row ids are counted from the first entry.
+        let must_be_whole = listed.in_memory.is_some() || listed.first_row_id.is_some();
+        let is_worth_it = listed.live_files().is_some_and(|files| files >= FEWEST_PARTLY_READ_FILES)
+            && listed.length as usize <= LARGEST_PARTLY_READ_BYTES;
+        if must_be_whole || !is_worth_it || self.get(location).or_else(|| self.get(&mark)).is_some() {
+            return Ok(None);
+        }
+        self.insert(&mark, Decoded::Other(Arc::new(()), 0));
+        let bytes = self.store.read(location).await?;
+        let part = block_index::narrowed(Container::parse(location, &bytes)?, may_match);
+        part.map(|part| Manifest::of_container(&part, detail)).transpose()
     }
 
     pub(crate) async fn manifests_in(&self, detail: Detail, listed: &[&ManifestFile]) -> Result<Vec<Arc<Manifest>>> {

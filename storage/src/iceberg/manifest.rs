@@ -8,6 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
 
 use super::avro::{RecordLists, Records, get, get_bytes};
+use super::avro_container::Container;
 use super::entry::{BOUND_MAPS, COUNT_MAPS, Entry, Status};
 use super::manifest_list::ManifestFile;
 use super::partition::PartitionSpec;
@@ -60,13 +61,15 @@ impl<V> StatisticMap<V> {
 
 impl Manifest {
     pub(super) fn decode(location: &str, bytes: &[u8], detail: Detail) -> Result<Self> {
+        Self::of_container(&Container::parse(location, bytes)?, detail)
+    }
+
+    pub(super) fn of_container(file: &Container, detail: Detail) -> Result<Self> {
         let statistics = Vec::from_iter(COUNT_MAPS.iter().chain(&BOUND_MAPS).map(|(_, id, _)| *id));
         let entries = match detail {
-            Detail::Whole => Records::decode(location, bytes, &[])?,
+            Detail::Whole => Records::decode(file, &[])?,
             // A schema can define a type in a field that is left out, and use it in another.
-            Detail::Outline => {
-                Records::decode(location, bytes, &statistics).or_else(|_| Records::decode(location, bytes, &[]))?
-            }
+            Detail::Outline => Records::decode(file, &statistics).or_else(|_| Records::decode(file, &[]))?,
         };
         let assemble = || {
             let files = entries.record(2)?;
@@ -81,7 +84,7 @@ impl Manifest {
                 bounds: Mutex::default(),
             })
         };
-        assemble().ok_or_else(|| Error::corrupt(location, "it is not a manifest"))
+        assemble().ok_or_else(|| Error::corrupt(file.location, "it is not a manifest"))
     }
 
     pub(super) fn len(&self) -> usize {

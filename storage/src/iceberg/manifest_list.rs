@@ -6,6 +6,7 @@ use apache_avro::types::Value as Avro;
 use serde_json::json;
 
 use super::avro::{self, Records, get, get_bytes, optional, optional_field, record, record_type, required_field};
+use super::avro_container::Container;
 use super::manifest::Manifest;
 use super::metadata::Snapshot;
 use crate::{Error, Result, Type, Value, Zone};
@@ -29,7 +30,7 @@ pub struct ManifestFile {
     pub(crate) in_memory: Option<Arc<Manifest>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct FieldSummary {
     pub contains_null: bool,
     pub contains_nan: Option<bool>,
@@ -49,9 +50,11 @@ impl ManifestFile {
     pub(super) fn live_rows(&self) -> Option<i64> {
         self.row_counts[0]?.checked_add(self.row_counts[1]?)
     }
+}
 
-    pub(super) fn zone(&self, position: usize, ty: &Type) -> Zone {
-        let Some(summary) = self.partitions.get(position) else { return Zone::UNKNOWN };
+impl FieldSummary {
+    pub(super) fn zone(summaries: &[Self], position: usize, ty: &Type) -> Zone {
+        let Some(summary) = summaries.get(position) else { return Zone::UNKNOWN };
         let decode = |bound: &Option<Vec<u8>>| Value::from_bytes(bound.as_ref()?, ty);
         Zone {
             lower: decode(&summary.lower),
@@ -66,7 +69,7 @@ impl ManifestFile {
 }
 
 pub(super) fn decode(location: &str, bytes: &[u8]) -> Result<Vec<ManifestFile>> {
-    let records = Records::decode(location, bytes, &[])?;
+    let records = Records::decode(&Container::parse(location, bytes)?, &[])?;
     let paths = records.strings(500).ok_or_else(|| Error::corrupt(location, "it is not a manifest list"))?;
     let [length, spec_id, content, sequence, min_sequence, snapshot, first_row_id] =
         [501, 502, 517, 515, 516, 503, 520].map(|id| records.integers(id));
@@ -161,5 +164,5 @@ pub(super) fn encode(snapshot: &Snapshot, format_version: u8, manifests: &[Manif
         ("format-version", format_version.to_string()),
     ];
     metadata.extend(snapshot.first_row_id.map(|id| ("first-row-id", id.to_string())));
-    avro::encode(&schema, &metadata, records)
+    avro::encode(&schema, &metadata, records, |_| None)
 }

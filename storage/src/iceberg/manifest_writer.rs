@@ -1,9 +1,12 @@
 //! Encoding entries as a manifest.
 
+use std::ops::Range;
+
 use apache_avro::types::Value as Avro;
 use serde_json::{Value as Json, json};
 
 use super::avro::{self, optional, optional_field, record, record_type, required_field};
+use super::block_index;
 use super::entry::{BOUND_MAPS, COUNT_MAPS, Entry, Status};
 use super::manifest_list::{FieldSummary, ManifestFile};
 use super::{ColumnMetrics, Content, FileEntry, Table};
@@ -123,7 +126,11 @@ pub(super) fn encode(
     ];
     let partitions = entries.iter().map(|entry| layout.partition_record(&entry.file)).collect::<Result<Vec<_>>>()?;
     let records = entries.iter().zip(partitions).map(|(entry, partition)| layout.entry_record(entry, partition));
-    let bytes = avro::encode(&layout.entry, &metadata, records)?;
+    let summaries = |part: Range<usize>| {
+        let each = layout.partition_types.iter().enumerate();
+        each.map(|(position, ty)| summarise(&entries[part.clone()], position, ty)).collect()
+    };
+    let bytes = avro::encode(&layout.entry, &metadata, records, |blocks| block_index::encode(blocks, summaries))?;
 
     let total = |measure: fn(&FileEntry) -> i64| {
         [Status::Added, Status::Existing, Status::Deleted].map(|status| {
@@ -131,7 +138,6 @@ pub(super) fn encode(
         })
     };
     let live = entries.iter().filter(|entry| entry.status != Status::Deleted);
-    let summaries = layout.partition_types.iter().enumerate().map(|(position, ty)| summarise(entries, position, ty));
     let listed = ManifestFile {
         location,
         length: bytes.len() as i64,
@@ -142,7 +148,7 @@ pub(super) fn encode(
         added_snapshot_id: snapshot_id,
         file_counts: total(|_| 1),
         row_counts: total(|file| file.rows),
-        partitions: summaries.collect(),
+        partitions: summaries(0..entries.len()),
         ..ManifestFile::default()
     };
     Ok((bytes, listed))

@@ -12,7 +12,8 @@ use crate::schema::UNKNOWN_TYPE;
 use crate::{Error, Result, Schema};
 
 pub const MAIN: &str = "main";
-const MOST_UNZIPPED_BYTES: u64 = 1 << 30;
+/// Of a metadata file, a manifest list or a manifest.
+pub(super) const MOST_EXPANDED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -144,10 +145,12 @@ impl TableMetadata {
     pub(crate) fn parse(location: &str, bytes: &[u8]) -> Result<Self> {
         if bytes.starts_with(&[0x1f, 0x8b]) {
             let mut plain = Vec::new();
-            let unzipped = flate2::read::MultiGzDecoder::new(bytes).take(MOST_UNZIPPED_BYTES).read_to_end(&mut plain);
-            return unzipped
-                .map_err(|error| Error::corrupt(location, error))
-                .and_then(|_| Self::parse_json(location, &plain));
+            let unzipped =
+                flate2::read::MultiGzDecoder::new(bytes).take(MOST_EXPANDED_BYTES + 1).read_to_end(&mut plain);
+            return match unzipped.map_err(|error| Error::corrupt(location, error))? as u64 {
+                ..=MOST_EXPANDED_BYTES => Self::parse_json(location, &plain),
+                _ => Err(Error::expands_too_far(location)),
+            };
         }
         Self::parse_json(location, bytes)
     }

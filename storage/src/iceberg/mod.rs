@@ -2,6 +2,8 @@
 
 mod avro;
 mod avro_blocks;
+mod avro_container;
+mod block_index;
 mod cache;
 mod changeset;
 mod commit;
@@ -17,6 +19,7 @@ mod manifest_list;
 mod manifest_plan;
 mod manifest_writer;
 mod metadata;
+pub mod parsers;
 mod partition;
 mod plan;
 mod properties;
@@ -46,6 +49,6 @@ pub use plan::{DataFile, PlanCounts, ScanPlan};
 pub use properties::{Operation, Properties, RowPolicy};
 pub use statistics::{ColumnSummary, DISTINCT_PREFIX, Totals};
 pub(crate) use summary::UPDATE_KEY;
-pub(crate) use table::Draft;
 pub use table::Table;
+pub(crate) use table::{Draft, Version};
 pub use transform::Transform;

@@ -10,7 +10,7 @@ use crate::{Error, Predicate, Result, Schema, Type, Value};
 /// A file's value for each field of its spec.
 pub(crate) type PartitionKey = Vec<Option<Value>>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Default, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct PartitionSpec {
     pub spec_id: i32,

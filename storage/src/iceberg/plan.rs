@@ -4,12 +4,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
 use super::deletes::DeleteIndex;
 use super::entry::Entry;
-use super::manifest::{Detail, EntryRows};
-use super::manifest_list::ManifestFile;
+use super::manifest::{Detail, EntryRows, Manifest};
+use super::manifest_list::{FieldSummary, ManifestFile};
+use super::partition::PartitionSpec;
 use super::{DeleteFile, FileEntry, Partition, Positions, Table, Transform};
 use crate::{Bounds, Error, Predicate, Result, Value};
 
@@ -83,6 +85,37 @@ impl Table {
         Ok(filled)
     }
 
+    fn may_match_summaries(
+        &self,
+        spec: &PartitionSpec,
+        projected: &Predicate,
+        each: &[&[FieldSummary]],
+    ) -> BooleanBuffer {
+        projected.may_match(each.len(), |field_id| {
+            let (position, ty) = spec.find(field_id, self.schema())?;
+            let zones: Vec<_> = each.iter().map(|own| FieldSummary::zone(own, position, &ty)).collect();
+            Some(Arc::new(Bounds::new(&ty, &zones)))
+        })
+    }
+
+    /// Of a lone manifest, perhaps only the entries near those that match.
+    async fn manifests_for(
+        &self,
+        data: &[&ManifestFile],
+        projections: &HashMap<i32, Predicate>,
+        detail: Detail,
+    ) -> Result<Vec<Arc<Manifest>>> {
+        if let [only] = data
+            && let (spec, projected) = (self.metadata.spec(only.spec_id)?, &projections[&only.spec_id])
+            && !projected.is_true()
+            && let may_match = (|blocks: &[&[FieldSummary]]| self.may_match_summaries(spec, projected, blocks))
+            && let Some(part) = self.cache.part_of_manifest(detail, only, may_match).await?
+        {
+            return Ok(vec![Arc::new(part)]);
+        }
+        self.cache.manifests_in(detail, data).await
+    }
+
     /// Whether each manifest's partitions may match, and the predicate as each spec sees it.
     fn prune_manifests(
         &self,
@@ -94,11 +127,8 @@ impl Table {
             let spec = self.metadata.spec(spec_id)?;
             let projected = spec.project(predicate, self.schema());
             let members: Vec<_> = (0..listed.len()).filter(|at| listed[*at].spec_id == spec_id).collect();
-            let kept = projected.may_match(members.len(), |field_id| {
-                let (position, ty) = spec.find(field_id, self.schema())?;
-                let zones: Vec<_> = members.iter().map(|at| listed[*at].zone(position, &ty)).collect();
-                Some(Arc::new(Bounds::new(&ty, &zones)))
-            });
+            let summaries = Vec::from_iter(members.iter().map(|at| listed[*at].partitions.as_slice()));
+            let kept = self.may_match_summaries(spec, &projected, &summaries);
             kept.set_indices().for_each(|member| is_kept[members[member]] = true);
             projections.insert(spec_id, projected);
         }
@@ -126,12 +156,13 @@ impl Table {
         let needs_bounds =
             projections.keys().any(|id| self.metadata.spec(*id).is_ok_and(|spec| !spec.decides(predicate)));
         let detail = if needs_bounds { Detail::Whole } else { Detail::Outline };
-        for (listed, manifest) in data.iter().zip(self.cache.manifests_in(detail, &data).await?) {
+        for (listed, manifest) in data.iter().zip(self.manifests_for(&data, &projections, detail).await?) {
             let spec = self.metadata.spec(listed.spec_id)?;
             let by_partition = projections[&listed.spec_id]
                 .may_match(manifest.len(), |id| manifest.partition_bounds(id, &spec.find(id, schema)?.1));
             let in_partition = &by_partition & &manifest.live;
-            plan.counts.files_skipped_by_partition += manifest.live.count_set_bits() - in_partition.count_set_bits();
+            let live = manifest.live.count_set_bits().max(listed.live_files().unwrap_or(0).max(0) as usize);
+            plan.counts.files_skipped_by_partition += live - in_partition.count_set_bits();
             if in_partition.count_set_bits() == 0 {
                 continue;
             }

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -16,7 +15,7 @@ use parking_lot::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::buckets::Buckets;
+use super::buckets::{Buckets, StoreOptions};
 use super::disk_cache::DiskCache;
 use super::place::Object;
 use crate::error::blocking;
@@ -44,7 +43,7 @@ impl Weighter<Key, Bytes> for ByBytes {
 }
 
 pub(super) struct Blocks {
-    memory: Cache<Key, Bytes, ByBytes>,
+    memory: Arc<Cache<Key, Bytes, ByBytes>>,
     disk: Option<Arc<DiskCache>>,
     /// With the block's place in the request.
     requested: Mutex<HashMap<Key, (WeakShared<Request>, usize)>>,
@@ -82,10 +81,12 @@ fn runs_of(numbers: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
 }
 
 impl Blocks {
-    pub(super) fn new(memory_bytes: usize, disk: Option<&(PathBuf, u64)>) -> Result<Self> {
-        let bytes = memory_bytes as u64;
+    pub(super) fn new(options: &StoreOptions) -> Result<Self> {
+        let (bytes, disk) = (options.memory_bytes as u64, options.disk_cache.as_ref());
+        let memory = Arc::new(Cache::with_weighter((bytes / BLOCK_BYTES).max(1) as usize, bytes, ByBytes));
+        options.memory.add_cache(&memory, options.memory_bytes, Cache::set_capacity);
         Ok(Self {
-            memory: Cache::with_weighter((bytes / BLOCK_BYTES).max(1) as usize, bytes, ByBytes),
+            memory,
             disk: disk.map(|(folder, bytes)| DiskCache::open(folder, *bytes).map(Arc::new)).transpose()?,
             requested: Mutex::default(),
             room_ahead: Arc::new(Semaphore::new(MOST_BLOCKS_AHEAD)),

@@ -26,6 +26,8 @@ pub struct StoreOptions {
     pub by_store: BTreeMap<String, BTreeMap<String, String>>,
     /// For the bytes of data files.
     pub memory_bytes: usize,
+    /// What that cache and the one of metadata count against.
+    pub memory: Arc<crate::Memory>,
     /// A folder that keeps more of them, and how many.
     pub disk_cache: Option<(PathBuf, u64)>,
 }
@@ -69,7 +71,7 @@ impl Buckets {
                 }
             }
         }
-        let blocks = Blocks::new(options.memory_bytes, options.disk_cache.as_ref())?;
+        let blocks = Blocks::new(options)?;
         Ok(Self { general, particular, clients: Cache::new(MOST_CLIENTS), blocks, vendor: OnceLock::new() })
     }
 

@@ -11,13 +11,15 @@ use rayon::prelude::*;
 use super::merge::merge;
 use super::rolling::RollingWriter;
 use super::sort_key::SortKey;
-use super::spill::SpillFile;
 use super::{Destination, batch_bytes};
-use crate::Result;
 use crate::iceberg::{AddedFile, PartitionKey, TransformedColumn};
+use crate::{Buffer, Result, SpillFile};
 
 /// The size of the pieces that runs are cut into. A merge holds one piece of each run.
 const PIECE_BYTES: usize = 512 << 10;
+/// When memory is short, the buffer spills early, but not in smaller runs.
+const SMALLEST_RUN_BYTES: usize = 8 << 20;
+const PURPOSE: &str = "rows to partition or sort";
 /// What arranging the buffer adds for each row: its address, and a typical sort key.
 const ROW_OVERHEAD_BYTES: usize = 40;
 
@@ -33,6 +35,7 @@ pub(super) struct Clusterer {
     sort_key: Option<SortKey>,
     buffer: Vec<RecordBatch>,
     buffered_bytes: usize,
+    memory: Buffer,
     spill: Option<SpillFile>,
     runs: BTreeMap<PartitionKey, Vec<Run>>,
 }
@@ -52,6 +55,7 @@ impl Clusterer {
             sort_key,
             buffer: Vec::new(),
             buffered_bytes: 0,
+            memory: destination.options.memory.buffer(),
             spill: None,
             runs: BTreeMap::new(),
         }))
@@ -60,7 +64,12 @@ impl Clusterer {
     pub(super) fn write(&mut self, batch: RecordBatch) -> Result<()> {
         self.buffered_bytes += batch_bytes(&batch) + ROW_OVERHEAD_BYTES * batch.num_rows();
         self.buffer.push(batch);
-        if self.buffered_bytes >= self.destination.options.buffer_bytes { self.spill_buffer() } else { Ok(()) }
+        let options = &self.destination.options;
+        let is_crowded = self.buffered_bytes >= SMALLEST_RUN_BYTES && options.memory.is_short();
+        if is_crowded || self.buffered_bytes >= options.buffer_bytes {
+            self.spill_buffer()?;
+        }
+        self.memory.resize(self.buffered_bytes, PURPOSE)
     }
 
     pub(super) fn finish(mut self) -> Result<Vec<AddedFile>> {
@@ -72,7 +81,9 @@ impl Clusterer {
         let groups_at_once = rayon::current_num_threads().div_ceil(work.len().max(1));
         let files = work.into_par_iter().map(|(rows, key, runs)| {
             let mut writer = RollingWriter::new(self.destination.clone(), key, groups_at_once);
-            let mut sources: Vec<Pieces> = Vec::new();
+            let (mut sources, mut heads) = (Vec::<Pieces>::new(), self.destination.options.memory.buffer());
+            let merged = runs.iter().filter_map(|run| run.first().filter(|_| self.sort_key.is_some()));
+            heads.resize(merged.map(|piece| (piece.end - piece.start) as usize).sum(), PURPOSE)?;
             if let Some(spill) = &self.spill {
                 sources.extend(
                     runs.into_iter().map(|run| Box::new(run.into_iter().map(|piece| spill.get(piece))) as Pieces),
@@ -89,11 +100,7 @@ impl Clusterer {
     }
 
     fn spill_buffer(&mut self) -> Result<()> {
-        let table = &self.destination.table;
-        let spill = match self.spill.take() {
-            Some(spill) => spill,
-            None => SpillFile::create(table.folder("data")?.local().unwrap_or(table.store().local_folder()))?,
-        };
+        let spill = self.spill.take().map_or_else(|| self.destination.options.spill.create(), Ok)?;
         let runs = self.arrange_buffer()?.into_par_iter().map(|(key, rows)| {
             self.destination.check_cancelled()?;
             Ok((key, self.gather(&rows).map(|piece| spill.put(&piece?)).collect::<Result<Run>>()?))

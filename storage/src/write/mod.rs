@@ -11,7 +11,6 @@ mod metrics;
 mod parquet_schema;
 mod rolling;
 mod sort_key;
-mod spill;
 mod z_order;
 
 use std::sync::Arc;
@@ -20,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
 
-use crate::{AddedFile, Error, Field, Properties, Result, Table};
+use crate::{AddedFile, Error, Field, Memory, Properties, Result, SpillSpace, Table};
 use cluster::Clusterer;
 use encoder::Encoder;
 use rolling::RollingWriter;
@@ -30,6 +29,8 @@ pub use z_order::ZOrder;
 pub struct WriteOptions {
     /// Bounds the rows held for partitioning and sorting.
     pub buffer_bytes: usize,
+    pub memory: Arc<Memory>,
+    pub spill: Arc<SpillSpace>,
     /// Setting it makes the call in progress fail soon.
     pub cancelled: Arc<AtomicBool>,
     /// Whether the batches end with the two columns of [`Field::lineage`].

@@ -14,10 +14,12 @@ use super::{Destination, batch_bytes};
 use crate::distinct::Sketch;
 use crate::iceberg::PartitionKey;
 use crate::store::{Sink, Uncommitted};
-use crate::{AddedFile, Error, FileEntry, Partition, Result};
+use crate::{AddedFile, Buffer, Error, FileEntry, Partition, Result};
 
 /// Bounds the full row groups that wait to be encoded together.
 const WAITING_BYTES: usize = 64 << 20;
+/// A small memory limit makes row groups smaller, down to this.
+const SMALLEST_GROUP_BYTES: usize = 16 << 20;
 
 pub(super) struct RollingWriter {
     destination: Arc<Destination>,
@@ -25,6 +27,7 @@ pub(super) struct RollingWriter {
     groups_at_once: usize,
     full_groups: Vec<RowGroup>,
     filling: RowGroup,
+    memory: Buffer,
     open: Option<OpenFile>,
     closed: Vec<AddedFile>,
 }
@@ -47,6 +50,7 @@ struct OpenFile {
 impl RollingWriter {
     pub(super) fn new(destination: Arc<Destination>, partition: PartitionKey, groups_at_once: usize) -> Self {
         Self {
+            memory: destination.options.memory.buffer(),
             destination,
             partition,
             groups_at_once,
@@ -62,6 +66,7 @@ impl RollingWriter {
         // Files end only between row groups, so a small target needs small groups.
         let (most_rows, most_bytes) =
             (options.row_group_rows, options.row_group_bytes.min(options.target_file_bytes.div_ceil(4)));
+        let most_bytes = most_bytes.min((self.destination.options.memory.limit() / 8).max(SMALLEST_GROUP_BYTES));
         let row_bytes = batch_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
         while batch.num_rows() > 0 {
             let room = (most_rows - self.filling.rows).min((most_bytes - self.filling.bytes).div_ceil(row_bytes));
@@ -73,12 +78,17 @@ impl RollingWriter {
             if taken == room {
                 self.full_groups.push(std::mem::take(&mut self.filling));
                 let waiting: usize = self.full_groups.iter().map(|group| group.bytes).sum();
-                if self.full_groups.len() >= self.groups_at_once || waiting >= WAITING_BYTES {
+                if self.full_groups.len() >= self.groups_at_once
+                    || waiting >= WAITING_BYTES
+                    || self.destination.options.memory.is_short()
+                {
                     self.flush()?;
                 }
             }
         }
-        Ok(())
+        // Twice, for the encoded form.
+        let held: usize = self.full_groups.iter().chain([&self.filling]).map(|group| 2 * group.bytes).sum();
+        self.memory.resize(held, "a row group that is being written")
     }
 
     pub(super) fn finish(mut self) -> Result<Vec<AddedFile>> {

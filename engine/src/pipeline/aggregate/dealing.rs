@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::execution::memory_pool::MemoryReservation;
+use tarn_storage::SpillFile;
 
 use super::table::Table;
 use crate::Result;
 use crate::pipeline::run::Wanted;
+use crate::pipeline::spill::{Run, place_by_partition};
 use crate::vector::{Chunk, Column};
 
 #[derive(Clone, Copy)]
@@ -23,6 +25,8 @@ pub(super) struct Dealt {
     columns: Vec<Arc<Column>>,
     /// Where each partition starts.
     starts: Vec<usize>,
+    /// In the place of those two, once they are on disk.
+    spilled: Option<Arc<Run>>,
     /// The hashes of the first partition's groups, which are a fair sample of the keys.
     pub sample: Vec<u64>,
     pub memory: MemoryReservation,
@@ -58,37 +62,42 @@ impl Dealing {
 
     pub(super) fn deal(self, table: Table, wanted: &Wanted) -> Result<Dealt> {
         let (started, aggregation) = (Instant::now(), table.aggregation.clone());
-        // Counted two places on, so that placing the groups leaves each start in its own place.
-        let ((mut places, sample), mut starts) = (self.owners(&table), vec![0; self.partitions + 2]);
+        let (mut places, sample) = self.owners(&table);
         wanted.check()?;
         let is_in_order = places.is_sorted();
-        match is_in_order {
-            true => places.chunk_by(|a, b| a == b).for_each(|run| starts[run[0] as usize + 2] = run.len()),
-            false => places.iter().for_each(|owner| starts[*owner as usize + 2] += 1),
-        }
-        (1..starts.len()).for_each(|partition| starts[partition] += starts[partition - 1]);
-        if is_in_order {
-            starts.remove(0);
-        } else {
-            for place in &mut places {
-                let next = &mut starts[*place as usize + 1];
-                (*place, *next) = (*next as u32, *next + 1);
-            }
-        }
+        let starts = match is_in_order {
+            true => (0..=self.partitions).map(|own| places.partition_point(|owner| (*owner as usize) < own)).collect(),
+            false => place_by_partition(&mut places, self.partitions),
+        };
         let (columns, memory) = table.into_states(wanted)?;
         let placed = columns.into_iter().map(|column| {
             wanted.check()?;
             if is_in_order { Ok(column) } else { column.scattered(&places) }.map(Arc::new)
         });
         let columns = placed.collect::<Result<Vec<_>>>()?;
-        memory.try_resize(columns.iter().map(|column| column.bytes()).sum())?;
+        memory.resize(columns.iter().map(|column| column.bytes()).sum());
         aggregation.meter.add(0, started);
-        Ok(Dealt { columns, starts, sample, memory })
+        Ok(Dealt { columns, starts, spilled: None, sample, memory })
     }
 }
 
 impl Dealt {
-    pub(super) fn chunks(&self, partition: usize) -> impl Iterator<Item = Chunk> + Send {
-        Chunk::range_of(self.columns.clone(), self.starts[partition]..self.starts[partition + 1])
+    pub(super) fn spill(&mut self, file: &Arc<SpillFile>, wanted: &Wanted) -> Result<()> {
+        if self.spilled.is_none() {
+            let (columns, starts) = (std::mem::take(&mut self.columns), std::mem::take(&mut self.starts));
+            self.spilled = Some(Arc::new(Run::write(file.clone(), &columns, starts, || wanted.check())?));
+            self.sample = Vec::new();
+            self.memory.free();
+        }
+        Ok(())
+    }
+
+    pub(super) fn chunks(&self, partition: usize) -> Box<dyn Iterator<Item = Result<Chunk>> + Send> {
+        match &self.spilled {
+            Some(run) => Box::new(run.clone().chunks(partition..partition + 1)),
+            None => Box::new(
+                Chunk::range_of(self.columns.clone(), self.starts[partition]..self.starts[partition + 1]).map(Ok),
+            ),
+        }
     }
 }

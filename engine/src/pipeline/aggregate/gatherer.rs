@@ -10,7 +10,8 @@ use super::dealing::{Dealing, Dealt};
 use super::table::Table;
 use super::{Aggregation, Function};
 use crate::Result;
-use crate::pipeline::run::{Context, Sink, Wanted};
+use crate::memory::{assured_bytes, reserve_to_spill};
+use crate::pipeline::run::{Context, Sink, Wanted, aside};
 use crate::vector::Chunk;
 
 /// The hashed groups at which the choice is made.
@@ -55,6 +56,28 @@ impl Gatherer {
         }
     }
 
+    fn may_hold_more(&self) -> bool {
+        reserve_to_spill(&self.context.task, "an aggregate's groups")
+            .try_grow(assured_bytes(&self.context.task) + 1)
+            .is_ok()
+    }
+
+    /// Writes out all that it holds, and starts again.
+    async fn spill(&mut self) -> Result<()> {
+        let mut fresh = Table::new(&self.table.aggregation, &self.context, false)?;
+        if let Way::Dealing { .. } = self.way {
+            fresh.keys.groups.keep_apart();
+        }
+        let file = self.context.spill_file(&self.table.aggregation.file)?;
+        let (table, mut dealt) = (std::mem::replace(&mut self.table, fresh), std::mem::take(&mut self.dealt));
+        let write = move |wanted: &Wanted| {
+            dealt.push(Dealing::EARLY.deal(table, wanted)?);
+            dealt.iter_mut().try_for_each(|dealt| dealt.spill(&file, wanted)).map(|()| dealt)
+        };
+        self.dealt = aside(true, write).await?;
+        Ok(())
+    }
+
     /// Goes back to grouping once the dealt rows take more memory than a table of their groups would.
     fn deal(&mut self) -> Result<()> {
         let Way::Dealing { sample, group_bytes } = &mut self.way else { return Ok(()) };
@@ -75,11 +98,17 @@ impl Sink for Gatherer {
         let started = Instant::now();
         self.table.update(&chunk)?;
         self.table.aggregation.meter.add(0, started);
+        match self.table.count_memory() {
+            Err(_) if !self.table.aggregation.keys.is_empty() => return self.spill().await,
+            counted => counted?,
+        }
         match (&self.way, self.table.keys.count()) {
             (Way::Trial, TRIAL_GROUPS..) if self.table.keys.groups.is_hashed() => {
                 self.way = self.choose();
                 self.deal()
             }
+            // Dealt groups are many small reservations, and each alone would always be granted.
+            (Way::Dealing { .. }, DEALT_ROWS..) if !self.may_hold_more() => self.spill().await,
             (Way::Dealing { .. }, DEALT_ROWS..) => self.deal(),
             _ => Ok(()),
         }

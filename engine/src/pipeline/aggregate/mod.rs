@@ -1,5 +1,6 @@
 //! Aggregation. Each thread groups its own rows. The threads' groups are then dealt into partitions
-//! by key, and each partition is merged, by the same code, just before it goes on.
+//! by key, and each partition is merged, by the same code, just before it goes on. When memory runs out,
+//! a thread deals its groups early, and writes them to disk.
 
 mod accumulator;
 mod dealing;
@@ -20,7 +21,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 pub(crate) use accumulator::{Call, Function};
 
 use super::explain::listed;
-use super::run::{Context, Turn, Wanted, aside, run, shared};
+use super::run::{Context, FileSlot, Turn, Wanted, aside, run, shared};
 use super::{Meter, Pipeline};
 use crate::Result;
 use crate::scan::Chunks;
@@ -38,6 +39,7 @@ pub(crate) struct Aggregation {
     pub keys: Vec<(Expression, DataType)>,
     pub calls: Vec<Call>,
     pub meter: Meter,
+    pub file: FileSlot,
 }
 
 impl Aggregation {
@@ -90,7 +92,7 @@ impl Aggregation {
         let (started, mut turn, mut table) = (Instant::now(), Turn::start(), Table::new(&self, &context, true)?);
         for dealt in dealt.iter() {
             for chunk in dealt.chunks(partition) {
-                table.merge(&chunk)?;
+                table.merge(&chunk?)?;
                 turn.end_if_due().await;
             }
         }
@@ -102,6 +104,6 @@ impl Aggregation {
 impl std::fmt::Display for Aggregation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let keys: Vec<_> = self.keys.iter().map(|(key, _)| key).collect();
-        write!(f, "Aggregate: keys=[{}], values=[{}]", listed(&keys, ", "), listed(&self.calls, ", "))
+        write!(f, "Aggregate: keys=[{}], values=[{}]{}", listed(&keys, ", "), listed(&self.calls, ", "), self.file)
     }
 }

@@ -9,6 +9,7 @@ use super::Aggregation;
 use super::accumulator::Accumulators;
 use super::keys::Keys;
 use crate::Result;
+use crate::memory::{reserve, reserve_to_spill};
 use crate::pipeline::run::{Context, Wanted};
 use crate::vector::{Chunk, Column};
 
@@ -22,8 +23,9 @@ pub(super) struct Table {
 impl Table {
     pub(super) fn new(aggregation: &Arc<Aggregation>, context: &Context, merges: bool) -> Result<Self> {
         let keys = Keys::new(aggregation.keys.iter().map(|(_, ty)| ty))?;
+        let reserve = if merges || aggregation.keys.is_empty() { reserve } else { reserve_to_spill };
         let (accumulators, memory) =
-            (Accumulators::new(&aggregation.calls, merges)?, context.reserve("an aggregate's groups"));
+            (Accumulators::new(&aggregation.calls, merges)?, reserve(&context.task, "an aggregate's groups"));
         Ok(Self { aggregation: aggregation.clone(), keys, accumulators, memory })
     }
 
@@ -34,7 +36,11 @@ impl Table {
     pub(super) fn update(&mut self, chunk: &Chunk) -> Result<()> {
         let keys = self.aggregation.keys.iter().map(|(key, _)| key.evaluate(chunk)).collect::<Result<Vec<_>>>()?;
         let groups = self.keys.assign(&keys, chunk.len)?;
-        self.accumulators.update(&self.aggregation.calls, chunk, &groups, self.keys.count())?;
+        self.accumulators.update(&self.aggregation.calls, chunk, &groups, self.keys.count())
+    }
+
+    /// Fails if there is no room for what it holds.
+    pub(super) fn count_memory(&self) -> Result<()> {
         Ok(self.memory.try_resize(self.bytes())?)
     }
 
@@ -43,7 +49,7 @@ impl Table {
         let (keys, states) = chunk.vectors.split_at(self.aggregation.keys.len());
         let groups = self.keys.assign(keys, chunk.len)?;
         self.accumulators.merge(states, &groups, self.keys.count())?;
-        Ok(self.memory.try_resize(self.bytes())?)
+        self.count_memory()
     }
 
     /// The keys, then the accumulators' states.

@@ -69,6 +69,17 @@ fn each_keyed(words: &[u64], wanted: &Wanted, mut visit: impl FnMut(u32, u64)) -
 }
 
 impl Index {
+    /// While it is being built, if its keys are not dense.
+    pub(super) const MOST_BYTES_A_ROW: usize = 84;
+
+    pub(super) fn bytes(&self) -> usize {
+        4 * (self.rows.len() + self.starts.as_ref().map_or(0, Vec::len))
+            + match &self.ranks {
+                Ranks::Dense { members, .. } => 12 * members.len(),
+                Ranks::Hashed(slots) => 16 * slots.len(),
+            }
+    }
+
     pub(super) fn most_bytes(rows: usize, span: Option<u64>) -> usize {
         20 * rows
             + span

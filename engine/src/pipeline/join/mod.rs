@@ -1,9 +1,11 @@
 //! Joins on equal keys. The left side is built into one table that all threads share, and the right
 //! side's pipeline probes it.
 
+mod collector;
 mod index;
 mod keys;
 mod probe;
+mod spilled;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,18 +15,20 @@ use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, try_join_all};
 use rayon::prelude::*;
 
+pub(super) use collector::Collector;
 pub(super) use probe::Probe;
+pub(super) use spilled::Spilled;
 
 use super::explain::listed;
-use super::run::{Context, Sink, Wanted, aside, run};
+use super::run::{Context, FileSlot, Wanted, aside, run};
 use super::{Meter, Pipeline};
 use crate::Result;
-use crate::error::fail;
 use crate::scan::KeyFilter;
 use crate::vector::{Chunk, Column, Expression, Vector};
+use collector::Side;
 use index::Index;
 use keys::{Coder, key_set};
 
@@ -43,6 +47,7 @@ pub(crate) struct Join {
     /// For each key, the filter that some scan under the probe side applies.
     pub key_filters: Vec<Option<Arc<KeyFilter>>>,
     pub meter: Meter,
+    pub file: FileSlot,
 }
 
 pub(super) struct Table {
@@ -58,98 +63,103 @@ pub(super) struct Table {
     _memory: Vec<MemoryReservation>,
 }
 
-struct Collector {
-    join: Arc<Join>,
-    /// By column.
-    pieces: Vec<Vec<Column>>,
-    rows: usize,
-    memory: MemoryReservation,
+/// A build side, ready for the probe side.
+#[derive(Clone)]
+pub(super) enum Built {
+    Whole(Arc<Table>),
+    Spilled(Arc<Spilled>),
 }
 
-impl Sink for Collector {
-    async fn accept(&mut self, chunk: Chunk) -> Result<()> {
-        let started = Instant::now();
-        let computed = self.join.computed_keys().map(|(key, _)| key.evaluate(&chunk));
-        for (vector, pieces) in chunk.vectors.iter().cloned().map(Ok).chain(computed).zip(&mut self.pieces) {
-            let piece = vector?.compact()?;
-            self.memory.try_grow(piece.own_bytes())?;
-            pieces.push(piece);
-        }
-        self.rows += chunk.len;
-        self.join.meter.add(chunk.len, started);
-        Ok(())
-    }
+/// A table's columns, before it has an index.
+struct Gathered {
+    join: Arc<Join>,
+    columns: Vec<Arc<Column>>,
+    rows: usize,
+    keys: Vec<Arc<Column>>,
+    coder: Coder,
+    /// Not empty.
+    memory: Vec<MemoryReservation>,
 }
 
 impl Join {
-    fn computed_keys(&self) -> impl Iterator<Item = &(Expression, DataType)> {
-        self.build_keys.iter().filter(|(key, _)| key.as_column().is_none())
-    }
-
     /// Whether a probe row without a partner is dropped.
     pub(crate) fn needs_partner(kind: JoinType) -> bool {
         !matches!(kind, JoinType::Right | JoinType::Full | JoinType::RightAnti)
     }
 
-    pub(super) fn build<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<Arc<Table>>> {
+    pub(super) fn build<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<Built>> {
         async move {
-            let width = self.types[0].len() + self.computed_keys().count();
-            let collector = || {
-                let pieces = std::iter::repeat_with(Vec::new).take(width).collect();
-                Ok(Collector { join: self.clone(), pieces, rows: 0, memory: context.reserve("a join's table") })
-            };
-            let (collectors, join) = (run(&self.build, context, collector).await?, self.clone());
-            let rows = collectors.iter().map(|collector| collector.rows).sum();
-            aside(rows > LARGE_ROWS, move |wanted| join.finish(collectors, rows, wanted).map(Arc::new)).await
+            let mut collectors = run(&self.build, context, || Ok(Collector::new(self, Side::Build, context))).await?;
+            let (rows, join) = (collectors.iter().map(|own| own.rows).sum::<usize>(), self.clone());
+            if rows <= Table::MOST_ROWS && collectors.iter().all(|own| own.runs.is_none()) {
+                let gathered = aside(rows > LARGE_ROWS, move |wanted| join.gather(collectors, wanted)).await?;
+                if gathered.memory[0].try_grow(Index::most_bytes(rows, gathered.coder.span())).is_ok() {
+                    let finish = move |wanted: &Wanted| gathered.index(wanted)?.tell_scans(wanted);
+                    return Ok(Built::Whole(Arc::new(aside(rows > LARGE_ROWS, finish).await?)));
+                }
+                let mut again = Collector::spilling(self, Side::Build, context);
+                for chunk in Chunk::all_of(gathered.columns, rows) {
+                    again.keep_or_spill(&chunk).await?;
+                }
+                collectors = vec![again];
+            }
+            let runs = try_join_all(collectors.into_iter().map(Collector::into_runs)).await?.concat();
+            Ok(Built::Spilled(Arc::new(Spilled::new(self.clone(), runs, context.clone()))))
         }
         .boxed()
     }
 
-    fn finish(self: Arc<Self>, collectors: Vec<Collector>, rows: usize, wanted: &Wanted) -> Result<Table> {
-        if rows >= u32::MAX as usize {
-            fail!(LIMIT_EXCEEDED, "the smaller side of a join can have at most {} rows", u32::MAX);
-        }
-        let (started, mut memory) = (Instant::now(), Vec::new());
-        let mut pieces: Vec<_> =
-            self.types[0].iter().chain(self.computed_keys().map(|(_, ty)| ty)).map(|ty| (ty, Vec::new())).collect();
-        for collector in collectors {
-            pieces.iter_mut().zip(collector.pieces).for_each(|((_, all), own)| all.extend(own));
-            memory.push(collector.memory);
-        }
+    fn gather(self: Arc<Self>, collectors: Vec<Collector>, wanted: &Wanted) -> Result<Gathered> {
+        let (started, rows) = (Instant::now(), collectors.iter().map(|own| own.rows).sum());
+        let (pieces, memory): (Vec<_>, _) = collectors.into_iter().map(|own| (own.pieces, own.memory)).unzip();
+        let pieces = self.by_column(Side::Build, pieces.into_iter().flatten());
         let concat = |(ty, pieces)| wanted.check().and_then(|()| Column::concat(ty, pieces)).map(Arc::new);
         let columns: Vec<_> = match rows > LARGE_ROWS {
             true => pieces.into_par_iter().map(concat).collect::<Result<_>>()?,
             false => pieces.into_iter().map(concat).collect::<Result<_>>()?,
         };
-        let mut computed = self.types[0].len()..;
-        let places = self.build_keys.iter().filter_map(|(key, _)| key.as_column().or_else(|| computed.next()));
-        let keys: Vec<_> = places.map(|place| columns[place].clone()).collect();
+        let keys = self.key_columns(Side::Build, &columns);
+        self.meter.add(0, started);
+        Ok(Gathered { join: self, columns, rows, coder: Coder::new(&keys), keys, memory })
+    }
+}
 
-        let coder = Coder::new(&keys);
-        memory[0].try_grow(Index::most_bytes(rows, coder.span()))?;
+impl Gathered {
+    fn index(self, wanted: &Wanted) -> Result<Table> {
+        let (started, Self { join, columns, rows, keys, coder, mut memory }) = (Instant::now(), self);
         let mut words = Vec::with_capacity(rows);
         for chunk in Chunk::all_of(keys.clone(), rows) {
             wanted.check()?;
             words.extend(coder.words(&chunk.vectors, chunk.len)?);
         }
-        let only_asks = matches!(self.kind, JoinType::RightSemi | JoinType::RightAnti)
-            && self.conditions.is_empty()
+        let only_asks = matches!(join.kind, JoinType::RightSemi | JoinType::RightAnti)
+            && join.conditions.is_empty()
             && coder.span().is_some();
         let index = Index::new(&words, coder.span(), !only_asks, wanted)?;
-        for (key, filter) in keys.iter().zip(&self.key_filters) {
-            let Some(filter) = filter else { continue };
-            wanted.check()?;
-            let members = index.members().filter(|_| keys.len() == 1);
-            filter.keys.get_or_init(|| key_set(&Vector::range(key.clone(), 0, rows), members));
-        }
-        let tracks = matches!(self.kind, JoinType::Left | JoinType::Full | JoinType::LeftSemi | JoinType::LeftAnti);
-        let matched = std::iter::repeat_with(AtomicBool::default).take(if tracks { rows } else { 0 }).collect();
-        self.meter.add(0, started);
-        Ok(Table { join: self, columns, rows, keys, coder, index, matched, _memory: memory })
+        let tracks = matches!(join.kind, JoinType::Left | JoinType::Full | JoinType::LeftSemi | JoinType::LeftAnti);
+        let matched: Vec<_> = std::iter::repeat_with(AtomicBool::default).take(if tracks { rows } else { 0 }).collect();
+        memory.truncate(1);
+        memory[0]
+            .resize(columns.iter().map(|column| column.own_bytes()).sum::<usize>() + index.bytes() + matched.len());
+        join.meter.add(0, started);
+        Ok(Table { join, columns, rows, keys, coder, index, matched, _memory: memory })
     }
 }
 
 impl Table {
+    const MOST_ROWS: usize = u32::MAX as usize - 1;
+
+    /// Gives its keys to the scans under the probe side.
+    fn tell_scans(self, wanted: &Wanted) -> Result<Self> {
+        for (key, filter) in self.keys.iter().zip(&self.join.key_filters) {
+            let Some(filter) = filter else { continue };
+            wanted.check()?;
+            let members = self.index.members().filter(|_| self.keys.len() == 1);
+            filter.keys.get_or_init(|| key_set(&Vector::range(key.clone(), 0, self.rows), members));
+        }
+        Ok(self)
+    }
+
     fn own_columns(&self) -> &[Arc<Column>] {
         &self.columns[..self.join.types[0].len()]
     }
@@ -178,6 +188,7 @@ impl std::fmt::Display for Join {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let keys = self.build_keys.iter().zip(&self.probe_keys).map(|((build, _), probe)| format!("{build} = {probe}"));
         let terms: Vec<_> = keys.chain(self.conditions.iter().map(ToString::to_string)).collect();
-        write!(f, "Join: {}, on={}", self.kind, listed(&terms, " AND "))
+        write!(f, "Join: {}, on={}", self.kind, listed(&terms, " AND "))?;
+        self.file.fmt(f)
     }
 }

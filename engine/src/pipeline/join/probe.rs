@@ -78,7 +78,7 @@ impl Probe {
         let mut pairs = Pairs { build: Vec::with_capacity(CHUNK_ROWS), probe: Vec::with_capacity(CHUNK_ROWS) };
         // A row that has a partner needs no second one, unless pairs are wanted.
         let needs_one = !self.gives_pairs() && !self.matched.is_empty();
-        while self.next.0 < self.found.0.len() && pairs.build.len() < CHUNK_ROWS {
+        while self.has_pairs_left() && pairs.build.len() < CHUNK_ROWS {
             let (place, rest) =
                 (self.found.0[self.next.0], &self.table.index.rows(self.found.1[self.next.0])[self.next.1..]);
             let rest = if needs_one && self.matched[place as usize] { &[] } else { rest };
@@ -103,9 +103,22 @@ impl Probe {
         joined
     }
 
+    pub(super) fn has_pairs_left(&self) -> bool {
+        self.next.0 < self.found.0.len()
+    }
+
+    /// For a table that is only a part of the build side: the rows that found a partner in another part.
+    pub(super) fn add_matched(&mut self, earlier: &BooleanBuffer) {
+        earlier.set_indices().for_each(|row| self.matched[row] = true);
+    }
+
+    pub(super) fn into_matched(self) -> BooleanBuffer {
+        self.matched.into()
+    }
+
     /// The next part of the result, which may be empty.
     pub(in crate::pipeline) fn next(&mut self) -> Result<Option<Chunk>> {
-        if self.next.0 >= self.found.0.len() {
+        if !self.has_pairs_left() {
             return Ok(self.by_own_fate());
         }
         let (mut pairs, table) = (self.next_pairs(), self.table.clone());

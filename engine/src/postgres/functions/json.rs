@@ -12,6 +12,7 @@ use crate::postgres::SqlType::{self, Bool, Int4, Json, Jsonb, Text, Unknown};
 use crate::postgres::cast::{cast, print};
 use crate::postgres::json_values::to_json;
 use crate::postgres::kernel::{Arguments, call as kernel, text_lists};
+use crate::postgres::recipe::{Maker, record};
 use crate::postgres::{Context, Typed, json, nested};
 use crate::{Result, SqlState};
 
@@ -104,6 +105,7 @@ pub(crate) fn subscript(context: &Context, value: Typed, index: Typed) -> Result
 
 /// `None` if there is no such operator of JSON.
 pub(crate) fn operator(context: &Context, left: &Typed, symbol: &str, right: &Typed) -> Resolved {
+    let _recording = record(Maker::JsonOperator(symbol.into()), context.zone, [left, right]);
     let (name, by) = (&format!("json[{symbol} {}]", left.ty), &right.ty);
     let call = &Call { context, name, arguments: vec![left.clone(), right.clone()] };
     let is_position = matches!(by, SqlType::Int2 | Int4);

@@ -21,10 +21,12 @@ use std::sync::Arc;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::ScalarUDF;
 
+pub(crate) use text::join_texts;
 pub(crate) use time::rounded_time;
 
 use super::cast::cast;
 use super::coerce::is_implicit;
+use super::recipe::{Maker, record, record_nothing};
 use super::{Context, SqlType, Typed};
 use crate::error::unsupported;
 use crate::{Error, Result, SqlState, words};
@@ -40,6 +42,7 @@ struct Call<'a> {
 type Resolved = Result<Option<Typed>>;
 
 pub(crate) fn call(context: &Context, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
+    let recording = record(Maker::Function(name.into()), context.zone, &arguments);
     let call = Call { context, name, arguments };
     let families = [
         conditional::resolve,
@@ -63,6 +66,8 @@ pub(crate) fn call(context: &Context, name: &str, arguments: Vec<Typed>) -> Resu
             return Ok(result);
         }
     }
+    drop(recording);
+    let _of_the_session = record_nothing();
     context.note_unrepeatable();
     if let Some(found) = system::resolve(&call)? {
         return Ok(found);

@@ -11,12 +11,26 @@ use crate::error::fail;
 use crate::postgres::SqlType::{self, Bool, Int4, Int8, Text};
 use crate::postgres::arithmetic::{self, Operation};
 use crate::postgres::cast::print;
+use crate::postgres::datetime::Zone;
 use crate::postgres::kernel::{Arguments, call as kernel, text_lists};
+use crate::postgres::recipe::{Maker, record};
 use crate::postgres::{Typed, quote_name};
 use crate::{Result, words};
 
 /// PostgreSQL's limit on one value.
 const LONGEST_TEXT_BYTES: usize = 1 << 30;
+
+/// `left || right`
+pub(crate) fn join_texts(left: Typed, right: Typed) -> Typed {
+    let _recording = record(Maker::JoinTexts, Zone::UTC, [&left, &right]);
+    kernel("join_text", Text, [left, right], |a| {
+        let (left, right) = (a.strings(0)?, a.strings(1)?);
+        a.build_text(|row, out| {
+            out.extend([left.value(row), right.value(row)]);
+            Ok(())
+        })
+    })
+}
 
 pub(super) fn resolve(call: &Call) -> Resolved {
     let texts = |required| call.leading(required, &[Text, Text]);

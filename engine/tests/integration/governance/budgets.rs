@@ -137,12 +137,10 @@ fn too_many_rows_is_an_error_and_not_a_cut() {
 #[test]
 fn memory_and_time_are_limited_for_each_statement() {
     let mut lake = events();
-    let join = |rows: u32| {
-        format!("SELECT count(*) FROM generate_series(1, {rows}) a JOIN generate_series(1, {rows}) b ON a = b")
-    };
+    let array = |rows: u32| format!("SELECT cardinality(array_agg(n)) FROM generate_series(1, {rows}) n");
     lake.run("SET tarn.max_memory = '1MB'");
-    fails(&mut lake, &join(1_000_000), "53200");
-    assert_eq!(lake.value(&join(10)), "10");
+    fails(&mut lake, &array(1_000_000), "53200");
+    assert_eq!(lake.value(&array(10)), "10");
     for setting in ["statement_timeout", "tarn.latency_budget"] {
         fails(&mut lake, &format!("SET {setting} = '100ms'; SELECT pg_sleep(1000)"), "57014");
         lake.run("RESET ALL");

@@ -1,0 +1,145 @@
+//! Work that is larger than its memory: it spills and gives the same answer, or fails alone.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use crate::support::{Lake, files_under};
+
+/// One key of `a` has half of its rows, and both tables have NULL keys and keys of their own.
+const TABLES: &str = "
+    CREATE TABLE a WITH ('write.parquet.row-group-limit' = 10000) AS
+        SELECT n, CASE WHEN n % 2 = 0 THEN 7 WHEN n % 101 <> 0 THEN n END AS k, 'a longer text ' || n % 30011 AS s, n / 4.0::float8 AS x
+        FROM generate_series(1, 60000) n;
+    CREATE TABLE b WITH ('write.parquet.row-group-limit' = 10000) AS
+        SELECT n, CASE WHEN n % 97 <> 0 THEN n + 5 END AS k, 'a longer text ' || n AS s FROM generate_series(1, 70000) n";
+
+fn lake() -> Lake {
+    let mut lake = Lake::with(|options| options.threads = NonZeroUsize::new(2));
+    lake.run(TABLES);
+    lake.run("SET tarn.result_cache = off");
+    lake
+}
+
+fn gauge(lake: &Lake, name: &str) -> u64 {
+    lake.engine.metrics().lines().find_map(|line| line.strip_prefix(&format!("tarn_{name} "))?.parse().ok()).unwrap()
+}
+
+/// The same with a limit as without, and refused where nothing can be spilled.
+fn spill_alike(memory: &str, queries: &[String]) {
+    let mut lake = lake();
+    let mut diskless = Lake::open(lake.folder.clone(), |options| {
+        (options.spill_limit, options.threads) = (Some(1), NonZeroUsize::new(2))
+    });
+    for query in queries {
+        let (expected, limited) = (lake.run(query), format!("SET tarn.max_memory = '{memory}'; {query}; "));
+        assert_eq!(lake.run(&limited), expected, "{query}");
+        diskless.fails(&limited, "53100", "--spill-limit");
+        lake.run("RESET tarn.max_memory");
+    }
+}
+
+#[test]
+fn joins_of_every_kind_spill() {
+    let pairs = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"].into_iter().flat_map(|kind| {
+        ["a.k = b.k", "a.s = b.s AND a.n % 3 <> b.n % 2", "a.k + 1 = b.k + 1 AND a.n > 50000"].map(|on| {
+            format!("SELECT count(*), count(a.n), count(b.n), sum(a.n - b.n), max(a.s || b.s), sum(a.x) FROM a {kind} b ON {on}")
+        })
+    });
+    let asked = ["", "NOT"].into_iter().flat_map(|not| {
+        [("a", "b"), ("b", "a")].map(|(outer, inner)| {
+            format!("SELECT count(*), sum(n) FROM {outer} WHERE {not} EXISTS (SELECT FROM {inner} WHERE a.k = b.k AND a.n + b.n > 50000 AND a.s <> b.s)")
+        })
+    });
+    let more = [
+        "SELECT count(*), sum(k) FROM (SELECT k, s FROM a EXCEPT SELECT k - 5, s FROM b) t",
+        "SELECT count(*), max(a.s || b.s || c.s) FROM a JOIN b ON a.k = b.k LEFT JOIN a c ON c.n = b.n",
+    ];
+    spill_alike("600kB", &Vec::from_iter(pairs.chain(asked).chain(more.map(String::from))));
+}
+
+#[test]
+fn aggregates_spill() {
+    let groups = [
+        "SELECT k AS key, count(*) AS n, min(n) AS least FROM b GROUP BY k",
+        "SELECT s AS key, sum(n) AS n, max(x) AS least FROM a GROUP BY s",
+        "SELECT k || s AS key, count(DISTINCT n % 5) AS n, min(k) AS least FROM a GROUP BY k, s",
+        "SELECT n * 1000003::bigint % 99991 * 7919 AS key, avg(n) AS n, max(s) AS least FROM b GROUP BY 1",
+    ];
+    spill_alike(
+        "1MB",
+        &groups
+            .map(|sql| format!("SELECT count(*), max(key), sum(n), max(n), count(least), max(least) FROM ({sql}) t")),
+    );
+}
+
+#[test]
+fn sorts_windows_and_shared_results_spill() {
+    let queries = [
+        "SELECT s, n FROM b ORDER BY s DESC, n OFFSET 69990",
+        "SELECT sum(r * (n % 7)), max(s) FROM (SELECT n, s, row_number() OVER (PARTITION BY k ORDER BY s, n) AS r FROM a) t",
+        "SELECT sum(t - n), max(s) FROM (SELECT n, s, sum(n) OVER (PARTITION BY k) AS t FROM a) t",
+        "SELECT sum(q * n), max(s) FROM (SELECT n, s, ntile(4) OVER (PARTITION BY k = 7 ORDER BY n) AS q FROM a) t",
+        "SELECT sum(c), max(s) FROM (SELECT s, count(*) FILTER (WHERE n % 3 = 0) OVER (PARTITION BY n % 50) AS c FROM a) t",
+        "SELECT count(*), sum(c) FROM (SELECT count(*) AS c FROM a GROUP BY ROLLUP (s, n)) t",
+        "SELECT count(*), sum(c) FROM (SELECT count(DISTINCT k) AS c FROM a GROUP BY ROLLUP (s, n)) t",
+        "WITH w AS MATERIALIZED (SELECT n, s, s || s AS t FROM b) SELECT (SELECT max(s || t) FROM w), (SELECT sum(n) FROM w)",
+    ];
+    spill_alike("4MB", &queries.map(String::from));
+}
+
+#[test]
+fn a_sort_of_many_runs_keeps_every_row_in_order() {
+    let mut lake = lake();
+    let numbers = "FROM generate_series(0, 300006) n ORDER BY n::bigint * 7919 % 300007 DESC";
+    lake.run("SET tarn.max_memory = '100kB'");
+    for (limit, last) in [("", 0), ("LIMIT 70000", 230_007)] {
+        let rows = lake.run(&format!("SELECT n::bigint * 7919 % 300007 {numbers} {limit}"));
+        assert!(rows.into_iter().eq((last..300_007).rev().map(|n| n.to_string())), "{limit}");
+    }
+}
+
+#[test]
+fn merge_and_optimize_spill() {
+    let mut lake = lake();
+    lake.run("CREATE TABLE c AS TABLE a");
+    let merge = "USING b ON t.n = b.k WHEN MATCHED THEN UPDATE SET s = b.s WHEN NOT MATCHED THEN INSERT (n, s) VALUES (-b.n, b.s)";
+    lake.run(&format!("MERGE INTO a t {merge}; SET tarn.max_memory = '1MB'; MERGE INTO c t {merge}"));
+    lake.run("ALTER TABLE c SET (sorted_by = 's'); OPTIMIZE c; RESET tarn.max_memory");
+    let [a, c] = ["a", "c"].map(|table| lake.run(&format!("SELECT * FROM {table} ORDER BY n")));
+    assert!(a == c && a.len() > 70_000);
+    let mut diskless = Lake::open(lake.folder.clone(), |options| options.spill_limit = Some(1));
+    diskless.fails("SET tarn.max_memory = '1MB'; OPTIMIZE c ZORDER BY (n, k)", "53100", "--spill-limit");
+}
+
+#[test]
+fn what_cannot_spill_fails_alone() {
+    let mut lake = Lake::with(|options| options.memory_limit = Some(1 << 20));
+    lake.fails("SELECT cardinality(array_agg(n)) FROM generate_series(1, 1000000) n", "53200", "--memory-limit");
+    assert_eq!(
+        lake.run("SELECT count(*) FROM generate_series(1, 100000) a JOIN generate_series(1, 100000) b ON a = b"),
+        ["100000"]
+    );
+}
+
+#[test]
+fn spill_files_have_no_name_and_go_with_their_query() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut lake = Lake::with(|options| {
+        (options.memory_limit, options.spill_folder) = (Some(8 << 20), Some(folder.path().into()))
+    });
+    let watcher = lake.connect();
+    let eventually =
+        |is_so: &dyn Fn() -> bool| (0..3000).any(|_| (is_so(), std::thread::sleep(Duration::from_millis(10))).0);
+    for work in ["ORDER BY -n", "GROUP BY n", "JOIN generate_series(1, 1000000000000) m ON m = n"] {
+        let (canceller, sql) =
+            (lake.session.canceller(), format!("SELECT n FROM generate_series(1, 1000000000000) n {work}"));
+        let running = std::thread::spawn(move || (lake.try_run(&sql).unwrap_err(), lake));
+        assert!(eventually(&|| gauge(&watcher, "spilled_bytes") > 0), "{work}");
+        assert_eq!(files_under(folder.path()).len(), 0);
+        canceller.cancel();
+        let error;
+        (error, lake) = running.join().unwrap();
+        assert_eq!(error.state.code(), "57014", "{error}");
+        assert!(eventually(&|| gauge(&watcher, "spilled_bytes") + gauge(&watcher, "memory_bytes") == 0), "{work}");
+    }
+}
