@@ -60,8 +60,11 @@ class Tarn:
     def run(self, sql: str) -> tuple[float, Rows]:
         return timed(lambda text: cursor.fetchall() if (cursor := self.execute(text)).description else [], sql)
 
+    def peak(self) -> int:
+        return peak_memory(self.server.pid)
+
     def close(self) -> int:
-        peak = peak_memory(self.server.pid)
+        peak = self.peak()
         self.connection.close()
         self.server.terminate()
         self.server.wait()
