@@ -207,7 +207,8 @@ impl Column {
     }
 
     /// Has at least one row, so that an absent row has something to point at.
-    pub(crate) fn concat(ty: &DataType, pieces: Vec<Self>) -> Result<Self> {
+    /// It stops once `go_on` fails.
+    pub(crate) fn concat(ty: &DataType, pieces: Vec<Self>, go_on: impl Fn() -> Result<()>) -> Result<Self> {
         let (Some(first), rows) = (pieces.first(), pieces.iter().map(Self::len).sum()) else {
             return Ok(Self::null(ty));
         };
@@ -229,9 +230,15 @@ impl Column {
         });
         if let Some(parts) = integers.collect::<Option<Vec<_>>>() {
             let bounds = parts.iter().fold(parts[0].2, |all, (.., own)| (all.0.min(own.0), all.1.max(own.1)));
-            let (base, offsets) = with_width!(bounds.1.abs_diff(bounds.0), T => {
-                (T::base(bounds.0), rebased::<T>(parts.iter().map(|part| (part.0, part.1)), T::base(bounds.0), rows))
+            let mut outcome = Ok(());
+            let parts = parts.iter().map(|part| (part.0, part.1)).take_while(|_| {
+                outcome = go_on();
+                outcome.is_ok()
             });
+            let (base, offsets) = with_width!(bounds.1.abs_diff(bounds.0), T => {
+                (T::base(bounds.0), rebased::<T>(parts, T::base(bounds.0), rows))
+            });
+            outcome?;
             return Ok(Self { ty: ty.clone(), data: Data::Integers { base, offsets, bounds }, nulls: nulls() });
         }
         if let Data::Codes { entries, .. } = &first.data {
@@ -248,9 +255,10 @@ impl Column {
                 });
             }
         }
-        let arrays =
-            pieces.into_iter().map(|piece| Vector::whole(Arc::new(piece)).to_array()).collect::<Result<Vec<_>>>()?;
+        let arrays = pieces.into_iter().map(|piece| go_on().and_then(|()| Vector::whole(Arc::new(piece)).to_array()));
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let all = concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        go_on()?;
         let scattered = all.as_string_view_opt().filter(|texts| texts.data_buffers().len() > MOST_TEXT_BUFFERS);
         Ok(Self::of_array(scattered.map_or(all.clone(), |texts| Arc::new(texts.gc()))))
     }

@@ -1,5 +1,6 @@
 //! Grouping rows by partition and sorting each group, spilling whenever the buffer fills.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
@@ -101,10 +102,10 @@ impl Clusterer {
 
     fn spill_buffer(&mut self) -> Result<()> {
         let spill = self.spill.take().map_or_else(|| self.destination.options.spill.create(), Ok)?;
-        let runs = self.arrange_buffer()?.into_par_iter().map(|(key, rows)| {
-            self.destination.check_cancelled()?;
-            Ok((key, self.gather(&rows).map(|piece| spill.put(&piece?)).collect::<Result<Run>>()?))
-        });
+        let runs = self
+            .arrange_buffer()?
+            .into_par_iter()
+            .map(|(key, rows)| Ok((key, self.gather(&rows).map(|piece| spill.put(&piece?)).collect::<Result<Run>>()?)));
         for (key, run) in runs.collect::<Result<Vec<_>>>()? {
             self.runs.entry(key).or_default().push(run);
         }
@@ -125,7 +126,13 @@ impl Clusterer {
         }
         if let Some(sort_key) = &self.sort_key {
             let keys = self.buffer.par_iter().map(|batch| sort_key.rows(batch)).collect::<Result<Vec<_>>>()?;
-            partitions.par_iter_mut().for_each(|(_, rows)| rows.par_sort_by_key(|(batch, row)| keys[*batch].row(*row)));
+            // A cancel makes all rows equal, which ends the sort soon.
+            let order = |a: &Address, b: &Address| match self.destination.check_cancelled() {
+                Ok(()) => keys[a.0].row(a.1).cmp(&keys[b.0].row(b.1)),
+                Err(_) => Ordering::Equal,
+            };
+            partitions.par_iter_mut().for_each(|(_, rows)| rows.par_sort_by(order));
+            self.destination.check_cancelled()?;
         }
         Ok(partitions)
     }
@@ -151,7 +158,8 @@ impl Clusterer {
     fn gather<'a>(&'a self, rows: &'a [Address]) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
         let batches: Vec<_> = self.buffer.iter().collect();
         let row_bytes = self.buffered_bytes / batches.iter().map(|batch| batch.num_rows()).sum::<usize>().max(1);
-        rows.chunks(PIECE_BYTES.div_ceil(row_bytes.max(1)))
-            .map(move |piece| Ok(interleave_record_batch(&batches, piece)?))
+        rows.chunks(PIECE_BYTES.div_ceil(row_bytes.max(1))).map(move |piece| {
+            self.destination.check_cancelled().and_then(|()| Ok(interleave_record_batch(&batches, piece)?))
+        })
     }
 }

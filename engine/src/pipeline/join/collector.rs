@@ -123,7 +123,9 @@ impl Collector {
 
     fn write(&self, pieces: Vec<(Vec<Column>, usize)>, rows: usize) -> Result<Run> {
         let whole = self.join.by_column(self.side, pieces).into_iter();
-        let columns = whole.map(|(ty, pieces)| Column::concat(ty, pieces).map(Arc::new)).collect::<Result<Vec<_>>>()?;
+        let columns = whole
+            .map(|(ty, pieces)| Column::concat(ty, pieces, || Ok(())).map(Arc::new))
+            .collect::<Result<Vec<_>>>()?;
         let keys = self.join.key_columns(self.side, &columns).into_iter().map(|key| Vector::whole(key).to_array());
         let mut hashes = vec![0; rows];
         create_hashes(keys.collect::<Result<Vec<_>>>()?, &RandomState::default(), &mut hashes)?;

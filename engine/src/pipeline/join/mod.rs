@@ -113,7 +113,7 @@ impl Join {
         let (started, rows) = (Instant::now(), collectors.iter().map(|own| own.rows).sum());
         let (pieces, memory): (Vec<_>, _) = collectors.into_iter().map(|own| (own.pieces, own.memory)).unzip();
         let pieces = self.by_column(Side::Build, pieces.into_iter().flatten());
-        let concat = |(ty, pieces)| wanted.check().and_then(|()| Column::concat(ty, pieces)).map(Arc::new);
+        let concat = |(ty, pieces)| Column::concat(ty, pieces, || wanted.check()).map(Arc::new);
         let columns: Vec<_> = match rows > LARGE_ROWS {
             true => pieces.into_par_iter().map(concat).collect::<Result<_>>()?,
             false => pieces.into_iter().map(concat).collect::<Result<_>>()?,
