@@ -90,7 +90,7 @@ class Comparison:
         pairs = [(WARM, NATIVE), (FIRST, FIRST_UNCACHED), (FIRST, UNCACHED)]
         pairs += [(UNCACHED, min(on_parquet, key=totals.__getitem__, default=""))]
         for ours, theirs in pairs:
-            if theirs in totals:
+            if ours in totals and theirs in totals:
                 worst, number = max((self.times[ours][n] / self.times[theirs][n], n) for n in self.queries)
                 print(f"\n{ours} / {theirs}: {totals[ours] / totals[theirs]:.2f}x; at worst {worst:.2f}x, in Q{number}")
 
