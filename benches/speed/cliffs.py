@@ -61,7 +61,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2, help="runs of each query (default: 2)")
     parser.add_argument("--data", type=Path, default=Path.home() / ".cache/tarn-bench", help="where tables are kept")
     options = parser.parse_args()
-    tpch, wrong = generate("tpch", options.scale, options.data.resolve()), {}
+    tpch = generate("tpch", options.scale, options.data.resolve())
+    wrong: dict[str, list[int]] = {}
     for kind in options.only:
         print(f"\n## {kind}\n")
         with tempfile.TemporaryDirectory(dir=options.data.resolve()) as scratch:
