@@ -5,8 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use apache_avro::types::Value as Avro;
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray};
-use arrow::compute::{cast, concat_batches};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, RecordBatch, StringArray, StructArray,
+};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use serde_json::{Value as Json, json};
 
@@ -61,17 +63,24 @@ fn decode_unguarded(container: &Container, skipped: &[i32]) -> Result<(StructArr
     // arrow-avro cannot build a record without fields, which is an unpartitioned file's partition.
     // Such a record takes no bytes, so the blocks read the same under a header that leaves it out.
     remove_fields(&mut schema, &|field| field["type"]["fields"].as_array().is_some_and(Vec::is_empty));
-    let file = container.plain(&schema.to_string())?;
-    let mut builder = arrow_avro::reader::ReaderBuilder::new();
+    let (mut file, (count, bytes)) =
+        (header(&schema.to_string(), "null", &[], Marker::default()), container.records()?);
+    // arrow-avro never returns if a block has bytes left after its records. So the block claims a second batch, in which
+    // any such bytes show up.
+    let batch_rows = count.max(1);
+    add_block(&mut file, 2 * batch_rows, &bytes, Marker::default());
+    drop(bytes);
+    let mut builder = arrow_avro::reader::ReaderBuilder::new().with_batch_size(batch_rows);
     if !skipped.is_empty() {
         remove_fields(&mut schema, &|field| skipped.iter().any(|id| field["field-id"] == *id));
         builder = builder.with_reader_schema(arrow_avro::schema::AvroSchema::new(schema.to_string()));
     }
-    let reader = builder.build(file.as_slice()).map_err(damaged)?;
-    let arrow_schema = reader.schema();
-    let batches = reader.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
-    let mut columns = StructArray::from(concat_batches(&arrow_schema, &batches).map_err(damaged)?);
-    drop(batches);
+    let mut reader = builder.build(file.as_slice()).map_err(damaged)?;
+    let batch = reader.next().transpose().map_err(damaged)?.unwrap_or_else(|| RecordBatch::new_empty(reader.schema()));
+    if batch.num_rows() != count || reader.next().is_some() {
+        return Err(Error::corrupt(container.location, "its blocks do not hold as many records as they say"));
+    }
+    let mut columns = StructArray::from(batch);
     columns.shrink_to_fit();
     Ok((columns, schema))
 }
@@ -201,4 +210,19 @@ pub(super) fn encode(
         .map_err(|error| Error::Invalid(format!("could not encode a manifest: {error}")))?;
     let metadata = Vec::from_iter(metadata.iter().cloned().chain(index(&blocks)));
     Ok([header(&schema.to_string(), "deflate", &metadata, marker), body].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_with_the_wrong_count_is_damaged() {
+        let schema = record_type("r", vec![required_field(1, "n", "long")]).to_string();
+        for (count, held) in [(0, 0), (7, 7), (0, 7), (1, 7), (3, 7), (6, 7), (8, 7)] {
+            let mut file = header(&schema, "null", &[], Marker::default());
+            add_block(&mut file, count, &vec![2; held], Marker::default());
+            assert_eq!(decode_file("f", &file).ok().map(|rows| rows.len()), (count == held).then_some(held), "{count}");
+        }
+    }
 }

@@ -93,12 +93,12 @@ impl<'a> Container<'a> {
         str::from_utf8(self.header.iter().find(|(own, _)| *own == key.as_bytes())?.1).ok()
     }
 
-    /// The same records, uncompressed, under `schema`.
-    pub(super) fn plain(&self, schema: &str) -> Result<Vec<u8>> {
-        let (codec, marker) = (self.text("avro.codec").unwrap_or("null"), Marker::default());
-        let (mut file, mut expanded) = (header(schema, "null", &[], marker), Vec::new());
+    /// How many records there are, and their bytes.
+    pub(super) fn records(&self) -> Result<(usize, Vec<u8>)> {
+        let codec = self.text("avro.codec").unwrap_or("null");
+        let (mut count, mut all, mut expanded) = (0, Vec::new(), Vec::new());
         for (records, block) in &self.blocks {
-            let room = MOST_EXPANDED_BYTES.saturating_sub(file.len() as u64);
+            let room = MOST_EXPANDED_BYTES.saturating_sub(all.len() as u64);
             expanded.clear();
             match expand(codec, block, room, &mut expanded) {
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => {
@@ -108,10 +108,13 @@ impl<'a> Container<'a> {
                 Ok(Some(bytes)) if *records > bytes => {
                     return Err(Error::corrupt(self.location, "a block has more records than bytes"));
                 }
-                Ok(Some(bytes)) if bytes as u64 <= room => add_block(&mut file, *records, &expanded, marker),
+                Ok(Some(bytes)) if bytes as u64 <= room => {
+                    count += records;
+                    all.extend(&expanded);
+                }
                 Ok(_) => return Err(Error::expands_too_far(self.location)),
             }
         }
-        Ok(file)
+        Ok((count, all))
     }
 }
