@@ -26,6 +26,7 @@ mod bind;
 mod cluster;
 mod command;
 mod copy;
+mod disposal;
 mod engine;
 mod error;
 mod federation;

@@ -143,8 +143,9 @@ impl Resources {
 
 impl Drop for Resources {
     fn drop(&mut self) {
-        // Dropping a runtime waits for it, which is not allowed inside another one.
+        // Dropping a runtime waits for it, which is not allowed inside another one. `shutdown_background` would
+        // detach its threads as they end.
         let runtimes = self.runtime.take().into_iter().chain(self.spare_runtime.take().flatten());
-        runtimes.for_each(Runtime::shutdown_background);
+        runtimes.for_each(crate::disposal::drop_elsewhere);
     }
 }

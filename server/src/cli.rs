@@ -286,7 +286,8 @@ pub fn main() -> ExitCode {
         runtime.map_err(|error| SqlState::IO_ERROR.error(format!("could not start: {error}"))).and_then(|runtime| {
             // A task, because the main thread's stack is not ours to size.
             let result = runtime.block_on(runtime.spawn(run(cli)));
-            runtime.shutdown_background();
+            // The process ends now. A shutdown would wait for stdin, or detach threads as they end, which can crash glibc.
+            std::mem::forget(runtime);
             result?
         });
     result.inspect_err(shell::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

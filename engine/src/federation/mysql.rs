@@ -68,7 +68,7 @@ struct Abandoned(Connection);
 impl Drop for Abandoned {
     fn drop(&mut self) {
         let open = self.0.open.take();
-        let _ = std::thread::Builder::new().spawn(move || drop(open));
+        crate::disposal::drop_elsewhere(open);
     }
 }
 

@@ -26,7 +26,8 @@ impl Metrics {
     pub(super) fn count(&self, record: &Record) {
         let (mut counts, seconds) = (self.0.lock(), record.elapsed as f64 / 1e6);
         *counts.queries.entry((record.state, record.route.word())).or_default() += 1;
-        counts.bytes += record.bytes_scanned();
+        // A damaged file can claim any size.
+        counts.bytes = counts.bytes.saturating_add(record.bytes_scanned());
         counts.rows += record.rows;
         counts.seconds += seconds;
         counts.within.iter_mut().zip(BUCKET_SECONDS).for_each(|(count, most)| *count += u64::from(seconds <= most));
