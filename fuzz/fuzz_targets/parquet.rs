@@ -1,0 +1,4 @@
+//! The scan, with our Parquet decoder.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tarn_fuzz::BENCH.read("parquet", bytes));
