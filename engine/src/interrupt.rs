@@ -22,7 +22,7 @@ impl Interrupt {
         self.raise_with(|| SqlState::CANCELLED.error(format!("canceling statement due to {reason}")));
     }
 
-    pub(crate) fn raise_with(&self, error: impl FnOnce() -> Error) {
+    fn raise_with(&self, error: impl FnOnce() -> Error) {
         self.reason.get_or_init(error);
         self.token.cancel();
     }

@@ -40,6 +40,7 @@ mod login;
 mod memory;
 mod operators;
 mod optimizer;
+mod options;
 mod pipeline;
 mod postgres;
 mod resources;
@@ -47,14 +48,15 @@ mod rollup;
 mod scan;
 mod session;
 mod sql;
+mod units;
 mod vector;
 mod words;
 
-pub use cluster::{ClusterAccess, Worker};
+pub use cluster::Worker;
 pub use copy::CopyLayout;
-pub use engine::{Engine, Options, Report};
+pub use engine::{Engine, Report};
 pub use error::{Error, Result, SqlState};
-pub use govern::Workload;
+pub use options::{ClusterAccess, Options, Workload};
 pub use postgres::{Numeric, ObjectKind, SqlType, VectorKind};
 pub use resources::STACK_BYTES;
 pub use session::{
@@ -67,4 +69,4 @@ pub use sql::holds_a_secret;
 pub use sql::split_statements;
 /// Public only for the `tarn` command.
 #[doc(hidden)]
-pub use words::{parse_duration, parse_size};
+pub use units::{parse_duration, parse_size};

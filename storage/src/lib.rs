@@ -16,13 +16,17 @@ mod journal;
 mod locks;
 mod memory;
 mod network;
+mod own_folder;
+mod pointer;
 mod portable;
 mod postgres;
 mod prune;
+mod registry;
 mod schema;
 mod spill;
 mod store;
 mod transaction;
+mod turn_queues;
 mod upkeep;
 mod value;
 mod warehouse;
@@ -33,7 +37,6 @@ pub use catalog::{
     CatalogState, Dependency, DroppedTable, Materialized, Name, Outcome, Records, Relation, View, is_rest_url,
 };
 pub use error::{Error, Result};
-pub use external::{External, Format as ExternalFormat};
 pub use iceberg::{
     AddedFile, ColumnMetrics, ColumnSummary, Content, DISTINCT_PREFIX, DataFile, DeleteFile, FieldSummary,
     FileDifference, FileEntry, MAIN, ManifestFile, Meaning, Operation, Partition, PartitionTerm, PlanCounts, Positions,
@@ -43,6 +46,7 @@ pub use iceberg::{
 pub use journal::{Journal, LOG_FOLDER, Presence, Retention};
 pub use memory::{Buffer, Memory};
 pub use network::{finish_tidying, root_cause, wait_for_none};
+pub use pointer::{External, Format as ExternalFormat};
 pub use portable::{PortableSchema, PortableTable, Reader};
 pub use postgres::{PostgresConnection, connect_postgres};
 pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};

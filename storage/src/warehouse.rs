@@ -8,10 +8,12 @@ use crate::catalog::{Catalog, Change, NewVersions};
 use crate::error::blocking;
 use crate::iceberg::{Draft, MetadataCache, metadata_file_name};
 use crate::locks::Locks;
+use crate::registry::Registry;
 use crate::store::{Buckets, Homes, NewFolder, Place, create_directory};
-use crate::transaction::{Registry, TurnQueues};
+use crate::turn_queues::TurnQueues;
 use crate::{
-    CatalogState, Error, External, Faults, Name, Outcome, Result, Store, StoreOptions, Table, TableDefinition,
+    CatalogState, Error, External, ExternalFormat, Faults, Name, Outcome, Result, Store, StoreOptions, Table,
+    TableDefinition, external,
 };
 
 const FOLDER_NAME_CHARS: usize = 64;
@@ -172,9 +174,14 @@ impl Warehouse {
 
     pub async fn load_table(&self, name: &Name, metadata_location: &str) -> Result<Table> {
         match External::parse(metadata_location) {
-            Some(external) => Box::pin(self.open_external(name, external)).await,
+            Some(external) => Box::pin(external::open(&self.cache, name, external)).await,
             None => Table::load(name.clone(), metadata_location, self.cache.clone()).await,
         }
+    }
+
+    /// The pointer for a new external table, which has been found to open and to plan.
+    pub async fn declare_external(&self, name: &Name, format: ExternalFormat, given: &str) -> Result<String> {
+        external::declare(&self.cache, name, format, given).await
     }
 
     /// Makes all of `changes` or none.

@@ -6,7 +6,6 @@
 mod attachments;
 mod caller;
 mod controls;
-mod readiness;
 mod roles;
 mod rules;
 pub(crate) mod secrets;
@@ -14,6 +13,7 @@ pub(crate) mod secrets;
 pub(crate) use attachments::Attachment;
 pub(crate) use caller::{Caller, denied};
 pub(crate) use controls::{Clause, Controls, Grant, Mask, Policy, Privilege, Standing, Status};
-pub(crate) use readiness::{freshness_seconds, missing_controls};
-pub(crate) use roles::{ADMINISTRATOR_ID, ATTACHES, PUBLIC, READS_FILES, Role, RoleId, Token, WRITES_FILES};
+pub(crate) use roles::{
+    ADMINISTRATOR, ADMINISTRATOR_ID, ATTACHES, PUBLIC, READS_FILES, Role, RoleId, Token, WRITES_FILES,
+};
 pub(crate) use rules::{Key, Rules};

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::postgres::catalog::ADMINISTRATOR;
-
 /// Also its OID.
 pub(crate) type RoleId = i64;
 
 pub(crate) const PUBLIC: RoleId = 0;
+pub(crate) const ADMINISTRATOR: &str = "tarn";
 pub(crate) const ADMINISTRATOR_ID: RoleId = 10;
 pub(crate) const READS_FILES: RoleId = 4569;
 pub(crate) const WRITES_FILES: RoleId = 4570;

@@ -8,10 +8,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use tarn_storage::{Name, Snapshot, TEMPORARY_SCHEMA, Table, View};
 
 use super::select::filtered;
-use super::{Binder, Environment, Output, Relation};
-use crate::access::{
-    Caller, Clause, Controls, Key, Policy, Privilege, RoleId, Rules, Standing, denied, missing_controls,
-};
+use super::{Binder, Environment, Output, Relation, missing_controls};
+use crate::access::{Caller, Clause, Controls, Key, Policy, Privilege, RoleId, Rules, Standing, denied};
 use crate::operators::Fence;
 use crate::postgres::compare::join_terms;
 use crate::postgres::{Typed, rules};

@@ -22,6 +22,7 @@ mod operator;
 mod origins;
 mod pins;
 mod query;
+mod readiness;
 mod recursion;
 mod relation;
 mod remote;
@@ -53,6 +54,7 @@ pub(crate) use guard::sees_counts;
 pub(crate) use history::{bind_constant, bind_version};
 pub(crate) use origins::{Origin, origins};
 pub(crate) use pins::Pin;
+pub(crate) use readiness::{freshness_seconds, missing_controls};
 pub(crate) use remote::reads_attached;
 pub(crate) use rules::{Rule, bind_default, bind_duplicates, bind_rewrite, bind_violations, columns_in_check};
 

@@ -20,10 +20,8 @@ use tonic::{Request, Status};
 use url::Url;
 
 use crate::error::fail;
-use crate::{Result, SqlState};
+use crate::{ClusterAccess, Result, SqlState};
 
-/// The number changes with the form of a parcel, or with what a recipe makes.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
 const SECRET_HEADER: &str = "tarn-cluster-secret";
 const VERSION_HEADER: &str = "tarn-version";
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -33,30 +31,6 @@ pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(8);
 /// The connection's window is the largest, so that streams whose clients stall never hold up the others.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
-
-/// What a coordinator and its workers share.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct ClusterAccess {
-    pub secret: String,
-    /// As PEM, the certificates that those of `https://` workers must be signed by.
-    pub authority: Option<Vec<u8>>,
-    /// Public only for the tests.
-    #[doc(hidden)]
-    pub version: String,
-}
-
-impl Default for ClusterAccess {
-    fn default() -> Self {
-        Self { secret: String::new(), authority: None, version: VERSION.into() }
-    }
-}
-
-impl std::fmt::Debug for ClusterAccess {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("ClusterAccess")
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Channels(Arc<Shared>);

@@ -10,9 +10,9 @@ use tokio::runtime::Handle;
 use url::Url;
 
 use super::channels::{CONNECT_TIMEOUT, Channels};
-use super::{ClusterAccess, failure};
+use super::failure;
 use crate::error::fail;
-use crate::{Result, SqlState};
+use crate::{ClusterAccess, Result, SqlState};
 
 /// How long a query that has other workers waits to hear whether one is back.
 const BRIEF_WAIT: Duration = Duration::from_millis(50);

@@ -16,7 +16,6 @@ mod placement;
 mod stage;
 mod worker;
 
-pub use channels::ClusterAccess;
 pub(crate) use dispatch::{Dispatch, Distribution};
 pub(crate) use members::Members;
 pub(crate) use parcel::Terms;

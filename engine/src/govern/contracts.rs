@@ -6,8 +6,8 @@ use tarn_storage::{Table, Transform};
 
 use super::tables::texts;
 use crate::Result;
-use crate::access::{Controls, Privilege, freshness_seconds, missing_controls};
-use crate::bind::{Environment, sees_counts};
+use crate::access::{Controls, Privilege};
+use crate::bind::{Environment, freshness_seconds, missing_controls, sees_counts};
 use crate::history::cells::{Cell, Contents, column, map_of, to_batch};
 use crate::postgres::SqlType::{self, Bool, Int4, Int8, Text};
 use crate::postgres::catalog::DATABASE;

@@ -25,5 +25,4 @@ pub(crate) use log::QueryLog;
 pub(crate) use record::{Moment, Record, Route, State};
 pub(crate) use tables::system_table;
 pub(crate) use trace::{Entry, Trace};
-pub use workloads::Workload;
 pub(crate) use workloads::{Queue, Slot};

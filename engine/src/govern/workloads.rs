@@ -1,6 +1,5 @@
 //! Workloads: how many statements of a kind run at once, and how long the others may wait.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -9,50 +8,11 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::fail;
-use crate::{Error, Result, SqlState};
+use crate::{Error, Result, SqlState, Workload};
 
 const MOST_CONCURRENCY: usize = 100_000;
 /// How much the latest statement counts in the usual run time.
 const LATEST_WEIGHT: f64 = 0.25;
-
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Workload {
-    /// How many statements run at once.
-    pub concurrency: usize,
-    /// How many more may wait.
-    pub queue: usize,
-    /// A deadline, from submission to the last row.
-    pub latency: Option<Duration>,
-    pub max_scan_bytes: Option<u64>,
-    /// Whether it gets only the processor time that other work leaves.
-    pub is_low_priority: bool,
-}
-
-impl Default for Workload {
-    fn default() -> Self {
-        Self { concurrency: 4, queue: 64, latency: None, max_scan_bytes: None, is_low_priority: false }
-    }
-}
-
-impl Workload {
-    pub(crate) fn shipped() -> BTreeMap<String, Self> {
-        let all = [
-            ("realtime_bi", 16, 64, 3, Some(200), false),
-            ("event_analytics", 8, 64, 10, Some(500), false),
-            ("federated_query", 4, 32, 30, Some(1024), false),
-            ("local_analytics", 4, 32, 60, Some(100), false),
-            ("platform", 2, 256, 3600, None, true),
-            ("cloud_warehouse", 4, 128, 300, Some(4096), true),
-        ];
-        let each = all.map(|(name, concurrency, queue, seconds, gigabytes, is_low_priority)| {
-            let (latency, max_scan_bytes) =
-                (Some(Duration::from_secs(seconds)), gigabytes.map(|count: u64| count << 30));
-            (name.to_owned(), Self { concurrency, queue, latency, max_scan_bytes, is_low_priority })
-        });
-        each.into()
-    }
-}
 
 pub(crate) struct Queue {
     pub name: String,

@@ -12,7 +12,7 @@ use super::StatementPlanner;
 use crate::federation::RemoteTable;
 use crate::operators::{Fence, SharedResult, Subplan};
 use crate::scan::Source;
-use crate::words::readable_size;
+use crate::units::readable_size;
 use crate::{Result, SqlState};
 
 /// The scans of a plan, and of the parts of it that run separately.

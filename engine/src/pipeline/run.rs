@@ -16,8 +16,8 @@ use super::join::{Built, Collector, Probe};
 use super::{Pipeline, Source, Step};
 use crate::memory::spill_space;
 use crate::scan::Chunks;
+use crate::units::readable_size;
 use crate::vector::{Chunk, Expression};
-use crate::words::readable_size;
 use crate::{Result, SqlState};
 
 /// A thread's stretch of work, after which it lets a cancel or another statement have a turn.

@@ -64,7 +64,7 @@ impl Groups<'_> {
     }
 
     /// Adds the states that taking rows out of its groups needs.
-    pub(super) fn add_companions(&mut self) {
+    fn add_companions(&mut self) {
         let definition = self.definition;
         let needed: Vec<_> =
             self.states().flat_map(|(part, kind)| companions(&definition.parts[part].expr, kind)).collect();

@@ -59,7 +59,7 @@ fn as_plain_call(expr: &Expr) -> Option<&AggregateFunction> {
     as_call(expr).filter(|call| !call.params.distinct && call.params.order_by.is_empty() && call.params.args.len() == 1)
 }
 
-pub(super) fn called(function: Arc<AggregateUDF>, arguments: Vec<Expr>, filter: Option<Expr>) -> Expr {
+fn called(function: Arc<AggregateUDF>, arguments: Vec<Expr>, filter: Option<Expr>) -> Expr {
     Expr::AggregateFunction(AggregateFunction::new_udf(
         function,
         arguments,
@@ -80,7 +80,7 @@ fn sibling(function: Arc<AggregateUDF>, call: &AggregateFunction) -> Expr {
 }
 
 /// The count of the values that a call takes, in its one spelling.
-pub(super) fn count_of(call: &AggregateFunction) -> Expr {
+fn count_of(call: &AggregateFunction) -> Expr {
     let mut argument = &call.params.args[0];
     while let Expr::Cast(lossless) = argument {
         argument = &lossless.expr;

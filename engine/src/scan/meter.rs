@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::words::readable_size;
+use crate::units::readable_size;
 use crate::{Result, SqlState};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

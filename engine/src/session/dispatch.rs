@@ -11,14 +11,13 @@ use super::explain::explain;
 use super::replay::Replay;
 use super::services::StatementServices;
 use super::settings::{LOGIN, Settings, WORKLOAD};
-use super::{Column, Statement};
+use super::{Column, Shared, Statement};
 use crate::bind::{
     BoundQuery, Environment, bind_addresses, bind_change, bind_constant, bind_query, bind_version, loaded_columns,
     origins,
 };
 use crate::command::{self, Done};
 use crate::copy::{self, CopyLayout, Input};
-use crate::engine::Shared;
 use crate::error::fail;
 use crate::govern::{Digest, Route, State, replay};
 use crate::optimizer::StatementPlanner;

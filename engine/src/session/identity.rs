@@ -111,7 +111,7 @@ impl Session {
         announced
     }
 
-    pub(super) fn outlook_on(&self, latest: Arc<CatalogState>) -> Result<Outlook> {
+    fn outlook_on(&self, latest: Arc<CatalogState>) -> Result<Outlook> {
         let mut caller =
             self.caller(self.rules(&latest)?, &self.settings).inspect_err(|error| self.note_denial(error))?;
         let settings = self.shown_settings(&caller);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Shared;
 use super::settings::{Settings, WORKLOAD, milliseconds};
 use crate::Result;
 use crate::access::{Caller, denied};
-use crate::engine::Shared;
 use crate::govern::Queue;
-use crate::words::parse_size;
+use crate::units::parse_size;
 
 /// How much a value allows. `None` is no limit.
 type Measure = fn(&str) -> Option<u64>;

@@ -15,6 +15,7 @@ mod results;
 mod run;
 mod services;
 mod settings;
+mod shared;
 mod statement;
 
 use std::sync::Arc;
@@ -31,10 +32,10 @@ pub(crate) use identity::Login;
 pub use replay::Replayed;
 pub use results::{Column, EncodedColumn, Format, Response, Rows};
 pub use run::QueryStatus;
+pub(crate) use shared::Shared;
 pub use statement::{Description, Parameter, Statement};
 
 use crate::bind::Parameters;
-use crate::engine::Shared;
 use crate::error::fail;
 use crate::govern::{Activity, EventKind, Trace};
 use crate::interrupt::Interrupt;

@@ -8,12 +8,13 @@ use arrow::datatypes::TimestampMicrosecondType;
 use tarn_storage::Transaction;
 use tokio::sync::OnceCell;
 
+use crate::access::ADMINISTRATOR;
 use crate::error::{fail, unsupported};
 use crate::postgres::cast::printed;
-use crate::postgres::catalog::{ADMINISTRATOR, SERVER_VERSION};
+use crate::postgres::catalog::SERVER_VERSION;
 use crate::postgres::datetime::Zone;
 use crate::postgres::{input, quote_name};
-use crate::{Result, SqlState, SqlType, words};
+use crate::{Result, SqlState, SqlType, units, words};
 
 enum Accepts {
     Nothing,
@@ -37,8 +38,8 @@ const fn setting(name: &'static str, default: &'static str, accepts: Accepts, is
     Definition { name, default, accepts, is_announced }
 }
 
-const DURATION: Accepts = Accepts::Parsed(|text| milliseconds(text).map(words::duration_text));
-const SIZE: Accepts = Accepts::Parsed(|text| words::parse_size(text).map(words::exact_size));
+const DURATION: Accepts = Accepts::Parsed(|text| milliseconds(text).map(units::duration_text));
+const SIZE: Accepts = Accepts::Parsed(|text| units::parse_size(text).map(units::exact_size));
 pub(super) const ROLE: &str = "role";
 pub(super) const LOGIN: &str = "session_authorization";
 pub(super) const WORKLOAD: &str = "tarn.workload";
@@ -150,7 +151,7 @@ fn as_of(text: &str, zone: Zone) -> Result<(Option<AsOf>, String)> {
 }
 
 pub(super) fn milliseconds(text: &str) -> Option<u64> {
-    words::parse_duration(text).map(|duration| duration.as_millis() as u64).filter(|count| *count <= i32::MAX as u64)
+    units::parse_duration(text).map(|duration| duration.as_millis() as u64).filter(|count| *count <= i32::MAX as u64)
 }
 
 /// `None` for a name of the user's own, which has a dot and holds any text.

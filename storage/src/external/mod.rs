@@ -16,69 +16,18 @@ mod listing;
 mod paimon;
 mod parts;
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub(crate) use history::Opened;
 
 use crate::iceberg::{Draft, MetadataCache, TableMetadata};
+use crate::pointer::{External, Format};
 use crate::store::Place;
-use crate::{Error, Name, Result, Table, Warehouse};
+use crate::{Error, Name, Result, Table};
 
-const POINTER_PREFIX: &str = "external:";
 /// How many small files are asked for at once.
 const READS_AT_ONCE: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Format {
-    Iceberg,
-    Delta,
-    Hudi,
-    Paimon,
-    Parquet,
-}
-
-impl Format {
-    pub const ALL: [Self; 5] = [Self::Iceberg, Self::Delta, Self::Hudi, Self::Paimon, Self::Parquet];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Iceberg => "iceberg",
-            Self::Delta => "delta",
-            Self::Hudi => "hudi",
-            Self::Paimon => "paimon",
-            Self::Parquet => "parquet",
-        }
-    }
-}
-
-/// What the catalog has in the place of a metadata file's location.
-#[derive(Clone, Copy, Debug)]
-pub struct External<'a> {
-    pub format: Format,
-    /// Ours, and new each time that the table is declared.
-    pub uuid: &'a str,
-    /// A hash of what tells an Iceberg or Paimon table from others. Another table in its place would give its field ids to other columns.
-    origin: &'a str,
-    pub location: &'a str,
-}
-
-impl<'a> External<'a> {
-    /// `None` for the location of a metadata file.
-    pub fn parse(pointer: &'a str) -> Option<Self> {
-        let mut parts = pointer.strip_prefix(POINTER_PREFIX)?.splitn(4, ':');
-        let word = parts.next()?;
-        let format = Format::ALL.into_iter().find(|format| format.word() == word)?;
-        Some(Self { format, uuid: parts.next()?, origin: parts.next()?, location: parts.next()? })
-    }
-}
-
-impl fmt::Display for External<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{POINTER_PREFIX}{}:{}:{}:{}", self.format.word(), self.uuid, self.origin, self.location)
-    }
-}
 
 /// Of text, and so the same in every version and on every machine.
 fn stable_hash(text: &str) -> u64 {
@@ -96,45 +45,40 @@ fn not_a_table(format: &str, location: &str, lacking: &str) -> Error {
     Error::Invalid(format!("there is no {format} table at \"{location}\": it has no {lacking}"))
 }
 
-impl Warehouse {
-    /// The pointer for a new external table, which has been found to open and to plan.
-    pub async fn declare_external(&self, name: &Name, format: Format, given: &str) -> Result<String> {
-        let place = if given.contains("://") { Place::parse(given)? } else { Place::Local(given.into()) };
-        let location = &match &place {
-            Place::Local(path) => {
-                let real = path.canonicalize().map_err(|error| Error::io("read", path.display(), error))?;
-                let text = real.to_str().filter(|text| !text.contains(char::is_control)).map(String::from);
-                text.ok_or_else(|| {
-                    Error::Invalid(format!("the path {real:?} must be UTF-8 without control characters"))
-                })?
-            }
-            object => object.location(),
-        };
-        let uuid = uuid::Uuid::new_v4().to_string();
-        let external = External { format, uuid: &uuid, origin: "", location };
-        let (table, origin) = self.read_external(name, external).await?;
-        table.manifest_list().await?;
-        Ok(External { origin: &origin, ..external }.to_string())
-    }
-
-    /// As it is now.
-    pub(crate) async fn open_external(&self, name: &Name, external: External<'_>) -> Result<Table> {
-        match self.read_external(name, external).await? {
-            (table, origin) if origin == external.origin => Ok(table),
-            _ => Err(Error::Invalid(format!(
-                "the table at \"{}\" is not the one that \"{name}\" was made for; drop it, and create it again",
-                external.location
-            ))),
+pub(crate) async fn declare(cache: &MetadataCache, name: &Name, format: Format, given: &str) -> Result<String> {
+    let place = if given.contains("://") { Place::parse(given)? } else { Place::Local(given.into()) };
+    let location = &match &place {
+        Place::Local(path) => {
+            let real = path.canonicalize().map_err(|error| Error::io("read", path.display(), error))?;
+            let text = real.to_str().filter(|text| !text.contains(char::is_control)).map(String::from);
+            text.ok_or_else(|| Error::Invalid(format!("the path {real:?} must be UTF-8 without control characters")))?
         }
-    }
+        object => object.location(),
+    };
+    let uuid = uuid::Uuid::new_v4().to_string();
+    let external = External { format, uuid: &uuid, origin: "", location };
+    let (table, origin) = read(cache, name, external).await?;
+    table.manifest_list().await?;
+    Ok(External { origin: &origin, ..external }.to_string())
+}
 
-    async fn read_external(&self, name: &Name, external: External<'_>) -> Result<(Table, String)> {
-        let mut cache = self.cache.within(external.uuid, self.store().outside(external.location)?);
-        let metadata = describe(&mut cache, external).await?;
-        let origin = metadata.external.as_ref().map_or(0, |opened| stable_hash(&opened.origin));
-        let draft = Draft { committed: Some(metadata.clone()), ..Draft::default() };
-        Ok((Table::new(name.clone(), external.to_string(), metadata, cache.into(), draft), format!("{origin:016x}")))
+/// As it is now.
+pub(crate) async fn open(cache: &MetadataCache, name: &Name, external: External<'_>) -> Result<Table> {
+    match read(cache, name, external).await? {
+        (table, origin) if origin == external.origin => Ok(table),
+        _ => Err(Error::Invalid(format!(
+            "the table at \"{}\" is not the one that \"{name}\" was made for; drop it, and create it again",
+            external.location
+        ))),
     }
+}
+
+async fn read(cache: &MetadataCache, name: &Name, external: External<'_>) -> Result<(Table, String)> {
+    let mut cache = cache.within(external.uuid, cache.store.outside(external.location)?);
+    let metadata = describe(&mut cache, external).await?;
+    let origin = metadata.external.as_ref().map_or(0, |opened| stable_hash(&opened.origin));
+    let draft = Draft { committed: Some(metadata.clone()), ..Draft::default() };
+    Ok((Table::new(name.clone(), external.to_string(), metadata, cache.into(), draft), format!("{origin:016x}")))
 }
 
 async fn describe(cache: &mut MetadataCache, external: External<'_>) -> Result<Arc<TableMetadata>> {

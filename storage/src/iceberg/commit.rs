@@ -15,17 +15,7 @@ use super::metadata::{MAIN, MetadataLogEntry, Snapshot, SnapshotLogEntry};
 use super::table::Version;
 use super::{DataFile, Meaning, Table, manifest_plan, manifest_writer, statistics, summary};
 use crate::Result;
-use crate::store::Uncommitted;
-
-/// Small files that are written and synced together.
-#[derive(Default)]
-pub(crate) struct NewFiles(pub Vec<(Arc<Uncommitted>, Vec<u8>)>);
-
-impl NewFiles {
-    pub(crate) fn add(&mut self, file: Arc<Uncommitted>, bytes: Vec<u8>) {
-        self.0.push((file, bytes));
-    }
-}
+use crate::store::NewFiles;
 
 impl Table {
     /// Gives the uncommitted changes their snapshots now, for a statement that needs to name them.

@@ -34,7 +34,7 @@ pub(crate) use avro::{decode_file as decode_avro_file, decode_records as decode_
 pub(crate) use cache::{Decoded, MetadataCache};
 pub(crate) use changeset::manifest_in_memory;
 pub use changeset::{AddedFile, Meaning, RowChange};
-pub(crate) use commit::{NewFiles, metadata_file_name};
+pub(crate) use commit::metadata_file_name;
 pub use definition::{PartitionTerm, SortTerm, TableDefinition};
 pub use deletes::{DeleteFile, Positions};
 pub(crate) use deletes::{decode_bitmap, decode_vector, unframed};

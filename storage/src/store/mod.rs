@@ -34,11 +34,10 @@ pub(crate) use place::{Cloud, Object, Place};
 pub(crate) use portable::PortableStore;
 pub(crate) use settings::Settings;
 pub(crate) use sink::Sink;
-pub(crate) use uncommitted::{NewFolder, Uncommitted};
+pub(crate) use uncommitted::{NewFiles, NewFolder, Uncommitted};
 
 use crate::catalog::file_of;
 use crate::error::blocking;
-use crate::iceberg::NewFiles;
 use crate::{Error, Result, network};
 
 /// How many requests about small files are made of a bucket at once.

@@ -35,6 +35,16 @@ impl Drop for Uncommitted {
     }
 }
 
+/// Small files that are written and synced together.
+#[derive(Default)]
+pub(crate) struct NewFiles(pub Vec<(Arc<Uncommitted>, Vec<u8>)>);
+
+impl NewFiles {
+    pub(crate) fn add(&mut self, file: Arc<Uncommitted>, bytes: Vec<u8>) {
+        self.0.push((file, bytes));
+    }
+}
+
 /// The folder of a table whose creation is not committed.
 #[derive(Debug)]
 pub(crate) struct NewFolder(pub PathBuf);

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::Transaction;
 use crate::catalog::{Change, NewVersion, NewVersions};
-use crate::iceberg::{Decoded, NewFiles};
-use crate::upkeep::OwnFolder;
+use crate::iceberg::Decoded;
+use crate::own_folder::OwnFolder;
+use crate::store::NewFiles;
 use crate::{CatalogState, DroppedTable, Error, Name, Outcome, Relation, Result, Table, Warehouse};
 
 /// A transaction that fits the catalog as it was a moment ago.

@@ -4,7 +4,6 @@
 //! have committed meanwhile, and the resulting [`Commit`] is published by one swap in the catalog.
 
 mod commit;
-mod registry;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,13 +11,11 @@ use std::sync::Arc;
 
 pub use commit::Commit;
 use parking_lot::Mutex;
-pub(crate) use registry::{Pinned, Registry};
-pub(crate) use turns::TurnQueues;
 pub use turns::Turns;
 
 use crate::error::blocking;
+use crate::registry::Registration;
 use crate::{CatalogState, DroppedTable, Error, External, MAIN, Name, Relation, Result, Table, View, Warehouse};
-use registry::Registration;
 
 /// A clone is a savepoint. Uncommitted files go with the last clone that has them.
 #[derive(Clone)]

@@ -1,11 +1,10 @@
 //! Writers of a table take turns, in this process and across processes, rather than racing and
 //! retrying. Correctness never rests on a turn: the catalog's swap decides.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::OwnedMutexGuard;
 
 use super::Transaction;
 use crate::locks::Held;
@@ -14,20 +13,6 @@ use crate::{Relation, Warehouse};
 
 /// After this, a process that has stalled is no longer waited for.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-
-/// By the table's metadata folder.
-#[derive(Default)]
-pub(crate) struct TurnQueues(parking_lot::Mutex<HashMap<Place, Weak<Mutex<()>>>>);
-
-impl TurnQueues {
-    fn queue(&self, folder: &Place) -> Arc<Mutex<()>> {
-        let mut queues = self.0.lock();
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues.get(folder).and_then(Weak::upgrade).unwrap_or_default();
-        queues.insert(folder.clone(), Arc::downgrade(&queue));
-        queue
-    }
-}
 
 /// A statement that keeps its turns through a retry cannot lose to another tarn writer again.
 #[derive(Default)]

@@ -4,10 +4,8 @@ mod backup;
 mod check;
 mod compaction;
 mod expiry;
-mod own_folder;
 mod reachable;
 mod vacuum;
 
 pub use check::Checked;
-pub(crate) use own_folder::OwnFolder;
 pub use vacuum::{Removal, Vacuum, VacuumOptions};

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::OwnFolder;
 use super::reachable::Reachable;
 use crate::catalog::{Change, NewVersions};
 use crate::locks::Held;
+use crate::own_folder::OwnFolder;
+use crate::registry::Pinned;
 use crate::store::{Access, Place};
-use crate::transaction::Pinned;
 use crate::{DroppedTable, Error, Name, Outcome, Result, Snapshot, Table, Transaction, Turns, Warehouse};
 
 #[derive(Clone, Copy, Debug)]

@@ -16,14 +16,14 @@ use crate::{Result, SqlState, SqlType};
 
 /// From the cheapest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Widening {
+enum Widening {
     InMetadata,
     ByRewrite,
     /// Some value would be lost or changed.
     No,
 }
 
-pub(super) fn widening(from: &SqlType, to: &SqlType) -> Widening {
+fn widening(from: &SqlType, to: &SqlType) -> Widening {
     use SqlType::*;
     use Widening::*;
     match (from, to) {

@@ -16,7 +16,6 @@ pub(crate) use objects::{Objects, name_of, oid_of};
 pub(crate) use rows::{Row, row};
 
 pub(crate) const DATABASE: &str = "tarn";
-pub(crate) const ADMINISTRATOR: &str = "tarn";
 /// Clients choose their catalog queries by this, so it is the version whose catalog we mirror.
 pub(crate) const SERVER_VERSION: &str = "15.0";
 pub(crate) const SYSTEM_SCHEMAS: [&str; 2] = ["pg_catalog", "information_schema"];

@@ -34,7 +34,7 @@ fn offset_of(abbreviation: &str) -> Option<i32> {
     if let Ok(Zone::Fixed(seconds)) = Zone::parse_in_value(abbreviation) { is_word.then_some(seconds) } else { None }
 }
 
-pub(super) fn quote_literal(text: &str) -> String {
+fn quote_literal(text: &str) -> String {
     format!("{}'{}'", if text.contains('\\') { "E" } else { "" }, text.replace('\'', "''").replace('\\', "\\\\"))
 }
 

@@ -14,9 +14,9 @@ pub(super) use index::DeleteIndex;
 pub(crate) use vector::{decode as decode_vector, decode_bitmap, unframed};
 
 use super::cache::Decoded;
-use super::commit::NewFiles;
 use super::{DataFile, FileEntry, Partition, Table};
 use crate::error::blocking;
+use crate::store::NewFiles;
 use crate::{Error, Result};
 
 /// Rows of one data file, counted from 0.

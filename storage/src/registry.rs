@@ -30,7 +30,7 @@ pub(crate) struct Registry {
     holds: Mutex<HashMap<Place, Weak<Held>>>,
 }
 
-pub(super) struct Registration {
+pub(crate) struct Registration {
     list: List,
     _writers: Option<Held>,
 }
@@ -68,7 +68,7 @@ impl Registry {
     }
 
     /// Comes before the catalog is read, so that whoever misses it cannot know a later state than it.
-    pub(super) async fn register(&self, may_write: bool) -> Result<Registration> {
+    pub(crate) async fn register(&self, may_write: bool) -> Result<Registration> {
         let list = match &self.locks.coordinator {
             Some(coordinator) => List::Row(coordinator.clone(), coordinator.register().await?),
             None => self.new_file()?,
@@ -104,7 +104,7 @@ impl Registry {
     }
 
     /// `check` runs once a new lock is taken.
-    pub(super) async fn hold(
+    pub(crate) async fn hold(
         &self,
         manifest_list: &Place,
         check: impl Future<Output = Result<()>>,
@@ -163,7 +163,7 @@ fn open_list(path: &Path) -> io::Result<Option<(String, SystemTime)>> {
 }
 
 impl Registration {
-    pub(super) async fn record(&mut self, state: &CatalogState) -> Result<()> {
+    pub(crate) async fn record(&mut self, state: &CatalogState) -> Result<()> {
         let list: String = state.own_tables().flat_map(|(_, location)| [location, "\n"]).chain([END]).collect();
         match &mut self.list {
             List::Nowhere => Ok(()),
@@ -176,7 +176,7 @@ impl Registration {
         }
     }
 
-    pub(super) fn is_lost(&self) -> bool {
+    pub(crate) fn is_lost(&self) -> bool {
         matches!(&self.list, List::Row(_, row) if row.is_lost())
     }
 }

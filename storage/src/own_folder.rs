@@ -55,7 +55,7 @@ impl OwnFolder {
     }
 
     /// Another engine can put two tables in one folder, and they may then share files.
-    pub(super) fn check_is_not_shared(&self, table: &Table, catalog: &CatalogState) -> Result<()> {
+    pub(crate) fn check_is_not_shared(&self, table: &Table, catalog: &CatalogState) -> Result<()> {
         let mut here = catalog.stored_tables().filter(|(_, location)| self.place_of(location).is_some());
         match (here.next(), here.next()) {
             (Some((first, _)), Some((second, _))) => Err(Error::Unsupported(format!(
@@ -76,14 +76,14 @@ impl OwnFolder {
     }
 
     /// Whether a file that is spelled another way could be one of this folder's, and so be taken for an orphan.
-    pub(super) fn may_hide(&self, location: &str) -> bool {
+    pub(crate) fn may_hide(&self, location: &str) -> bool {
         self.place.local().is_none()
             && self.place_of(location).is_none()
             && self.store.place(location).map_or(true, |place| place.may_be_under(&self.place))
     }
 
     /// The files under `data` and `metadata`, with their sizes and a time by which each was written.
-    pub(super) async fn list(&self) -> Result<Vec<(Place, u64, SystemTime)>> {
+    pub(crate) async fn list(&self) -> Result<Vec<(Place, u64, SystemTime)>> {
         let mut files = Vec::new();
         for folder in PARTS.map(|part| self.place.join(part)) {
             match folder.local() {
@@ -102,14 +102,14 @@ impl OwnFolder {
     }
 
     /// `None` if it is gone.
-    pub(super) async fn size_of(&self, file: &Place) -> Option<u64> {
+    pub(crate) async fn size_of(&self, file: &Place) -> Option<u64> {
         match file.local() {
             Some(path) => Some(path.symlink_metadata().ok()?.len()),
             None => self.store.size(&file.location()).await.ok(),
         }
     }
 
-    pub(super) fn remove_if_empty(&self) {
+    pub(crate) fn remove_if_empty(&self) {
         let folders =
             self.place.local().into_iter().flat_map(|own| [own.join(PARTS[0]), own.join(PARTS[1]), own.into()]);
         folders.for_each(|folder| _ = fs::remove_dir(folder));

@@ -1,20 +1,27 @@
 //! `read_csv`
 
+mod layout;
+mod records;
+mod spelling;
+mod types;
+
 use std::io::{BufRead, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use arrow::array::{ArrayRef, StringViewBuilder};
 use encoding_rs::Encoding;
 
-use super::csv_records::{Fault, Record, Records};
-use super::csv_types::Readings;
+pub(crate) use spelling::Spelling;
+
 use super::plain::{check_distinct, read_error};
-use super::spelling::{SPELLINGS, Spelling};
 use super::text_files::{BATCH_ROWS, TextFiles, malformed, open};
 use crate::interrupt::Interrupt;
 use crate::postgres::datetime::Zone;
 use crate::postgres::input;
 use crate::{Result, SqlType};
+use records::{Fault, Record, Records};
+use spelling::SPELLINGS;
+use types::Readings;
 
 const SAMPLE_BYTES: u64 = 256 << 10;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::CsvOptions;
-use super::csv_records::{Record, Records};
+use super::records::{Record, Records};
 
 const SAMPLE_RECORDS: usize = 200;
 /// Of equally good ones, the last wins.
