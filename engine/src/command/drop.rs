@@ -107,7 +107,7 @@ pub(crate) async fn undrop(
 /// `names` and the views that depend on them, directly or not, each before what it depends on.
 pub(super) fn with_dependents<'a>(state: &'a CatalogState, names: impl IntoIterator<Item = &'a Name>) -> Vec<Name> {
     let (mut ordered, mut visited) = (Vec::new(), Vec::new());
-    let present = names.into_iter().filter(|name| state.relations.contains_key(name));
+    let present = names.into_iter().filter(|name| state.relations.contains_key(*name));
     present.for_each(|name| add_after_dependents(state, name, &mut visited, &mut ordered));
     ordered.into_iter().cloned().collect()
 }

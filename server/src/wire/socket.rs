@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse, SslResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage as Incoming};
+use socket2::{SockRef, TcpKeepalive};
 use tarn_engine::{Canceller, Error, SqlState};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -62,10 +63,14 @@ pub(super) struct Socket {
     stopping: CancellationToken,
 }
 
+/// Probes find a client whose machine has vanished, and which would otherwise keep its place and its transaction.
+const QUIET_BEFORE_PROBES: std::time::Duration = std::time::Duration::from_secs(60);
+
 impl Socket {
     pub(super) fn new(stream: TcpStream, stopping: CancellationToken) -> Self {
         // Without this the last packet of a reply can wait; nothing is wrong if it cannot be set.
         let _ = stream.set_nodelay(true);
+        let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(QUIET_BEFORE_PROBES));
         let context = DecodeContext::new(pgwire::messages::ProtocolVersion::PROTOCOL3_0);
         let is_local = stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback());
         let origin = stream.peer_addr().map_or("postgres".into(), |peer| format!("postgres {peer}"));

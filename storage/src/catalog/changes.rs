@@ -52,8 +52,8 @@ pub(super) fn fill(sql: &dyn Sql, state: &CatalogState) -> Result<()> {
     changes.iter().try_for_each(|change| make(sql, change).map(drop))
 }
 
-fn has_schema(sql: &dyn Sql, schema: &str) -> Result<bool> {
-    sql.exists(&format!("SELECT '' FROM ({SCHEMAS}) AS own WHERE namespace = ?1"), &[schema])
+pub(super) fn has_schema(sql: &dyn Sql, schema: &str) -> Result<bool> {
+    sql.exists(&format!("SELECT '' FROM ({SCHEMAS}) AS own WHERE namespace = ?1 LIMIT 1"), &[schema])
 }
 
 fn has_relation(sql: &dyn Sql, name: &Name) -> Result<bool> {

@@ -33,10 +33,11 @@ pub(super) const CREATE_LATER_TABLES: &str = "
     CREATE TABLE IF NOT EXISTS tarn_records (key TEXT PRIMARY KEY, value TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS tarn_counters (counter TEXT PRIMARY KEY, last BIGINT NOT NULL);";
 
+/// With repeats, so that a search for one stops at its first row.
 pub(super) const SCHEMAS: &str = "
     SELECT namespace FROM iceberg_namespace_properties WHERE catalog_name = 'tarn'
-    UNION SELECT table_namespace FROM iceberg_tables WHERE catalog_name = 'tarn'
-    UNION SELECT namespace FROM tarn_views";
+    UNION ALL SELECT table_namespace FROM iceberg_tables WHERE catalog_name = 'tarn'
+    UNION ALL SELECT namespace FROM tarn_views";
 
 /// A connection, inside a transaction. Parameters are written `?1`. They and all values are text, and never NULL.
 pub(super) trait Sql {
@@ -93,8 +94,9 @@ pub(super) fn check_version(sql: &dyn Sql, catalog: &str) -> Result<()> {
 
 pub(super) fn read_state(sql: &dyn Sql) -> Result<CatalogState> {
     let pairs = |query| Result::<_>::Ok(sql.rows(query, &[])?.into_iter().map(|[key, value]| (key, value)).collect());
+    let schemas = sql.rows(&format!("SELECT DISTINCT namespace FROM ({SCHEMAS}) AS own"), &[])?;
     let mut state = CatalogState {
-        schemas: sql.rows(SCHEMAS, &[])?.into_iter().map(|[schema]| schema).collect(),
+        schemas: schemas.into_iter().map(|[schema]| schema).collect(),
         schema_comments: pairs(
             "SELECT namespace, property_value FROM iceberg_namespace_properties
              WHERE catalog_name = 'tarn' AND property_key = 'comment' AND property_value IS NOT NULL",

@@ -6,6 +6,7 @@
 mod changes;
 mod coordinator;
 mod layout;
+mod patch;
 mod postgres;
 mod rest;
 mod sqlite;
@@ -44,7 +45,8 @@ trait Database: Send + Sync {
     }
 
     /// Runs `work` as tarn's only writer, and commits unless it gives false. An error means that nothing changed.
-    fn write(&self, work: &mut dyn FnMut(&dyn Sql) -> Result<bool>) -> Result<Outcome>;
+    /// `changes` are all that it does to the state, if they are known.
+    fn write(&self, changes: Option<&[Change]>, work: &mut dyn FnMut(&dyn Sql) -> Result<bool>) -> Result<Outcome>;
 
     /// Writes one instant to a new file, if it is a file itself.
     fn copy_file(&self, _target: &Path) -> Option<Result<CatalogState>> {
@@ -54,9 +56,9 @@ trait Database: Send + Sync {
 
 impl dyn Database {
     /// For work that does no harm if it is committed and said to have failed.
-    fn write_surely<T>(&self, mut work: impl FnMut(&dyn Sql) -> Result<T>) -> Result<T> {
+    fn write_surely<T>(&self, changes: Option<&[Change]>, mut work: impl FnMut(&dyn Sql) -> Result<T>) -> Result<T> {
         let mut result = None;
-        match (self.write(&mut |sql| Ok(result.replace(work(sql)?).is_none()))?, result) {
+        match (self.write(changes, &mut |sql| Ok(result.replace(work(sql)?).is_none()))?, result) {
             (Outcome::Committed, Some(result)) => Ok(result),
             (Outcome::Unknown(reason), _) => Err(Error::Unavailable(reason)),
             _ => Err(Error::Conflict("the catalog was changed meanwhile".into())),
@@ -110,7 +112,7 @@ impl Catalog {
             own => open_database(own.flatten().unwrap_or(url))?,
         };
         let own_root = if rest.is_some() { MIRROR_ROOT.into() } else { root.to_string() };
-        let roots = database.write_surely(|sql| claim(sql, &own_root))?;
+        let roots = database.write_surely(None, |sql| claim(sql, &own_root))?;
         rest.iter().for_each(|rest| _ = buckets.vendor.set(rest.clone()));
         Ok((Self { database, rest, coordinator, faults }, places(roots)))
     }
@@ -137,7 +139,7 @@ impl Catalog {
         self.faults.check(Call::WriteCatalog).map_err(failed)?;
         let commit = || match &self.rest {
             Some(rest) => rest.commit(&*self.database, changes, versions),
-            None => self.database.write(&mut |sql| changes::apply(sql, changes)),
+            None => self.database.write(Some(changes), &mut |sql| changes::apply(sql, changes)),
         };
         self.faults
             .run(Call::Commit, || Ok(commit()))
@@ -146,7 +148,7 @@ impl Catalog {
 
     /// Gives the last of the numbers taken.
     pub(crate) fn take_numbers(&self, counter: &str, count: i64) -> Result<i64> {
-        self.database.write_surely(|sql| layout::take_numbers(sql, counter, count))
+        self.database.write_surely(Some(&[]), |sql| layout::take_numbers(sql, counter, count))
     }
 
     /// Writes one instant to a new embedded catalog, and gives what that holds.
@@ -155,9 +157,9 @@ impl Catalog {
             return copied;
         }
         // Counters only grow, so those of a later instant serve too.
-        let (state, counters) = (self.state()?, self.database.write_surely(layout::counters)?);
+        let (state, counters) = (self.state()?, self.database.write_surely(Some(&[]), layout::counters)?);
         let copy: Box<dyn Database> = Box::new(Sqlite::open(target)?);
-        copy.write_surely(|sql| {
+        copy.write_surely(None, |sql| {
             changes::fill(sql, &state)?;
             counters.iter().try_for_each(|(counter, last)| layout::take_numbers(sql, counter, *last).map(drop))?;
             roots.iter().try_for_each(|root| layout::add_root(sql, &root.to_string()))

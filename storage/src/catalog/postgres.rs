@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
 use super::layout::{self, CREATE_LATER_TABLES, CREATE_TABLES, Sql};
-use super::{CatalogState, Coordinator, Database, Outcome};
+use super::patch::Patch;
+use super::{CatalogState, Change, Coordinator, Database, Outcome};
 use crate::network::{self, root_cause};
 use crate::postgres::take_parameter;
 use crate::{Error, PostgresConnection, Result, connect_postgres};
@@ -198,14 +199,56 @@ impl Database for Postgres {
         })
     }
 
-    fn write(&self, work: &mut dyn FnMut(&dyn Sql) -> Result<bool>) -> Result<Outcome> {
+    fn write(&self, changes: Option<&[Change]>, work: &mut dyn FnMut(&dyn Sql) -> Result<bool>) -> Result<Outcome> {
         let writer = self.writer.lock();
-        writer.transaction(BEGIN_WRITING, |open| match work(open)? {
-            false => open.batch("ROLLBACK").map(|()| Outcome::Conflicted),
-            true => Ok(open.batch("COMMIT").map(|()| Outcome::Committed).unwrap_or_else(|error| {
+        writer.transaction(BEGIN_WRITING, |open| {
+            if !work(open)? {
+                return open.batch("ROLLBACK").map(|()| Outcome::Conflicted);
+            }
+            let (patch, id) = (Patch::of(open, changes)?, open.query("SELECT pg_current_xact_id()::text", &[])?);
+            if let Err(error) = open.batch("COMMIT") {
                 writer.hang_up();
-                Outcome::Unknown(error.to_string())
-            })),
+                return Ok(Outcome::Unknown(error.to_string()));
+            }
+            let now = patch.and_then(|patch| Some((patch, open.query(VERSION, &[]).ok()?.concat().concat())));
+            if let (Some((patch, now)), Some((version, state))) = (now, &mut *self.last.lock())
+                && is_only_one_between(&id.concat().concat(), version, &now) == Some(true)
+            {
+                patch.apply(state);
+                *version = now;
+            }
+            Ok(Outcome::Committed)
         })
+    }
+}
+
+/// Whether the transaction `id`, and no other, ended between two [`VERSION`]s. Each is the oldest id still running, the
+/// first that has not ended, and those below it that are running.
+fn is_only_one_between(id: &str, earlier: &str, later: &str) -> Option<bool> {
+    let parse = |version: &str| {
+        let (end, running) = version.split_once(':')?.1.split_once(':')?;
+        let running = running.split_terminator(',').map(|id| id.parse().ok()).collect::<Option<Vec<u64>>>()?;
+        Some((end.parse::<u64>().ok()?, running))
+    };
+    let ((first, then), (end, now)) = (parse(earlier)?, parse(later)?);
+    let ended = then.into_iter().chain(first..end).filter(|id| !now.contains(id));
+    Some(first <= end && ended.eq([id.parse::<u64>().ok()?]))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn another_transaction_that_ends_is_noticed() {
+        for (id, earlier, later, is_alone) in [
+            ("10", "10:10:", "11:11:", true),
+            ("11", "7:10:7", "7:12:7,10", true),
+            ("8", "7:10:7,8", "7:10:7", true),
+            ("10", "10:10:", "12:12:", false),
+            ("10", "7:10:7", "11:11:", false),
+            ("10", "11:11:", "11:11:", false),
+            ("10", "11:11:", "12:12:", false),
+        ] {
+            assert_eq!(super::is_only_one_between(id, earlier, later), Some(is_alone), "{earlier} {later}");
+        }
     }
 }

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, params_from_iter};
 
 use super::layout::{self, CREATE_LATER_TABLES, CREATE_TABLES, Sql};
-use super::{CatalogState, Database, Outcome};
+use super::patch::Patch;
+use super::{CatalogState, Change, Database, Outcome};
 use crate::{Error, Result};
 
 const LOCK_WAIT: Duration = Duration::from_secs(30);
@@ -109,22 +110,35 @@ impl Database for Sqlite {
 
     fn unchanged_state(&self) -> Option<Arc<CatalogState>> {
         let reader = self.reader.try_lock().filter(|_| self.readers_never_wait)?;
-        let (version, state) = reader.cached.as_ref()?;
-        (reader.version().ok()? == *version).then(|| state.clone())
+        let (known, state) = reader.cached.as_ref()?;
+        (version(&reader.connection).ok()? == *known).then(|| state.clone())
     }
 
-    fn write(&self, work: &mut dyn FnMut(&dyn Sql) -> Result<bool>) -> Result<Outcome> {
+    fn write(&self, changes: Option<&[Change]>, work: &mut dyn FnMut(&dyn Sql) -> Result<bool>) -> Result<Outcome> {
         let (action, path) = ("write the catalog", &self.path);
         let fail = |error| catalog_error(action, path, error);
         let mut connection = self.writer.lock();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(fail)?;
-        if !work(&Open { connection: &transaction, action, path })? {
+        let (sql, current) = (&Open { connection: &transaction, action, path }, self.unchanged_state());
+        if !work(sql)? {
             return Ok(Outcome::Conflicted);
         }
+        let (patch, others) = (Patch::of(sql, changes)?, version(&transaction).map_err(fail)?);
         // Without room for its last frame, a commit is not in the log.
         let is_certain = |code| matches!(code, Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull));
         match transaction.commit() {
-            Ok(()) => Ok(Outcome::Committed),
+            Ok(()) => {
+                let mut reader = self.reader.lock();
+                // The writer's version counts only others' commits, so it is asked last.
+                if let (Some(mut state), Some(patch), Ok(now)) = (current, patch, version(&reader.connection))
+                    && version(&connection) == Ok(others)
+                    && reader.cached.as_ref().is_none_or(|(known, _)| *known != now)
+                {
+                    patch.apply(&mut state);
+                    reader.cached = Some((now, state));
+                }
+                Ok(Outcome::Committed)
+            }
             Err(error) if is_certain(error.sqlite_error_code()) => Err(fail(error)),
             Err(error) => Ok(Outcome::Unknown(fail(error).to_string())),
         }
@@ -141,14 +155,15 @@ impl Database for Sqlite {
     }
 }
 
-impl Reader {
-    fn version(&self) -> rusqlite::Result<i64> {
-        self.connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))
-    }
+/// It changes when another connection commits.
+fn version(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))
+}
 
+impl Reader {
     fn state(&mut self, path: &Path) -> Result<Arc<CatalogState>> {
         let action = "read the catalog";
-        let version = self.version().map_err(|error| catalog_error(action, path, error))?;
+        let version = version(&self.connection).map_err(|error| catalog_error(action, path, error))?;
         if let Some((_, state)) = self.cached.as_ref().filter(|(cached, _)| *cached == version) {
             return Ok(state.clone());
         }

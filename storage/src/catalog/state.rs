@@ -145,7 +145,8 @@ pub struct DroppedTable {
 pub struct CatalogState {
     pub schemas: BTreeSet<String>,
     pub schema_comments: BTreeMap<String, String>,
-    pub relations: BTreeMap<Name, Relation>,
+    /// Shares its nodes with its clones, so that a commit does not copy every table's entry.
+    pub relations: imbl::OrdMap<Name, Relation>,
     /// Oldest first.
     pub dropped: BTreeSet<DroppedTable>,
     pub records: Records,

@@ -31,6 +31,30 @@ async fn racing_appends_all_land_once() {
 }
 
 #[tokio::test]
+async fn the_catalog_after_a_commit_is_what_a_new_reader_finds() {
+    let folder = tempfile::tempdir().unwrap();
+    let [ours, theirs] = [(); 2].map(|()| Warehouse::open(folder.path()).unwrap());
+    create_plain(&ours, [1]).await;
+    for (round, others_write) in [false, true, false].into_iter().enumerate() {
+        let mut transaction = appending(&ours, [2]).await;
+        transaction.put_external(Name::new("public", format!("ours {round}")), "somewhere".into());
+        let ready = transaction.rebase().await.unwrap();
+        if others_write {
+            let mut other = theirs.begin_statement().await.unwrap();
+            other.put_external(Name::new("public", "theirs"), "elsewhere".into());
+            commit(&other).await.unwrap();
+        }
+        assert_eq!(ready.publish().await.unwrap(), Outcome::Committed);
+        assert_eq!(ours.catalog().await.unwrap(), theirs.catalog().await.unwrap());
+    }
+    let mut dropping = ours.begin_statement().await.unwrap();
+    dropping.drop_relation(&name());
+    commit(&dropping).await.unwrap();
+    assert_eq!(ours.catalog().await.unwrap(), theirs.catalog().await.unwrap());
+    assert_eq!(ours.catalog().await.unwrap().relations.len(), 4);
+}
+
+#[tokio::test]
 async fn rows_for_a_dropped_table_do_not_reach_its_successor() {
     let folder = tempfile::tempdir().unwrap();
     let warehouse = Warehouse::open(folder.path()).unwrap();

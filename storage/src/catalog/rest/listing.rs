@@ -179,7 +179,7 @@ impl Rest {
             return Ok(mirror);
         }
         // Still under the lock, after which a commit can put names there that no file has.
-        let repaired = database.write_surely(|sql| self.repair(sql).and_then(|()| read_state(sql)))?;
+        let repaired = database.write_surely(None, |sql| self.repair(sql).and_then(|()| read_state(sql)))?;
         Ok(sharing(repaired, Some(&mirror)))
     }
 }

@@ -153,7 +153,7 @@ impl Rest {
         versions: &NewVersions,
     ) -> Result<Outcome> {
         let (mut on_server, mut staying) = (None, None);
-        let in_mirror = database.write(&mut |sql| {
+        let in_mirror = database.write(None, &mut |sql| {
             if changes.iter().all(|change| matches!(change, Change::Record { .. })) {
                 return changes::apply(sql, changes);
             }
