@@ -7,6 +7,7 @@
 mod loops;
 pub mod scalar;
 mod select;
+pub(crate) mod snappy;
 #[cfg(test)]
 mod tests;
 mod texts;

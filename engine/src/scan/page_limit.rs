@@ -6,7 +6,7 @@ use parquet::basic::Compression;
 
 use crate::{Result, SqlState};
 
-const MOST_PAGE_BYTES: u64 = 1 << 30;
+pub(super) const MOST_PAGE_BYTES: u64 = 1 << 30;
 /// Deflate makes no more than this of a byte.
 const DEFLATE_RATIO: u64 = 1032;
 const DEEPEST_STRUCT: usize = 8;

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
-use parquet::basic::Encoding;
+use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::hybrid::decode_flags;
+use crate::kernels::snappy;
 use crate::scan::fetch::Fetched;
+use crate::scan::page_limit::MOST_PAGE_BYTES;
 use crate::scan::row_groups::page_rows;
 
 #[derive(Default)]
@@ -41,9 +43,13 @@ impl Pages {
         locations: Option<&[PageLocation]>,
         is_wanted: impl Fn(&Range<usize>) -> bool,
     ) -> Option<Self> {
+        // Told that there is no codec, the reader leaves Snappy to us.
+        let is_snappy = chunk.compression() == Compression::SNAPPY;
+        let codec = if is_snappy { Compression::UNCOMPRESSED } else { chunk.compression() };
+        let chunk = &chunk.clone().into_builder().set_compression(codec).build().ok()?;
         let mut reader =
             SerializedPageReader::new(Arc::new(fetched), chunk, rows, locations.map(<[_]>::to_vec)).ok()?;
-        let (mut pages, mut next_row) = (Self::default(), 0);
+        let (mut wanted, mut next_row) = (Vec::new(), 0);
         let mut indexed = locations.into_iter().flat_map(|locations| page_rows(locations, rows));
         while let Some(next) = reader.peek_next_page().ok()? {
             let expected = if next.is_dict { None } else { indexed.next() };
@@ -52,21 +58,43 @@ impl Pages {
                 reader.skip_next_page().ok()?;
                 continue;
             }
-            match reader.get_next_page().ok()?? {
-                Page::DictionaryPage { buf, num_values, .. } => {
-                    pages.dictionary.replace((buf.clone(), num_values as usize)).is_none().then_some(())?;
-                    (num_values as usize <= buf.len() / 4).then_some(())?;
-                }
-                page => {
-                    let own = next_row..next_row + page.num_values() as usize;
-                    (own.end <= rows && expected.is_none_or(|expected| expected == own)).then_some(())?;
-                    next_row = own.end;
-                    pages.data.push(DataPage::new(page, own, chunk.column_descr().max_def_level() > 0)?);
-                }
+            let page = reader.get_next_page().ok()??;
+            let own = next_row..next_row + if page.is_dictionary_page() { 0 } else { page.num_values() as usize };
+            (own.end <= rows && expected.is_none_or(|expected| expected == own)).then_some(())?;
+            next_row = own.end;
+            wanted.push((page, own));
+        }
+        (next_row == rows).then_some(())?;
+        if is_snappy {
+            decompress(wanted.iter_mut().map(|(page, _)| page))?;
+        }
+        let mut pages = Self::default();
+        for (page, own) in wanted {
+            if let Page::DictionaryPage { buf, num_values, .. } = page {
+                (num_values as usize <= buf.len() / 4).then_some(())?;
+                pages.dictionary.replace((buf, num_values as usize)).is_none().then_some(())?;
+            } else {
+                pages.data.push(DataPage::new(page, own, chunk.column_descr().max_def_level() > 0)?);
             }
         }
-        (next_row == rows).then_some(pages)
+        Some(pages)
     }
+}
+
+fn decompress<'a>(pages: impl Iterator<Item = &'a mut Page>) -> Option<()> {
+    // Each page's bytes, and how many of those at its start are not compressed.
+    let parts = Vec::from_iter(pages.filter_map(|page| match page {
+        Page::DictionaryPage { buf, .. } | Page::DataPage { buf, .. } => Some((buf, 0)),
+        Page::DataPageV2 { buf, is_compressed, def_levels_byte_len, rep_levels_byte_len, .. } => {
+            is_compressed.then_some((buf, *def_levels_byte_len as usize + *rep_levels_byte_len as usize))
+        }
+    }));
+    let inputs = parts.iter().map(|(bytes, levels)| bytes.get(*levels..)).collect::<Option<Vec<_>>>()?;
+    let outputs = snappy::decompress(&inputs, MOST_PAGE_BYTES as usize)?;
+    for ((bytes, levels), output) in parts.into_iter().zip(outputs) {
+        *bytes = if levels == 0 { output } else { [&bytes[..levels], &output].concat() }.into();
+    }
+    Some(())
 }
 
 impl DataPage {
