@@ -33,6 +33,7 @@ def large_statements() -> dict[str, tuple[str, int]]:
             f"CREATE TABLE v (a int, b text, c numeric(9, 1)); INSERT INTO v VALUES {rows}; SELECT count(*) FROM v",
             20_000,
         ),
+        "A sum of 400 terms": (f"SELECT sum({' + '.join(['k'] * 400)}) FROM t WHERE n = 2", 800),
         "A join of 30 tables": (f"SELECT count(*) FROM t t0 {joins}", 100_000 - 29),
         "Creating 2,000 columns": (
             f"CREATE TABLE wide AS SELECT {columns} FROM t WHERE n <= 1000; SELECT count(*) FROM wide",

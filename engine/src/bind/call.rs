@@ -276,10 +276,15 @@ impl<'q> Binder<'q> {
                 (only_where(self.expr(&item.expr, &inner)?, filter.as_ref())?, item.options.asc == Some(false));
             return ordered_set(self.context, name, direct, ordered, &Modifiers { filter, ..Modifiers::default() });
         }
-        let order_by = inside
-            .order_by
-            .iter()
-            .map(|item| sort_key(only_where(self.expr(&item.expr, &inner)?, filter.as_ref())?, item));
+        let order_by = inside.order_by.iter().map(|item| {
+            let value = only_where(self.expr(&item.expr, &inner)?, filter.as_ref())?;
+            let (ty, key) = (value.ty.clone(), sort_key(value, item)?);
+            Ok(if ty.is_text() && name.ends_with("_agg") {
+                key.with_expr(aggregates::compact_text(key.expr.clone()))
+            } else {
+                key
+            })
+        });
         let order_by = order_by.collect::<Result<_>>()?;
         let modifiers = Modifiers { distinct: inside.distinct, filter, order_by, over };
         let result = aggregates::aggregate(self.context, name, arguments, &modifiers)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::functions_aggregate::expr_fn::{bool_and, bool_or};
+use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::{LogicalPlan, Union, lit};
 use sqlparser::ast::{self, SetOperator, SetQuantifier};
 
@@ -11,10 +11,10 @@ use super::relation::projection;
 use super::{Binder, Relation};
 use crate::Result;
 use crate::error::{fail, unsupported};
-use crate::postgres::Typed;
 use crate::postgres::cast::cast;
 use crate::postgres::coerce::{meeting_type, settled_type};
 use crate::postgres::compare::key;
+use crate::postgres::{SqlType, Typed};
 
 impl<'q> Binder<'q> {
     pub(super) fn set_operation(&mut self, body: &'q ast::SetExpr) -> Result<Relation> {
@@ -76,13 +76,13 @@ impl<'q> Binder<'q> {
                 plan = numbered;
                 values.push(("copy".into(), number));
             }
-            values.push(("is_left".into(), Typed::boolean(lit(position == 0))));
+            values.push(("side".into(), Typed::new(lit(position as i16), SqlType::Int2)));
             self.project(plan, values)
         });
         let both = union_all(marked.collect::<Result<_>>()?)?;
         let mut values = both.values();
-        let is_left = values.pop().map_or(lit(true), |(_, mark)| mark.expr);
-        let having = if is_intersection { bool_or(is_left.clone()).and(!bool_and(is_left)) } else { bool_and(is_left) };
+        let side = values.pop().map_or(lit(0_i16), |(_, mark)| mark.expr);
+        let having = if is_intersection { min(side.clone()).lt(max(side)) } else { max(side).eq(lit(0_i16)) };
         let grouping = Grouping::by(values.iter().map(|(_, value)| value.clone()));
         values.truncate(width);
         let mut exprs: Vec<_> = values.iter_mut().map(|(_, value)| &mut value.expr).collect();

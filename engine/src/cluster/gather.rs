@@ -219,7 +219,7 @@ impl Gather {
     ) -> Result<(), Failure> {
         let reported = rewrite_distributed_plan_with_metrics(plan, DistributedMetricsFormat::Aggregated);
         let Ok(Ok(plan)) = tokio::time::timeout(REPORT_TIMEOUT, reported).await else {
-            tracing::debug!("a stage has not reported what it read");
+            tracing::warn!("a stage has not reported what it read and sent, so its rows were not counted again");
             return Ok(());
         };
         let mut reports = Vec::new();

@@ -2,6 +2,7 @@
 
 mod fence;
 mod leaf;
+mod merge;
 mod numbered;
 mod opaque;
 mod passage;
@@ -27,6 +28,7 @@ use futures::{StreamExt, TryStreamExt};
 
 pub(crate) use fence::Fence;
 pub(crate) use leaf::leaf_in_place_of;
+pub(crate) use merge::bounded_merge;
 pub(crate) use numbered::NumberedRows;
 pub(crate) use opaque::OpaqueExec;
 pub(crate) use passage::PassageExec;
@@ -35,7 +37,7 @@ pub(crate) use shared::SharedResult;
 pub(crate) use single_use::SingleUse;
 pub(crate) use sort::spilling_sort;
 pub(crate) use subplan::{Subplan, SubplanKind, outer_references, substitute};
-pub(crate) use window::spilling_window;
+pub(crate) use window::WindowCalls;
 
 use crate::memory::{reserve, trimmed};
 use crate::{Error, Result};

@@ -17,7 +17,13 @@ use futures::{StreamExt, TryStreamExt};
 use crate::Result;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
-type Change = Arc<dyn Fn(Batches, Arc<TaskContext>) -> Batches + Send + Sync>;
+type Changing<Input> = Arc<dyn Fn(Input, Arc<TaskContext>) -> Batches + Send + Sync>;
+
+#[derive(Clone)]
+enum Change {
+    EachPartition(Changing<Batches>),
+    AllPartitions(Changing<Vec<Batches>>),
+}
 
 #[derive(Clone)]
 pub(crate) struct PassageExec {
@@ -32,7 +38,8 @@ pub(crate) struct PassageExec {
 impl PassageExec {
     /// `change` keeps the rows as they are.
     pub(crate) fn unseen(input: Arc<dyn ExecutionPlan>, change: fn(Batches) -> Batches) -> Arc<dyn ExecutionPlan> {
-        let (properties, change) = (input.properties().clone(), Arc::new(move |batches, _| change(batches)));
+        let (properties, change) =
+            (input.properties().clone(), Change::EachPartition(Arc::new(move |batches, _| change(batches))));
         Arc::new(Self { input, properties, label: None, change, metrics: Default::default() })
     }
 
@@ -41,9 +48,21 @@ impl PassageExec {
         operator: &dyn ExecutionPlan,
         change: impl Fn(Batches, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
+        Self::labelled(operator, Change::EachPartition(Arc::new(change)))
+    }
+
+    /// The same, for one that makes a single partition of its input's.
+    pub(super) fn gathering(
+        operator: &dyn ExecutionPlan,
+        change: impl Fn(Vec<Batches>, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
+    ) -> Arc<dyn ExecutionPlan> {
+        Self::labelled(operator, Change::AllPartitions(Arc::new(change)))
+    }
+
+    fn labelled(operator: &dyn ExecutionPlan, change: Change) -> Arc<dyn ExecutionPlan> {
         let label = Some(datafusion::physical_plan::displayable(operator).one_line().to_string().trim_end().to_owned());
         let (input, properties) = (operator.children()[0].clone(), operator.properties().clone());
-        Arc::new(Self { input, properties, label, change: Arc::new(change), metrics: Default::default() })
+        Arc::new(Self { input, properties, label, change, metrics: Default::default() })
     }
 
     pub(crate) fn is_unseen(plan: &dyn ExecutionPlan) -> bool {
@@ -91,9 +110,16 @@ impl ExecutionPlan for PassageExec {
     }
 
     fn execute(&self, partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let input = self.input.execute(partition, task.clone())?.err_into().boxed();
+        let open = |partition| self.input.execute(partition, task.clone()).map(|own| own.err_into().boxed());
+        let output = match &self.change {
+            Change::EachPartition(change) => change(open(partition)?, task),
+            Change::AllPartitions(change) => {
+                let all = (0..self.input.properties().partitioning.partition_count()).map(open);
+                change(all.collect::<DataFusionResult<_>>()?, task)
+            }
+        };
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let output = (self.change)(input, task).inspect_ok(move |batch| rows.add(batch.num_rows()));
+        let output = output.inspect_ok(move |batch| rows.add(batch.num_rows()));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output.err_into())))
     }
 

@@ -1,7 +1,11 @@
 //! Sorts keys that compare as bytes. Most of a key's bytes are the same in every row, so the first few that differ are
 //! packed with the row's number into one integer, and only the rows that tie on those are looked at again.
 
+use arrow::array::ArrayRef;
+use arrow::compute::SortOptions;
 use arrow::row::Rows;
+
+use crate::vector::Integers;
 
 /// How many of a key's bytes are searched at once for those that differ.
 const WINDOW: usize = 64;
@@ -51,6 +55,35 @@ pub(super) fn of(keys: &Rows) -> Vec<u32> {
     entries.into_iter().map(|entry| entry as u32).collect()
 }
 
+/// As [`of`], for keys that are integers, if their ranges fit in 128 bits with a row's number.
+pub(super) fn of_integers<'a>(keys: impl Iterator<Item = (&'a ArrayRef, SortOptions)>) -> Option<Vec<u32>> {
+    let keys = keys.map(|(key, options)| Some((Integers::of_array(key)?, options))).collect::<Option<Vec<_>>>()?;
+    let bits_for = |largest: u128| u128::BITS - largest.leading_zeros();
+    // With room for a NULL at either end.
+    let last_place = |key: &Integers| u128::from(key.bounds.1.abs_diff(key.bounds.0)) + 2;
+    let rows = keys.first()?.0.values.len();
+    let row_bits = bits_for(rows as u128);
+    let bits = row_bits + keys.iter().map(|(key, _)| bits_for(last_place(key))).sum::<u32>();
+    let mut entries = (bits <= u128::BITS).then(|| vec![0_u128; rows])?;
+    for (key, options) in &keys {
+        let (shift, origin) = (bits_for(last_place(key)), if options.descending { key.bounds.1 } else { key.bounds.0 });
+        let null = if options.nulls_first { 0 } else { last_place(key) };
+        for (row, (entry, value)) in entries.iter_mut().zip(&key.values).enumerate() {
+            let is_null = key.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            *entry = *entry << shift | if is_null { null } else { u128::from(value.abs_diff(origin)) + 1 };
+        }
+    }
+    fn sorted<T: Ord + Into<u128>>(mut entries: Vec<T>, row_bits: u32) -> Vec<u32> {
+        entries.sort_unstable();
+        entries.into_iter().map(|entry| (entry.into() & ((1 << row_bits) - 1)) as u32).collect()
+    }
+    let numbered = entries.into_iter().zip(0..).map(|(entry, row)| entry << row_bits | row);
+    Some(match bits <= u64::BITS {
+        true => sorted(numbered.map(|entry| entry as u64).collect(), row_bits),
+        false => sorted(numbered.collect(), row_bits),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
@@ -63,12 +96,13 @@ mod tests {
 
     #[test]
     fn the_order_is_that_of_a_stable_sort_of_the_keys() {
-        let mut random = StdRng::seed_from_u64(1);
+        let (mut random, mut packed_rounds) = (StdRng::seed_from_u64(1), 0);
         for round in 0..60 {
             let (rows, spread, stem) = (round * 40, 1 << random.random_range(0..62), random.random_range(0..150));
             let mut text = || "x".repeat(stem * random.random_range(0..3)) + &"\0é".repeat(random.random_range(0..9));
             let texts = StringArray::from_iter((0..rows).map(|row| (row % 9 > 0).then(&mut text)));
-            let mut numbers = || Int64Array::from_iter((0..rows).map(|_| random.random_range(-spread..spread)));
+            let mut number = |row| Some(random.random_range(-spread..spread)).filter(|_| row % 7 > 0);
+            let mut numbers = || Int64Array::from_iter((0..rows).map(&mut number));
             let mut columns: Vec<ArrayRef> = vec![Arc::new(texts), Arc::new(numbers()), Arc::new(numbers())];
             columns.rotate_left(round % 3);
             columns.truncate(1 + round / 3 % 3);
@@ -78,6 +112,9 @@ mod tests {
             let mut expected = Vec::from_iter(0..rows as u32);
             expected.sort_by_key(|&row| keys.row(row as usize));
             assert_eq!(super::of(&keys), expected, "round {round}");
+            let packed = super::of_integers(columns.iter().map(|column| (column, options)));
+            packed_rounds += packed.inspect(|order| assert_eq!(*order, expected, "round {round}")).iter().len();
         }
+        assert!(packed_rounds > 10);
     }
 }

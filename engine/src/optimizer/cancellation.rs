@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use futures::StreamExt;
 use parking_lot::Mutex;
 
@@ -14,6 +15,7 @@ use crate::Result;
 use crate::interrupt::Interrupt;
 use crate::operators::PassageExec;
 use crate::postgres::kernel::call;
+use crate::postgres::sum::{stoppable_sum, sum};
 use crate::postgres::{SqlType, Typed};
 
 /// How long a join's condition may run before other statements get its thread's turn.
@@ -44,8 +46,32 @@ pub(super) fn check_in_join_conditions(plan: LogicalPlan, interrupt: &Interrupt)
     Ok(rewritten?.data)
 }
 
+/// A sum of floats adds up its whole frame again for each row, and DataFusion does a partition in one call.
+pub(super) fn check_in_moving_sums(plan: LogicalPlan, interrupt: &Interrupt) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up(|node| {
+        let LogicalPlan::Window(mut window) = node else { return Ok(Transformed::no(node)) };
+        for expr in &mut window.window_expr {
+            if let Expr::Alias(alias) = expr
+                && let Expr::WindowFunction(call) = alias.expr.as_mut()
+                && call.fun.name() == sum().name()
+            {
+                call.fun = stoppable_sum(interrupt.clone()).into();
+            }
+        }
+        Ok(Transformed::yes(LogicalPlan::Window(window)))
+    });
+    Ok(rewritten?.data)
+}
+
+pub(super) fn is_join(node: &dyn ExecutionPlan) -> bool {
+    node.is::<HashJoinExec>()
+        || node.is::<NestedLoopJoinExec>()
+        || node.is::<CrossJoinExec>()
+        || node.is::<SortMergeJoinExec>()
+}
+
 pub(super) fn yield_after_joins(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    let wrapped = plan.transform_up(|node| match node.name().contains("Join") {
+    let wrapped = plan.transform_up(|node| match is_join(node.as_ref()) {
         // After a batch and not before it, or a deep plan would use up its turn on the way down, and never get one.
         true => Ok(Transformed::yes(PassageExec::unseen(node, |batches| {
             batches.then(|batch| async { (tokio::task::coop::consume_budget().await, batch).1 }).boxed()

@@ -245,8 +245,9 @@ impl StatementPlanner {
             plan = Tuner { planner: self, state, common }.rewrite(plan).await?;
         }
         let plan = cancellation::check_in_join_conditions(plan, &self.interrupt)?;
+        let plan = cancellation::check_in_moving_sums(plan, &self.interrupt)?;
         let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
-        cancellation::yield_after_joins(spilling::rewrite(physical, &plan, self.tuned)?)
+        cancellation::yield_after_joins(spilling::rewrite(physical, &plan, self.tuned, &self.task_context)?)
     }
 
     /// Starts keeping the parts that run, for [`Self::explain`].

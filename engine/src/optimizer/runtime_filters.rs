@@ -1,4 +1,4 @@
-//! Finding the scan that a pipeline's column comes from, for a filter that is known only at run time.
+//! Finding the scans that a pipeline's column comes from, for a filter that is known only at run time.
 //!
 //! A filter may go below an operator only if dropping those rows there drops just the same rows
 //! above it.
@@ -10,10 +10,14 @@ use datafusion::common::JoinType;
 use crate::pipeline::{Pipeline, Source, Step};
 use crate::scan::ScanExec;
 
-/// The scan, and its output column. A filter that `is_early` is known before the pipeline starts, and
+/// Each scan, with its output column. A filter that `is_early` is known before the pipeline starts, and
 /// so can reach into the joins' tables and the groups that it reads.
 #[recursive::recursive]
-pub(super) fn scan_of(pipeline: &mut Pipeline, mut column: usize, is_early: bool) -> Option<(&mut ScanExec, usize)> {
+pub(super) fn scans_of(
+    pipeline: &mut Pipeline,
+    mut column: usize,
+    is_early: bool,
+) -> Option<Vec<(&mut ScanExec, usize)>> {
     use JoinType::*;
     for (step, _) in pipeline.steps.iter_mut().rev() {
         column = match step {
@@ -24,17 +28,20 @@ pub(super) fn scan_of(pipeline: &mut Pipeline, mut column: usize, is_early: bool
                 (RightSemi | RightAnti, _) => column,
                 (Inner | Right, Some(on_probe_side)) => on_probe_side,
                 (Inner | Left | LeftSemi | LeftAnti, None) if is_early => {
-                    return scan_of(Arc::get_mut(&mut Arc::get_mut(join)?.build)?, column, is_early);
+                    return scans_of(Arc::get_mut(&mut Arc::get_mut(join)?.build)?, column, is_early);
                 }
                 _ => return None,
             },
         };
     }
     match &mut pipeline.source {
-        Source::Scan(scan, _) => Some((scan, column)),
+        Source::Scan(scan, _) => Some(vec![(scan, column)]),
+        Source::Union(parts) => Some(
+            parts.iter_mut().filter_map(|part| scans_of(Arc::get_mut(part)?, column, is_early)).flatten().collect(),
+        ),
         Source::Groups(groups) if is_early => {
             let groups = Arc::get_mut(groups)?;
-            scan_of(Arc::get_mut(&mut groups.input)?, groups.keys.get(column)?.0.as_stored_integer()?, is_early)
+            scans_of(Arc::get_mut(&mut groups.input)?, groups.keys.get(column)?.0.as_stored_integer()?, is_early)
         }
         _ => None,
     }

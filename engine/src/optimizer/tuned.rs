@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinType, NullEquality, ScalarValue};
-use datafusion::datasource::source_as_provider;
+use datafusion::datasource::{TableProvider, source_as_provider};
 use datafusion::execution::context::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, lit, when};
@@ -14,7 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::common_subplans::Common;
-use super::runtime_filters::scan_of;
+use super::runtime_filters::scans_of;
 use super::tuned_aggregates::{aggregate, is_tunable};
 use super::{StatementPlanner, from_metadata, grouping_sets};
 use crate::Result;
@@ -78,6 +78,22 @@ fn beneath(mut plan: &LogicalPlan) -> &LogicalPlan {
     plan
 }
 
+fn own_scan(plan: &LogicalPlan) -> Option<(&logical::TableScan, Arc<dyn TableProvider>)> {
+    let LogicalPlan::TableScan(scan @ logical::TableScan { fetch: None, .. }) = plan else { return None };
+    Some((scan, source_as_provider(&scan.source).ok().filter(|provider| provider.is::<scan::Source>())?))
+}
+
+/// Whether it is our scans, with nothing but filters, projections and unions over them.
+#[recursive::recursive]
+fn only_scans(plan: &LogicalPlan) -> bool {
+    match beneath(plan) {
+        LogicalPlan::Union(union) => {
+            union.inputs.iter().all(|input| only_scans(input) && types(input.schema()) == types(&union.schema))
+        }
+        other => own_scan(other).is_some(),
+    }
+}
+
 impl Tuner<'_> {
     fn is_ours(&self, plan: &LogicalPlan) -> bool {
         match plan {
@@ -128,7 +144,7 @@ impl Tuner<'_> {
         }
         let (mut pipeline, filter) =
             (self.pipeline(input).await?, Arc::new(TopFilter::new(!expr[0].asc, expr[0].nulls_first)));
-        if let Some((scan, column)) = scan_of(&mut pipeline, column, false) {
+        for (scan, column) in scans_of(&mut pipeline, column, false).into_iter().flatten() {
             scan.add_top_filter(column, filter.clone());
         }
         Ok(Some(pipeline.then(Step::Top(Top::new(column, *count, filter)))))
@@ -162,6 +178,13 @@ impl Tuner<'_> {
                     Some(known) => Pipeline::new(known),
                     None => self.common.pipeline(plan, aggregate(self, groups)).await?,
                 },
+                LogicalPlan::Union(union) if only_scans(plan) => {
+                    let mut parts = Vec::new();
+                    for input in &union.inputs {
+                        parts.push(Arc::new(self.pipeline(input).await?));
+                    }
+                    Pipeline::new(Source::Union(parts))
+                }
                 other => Pipeline::new(match self.scan(other).await? {
                     Some(scan) => Source::Scan(scan, Meter::default()),
                     None => Source::Foreign(self.planner.physical(other.clone(), false, self.common).await?),
@@ -172,8 +195,7 @@ impl Tuner<'_> {
     }
 
     async fn scan(&self, plan: &LogicalPlan) -> Result<Option<ScanExec>> {
-        let LogicalPlan::TableScan(scan @ logical::TableScan { fetch: None, .. }) = plan else { return Ok(None) };
-        let provider = source_as_provider(&scan.source)?;
+        let Some((scan, provider)) = own_scan(plan) else { return Ok(None) };
         let Some(source) = provider.downcast_ref::<scan::Source>() else { return Ok(None) };
         source
             .plan_scan(self.state, scan.projection.as_ref(), &unnormalize_cols(scan.filters.iter().cloned()), None)
@@ -190,8 +212,8 @@ impl Tuner<'_> {
         let key_filters = probe_keys.iter().zip(&build_keys).map(|(key, (_, ty))| {
             let column =
                 key.as_stored_integer().filter(|_| Join::needs_partner(join.join_type) && is_integer_like(ty))?;
-            let ((scan, column), filter) = (scan_of(&mut probe, column, true)?, Arc::new(KeyFilter::default()));
-            scan.add_key_filter(column, filter.clone());
+            let (scans, filter) = (scans_of(&mut probe, column, true)?, Arc::new(KeyFilter::default()));
+            scans.into_iter().for_each(|(scan, column)| scan.add_key_filter(column, filter.clone()));
             Some(filter)
         });
         let key_filters = key_filters.collect();

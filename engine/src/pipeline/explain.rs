@@ -25,6 +25,9 @@ impl Pipeline {
             Source::Foreign(plan) => foreign(plan.as_ref()),
             Source::Metadata(table, _) => vec![format!("Aggregate from metadata: {table}")],
             Source::Shared(rows) => under("Shared, run once".into(), rows.input.explain(has_run, foreign)),
+            Source::Union(parts) => {
+                under("Union".into(), parts.iter().flat_map(|part| part.explain(has_run, foreign)).collect())
+            }
             Source::Groups(groups) => {
                 under(metered(groups.to_string(), &groups.meter), groups.input.explain(has_run, foreign))
             }

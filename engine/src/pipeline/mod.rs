@@ -40,6 +40,8 @@ pub(crate) enum Source {
     Foreign(Arc<dyn ExecutionPlan>),
     Groups(Arc<Aggregation>),
     Shared(Arc<SharedRows>),
+    /// Each is a scan or a union, with only filters and projections.
+    Union(Vec<Arc<Pipeline>>),
     /// A table's name, and the one row that its metadata gives.
     Metadata(String, Chunk),
 }

@@ -134,7 +134,7 @@ pub(super) fn run<'a, S: Sink>(
         }
         let sources = match &pipeline.source {
             _ if first_needed.is_some() => Vec::new(),
-            Source::Scan(scan, _) => (0..context.threads).map(|_| scan.chunks()).collect(),
+            Source::Scan(..) | Source::Union(_) => (0..context.threads).map(|_| scanned(pipeline)).collect(),
             Source::Groups(aggregation) => aggregation.groups(context).await?,
             Source::Shared(rows) => rows.read(context).await?,
             Source::Metadata(_, row) => vec![stream::iter([Ok(row.clone())]).boxed()],
@@ -163,6 +163,30 @@ pub(super) fn run<'a, S: Sink>(
         Ok(sinks)
     }
     .boxed()
+}
+
+/// One thread's share of a source that is a scan or a union.
+#[recursive::recursive]
+fn scanned(pipeline: &Pipeline) -> Chunks {
+    let of_part = |pipeline: Arc<Pipeline>| {
+        let (chunks, ready) = (scanned(&pipeline), Ready { pipeline, tables: Vec::new() });
+        chunks.map(move |chunk| {
+            let chunk = chunk?;
+            if let Source::Scan(_, meter) = &ready.pipeline.source {
+                meter.add(chunk.len, Instant::now());
+            }
+            Ok(if let Reached::Sink(chunk) = ready.advance(chunk, 0, &mut Vec::new())? {
+                chunk
+            } else {
+                Chunk::default()
+            })
+        })
+    };
+    match &pipeline.source {
+        Source::Scan(scan, _) => scan.chunks(),
+        Source::Union(parts) => stream::iter(parts.clone()).flat_map(of_part).boxed(),
+        _ => stream::iter([Err(SqlState::INTERNAL.error("a part of a union is not a scan"))]).boxed(),
+    }
 }
 
 impl Ready {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::functions_aggregate as df;
 use datafusion::functions_window as window;
 use datafusion::logical_expr::expr::{AggregateFunction, Sort, WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFrame, WindowFunctionDefinition, lit};
+use datafusion::logical_expr::{AggregateUDF, Case, Expr, WindowFrame, WindowFunctionDefinition, lit};
 
 use super::arithmetic::{self, Operation};
 use super::cast::cast;
@@ -60,7 +60,13 @@ impl Over {
 impl Modifiers {
     pub(crate) fn call(&self, function: Arc<AggregateUDF>, arguments: Vec<Expr>) -> Expr {
         let Self { distinct, filter, order_by, over } = self.clone();
+        let skips_nulls = matches!(function.name(), "count" | "checked_sum" | "min" | "max");
         match over {
+            // Without a filter, the call can spill and run on whole columns.
+            Some(over) if skips_nulls && let (Some(filter), [value]) = (&filter, arguments.as_slice()) => {
+                let passing = Case::new(None, vec![(filter.clone().into(), value.clone().into())], None);
+                over.call(function, vec![Expr::Case(passing)], None)
+            }
             Some(over) => over.call(function, arguments, filter),
             None => Expr::AggregateFunction(AggregateFunction::new_udf(
                 function,
@@ -216,16 +222,22 @@ pub(crate) fn first(value: &Typed, modifiers: &Modifiers) -> Typed {
     Typed::new(modifiers.call(df::first_last::first_value_udaf(), vec![value.expr.clone()]), value.ty.clone())
 }
 
+/// For a text that each group keeps. For views, DataFusion would allocate several kilobytes a group.
+pub(crate) fn compact_text(text: Expr) -> Expr {
+    datafusion::logical_expr::cast(text, DataType::LargeUtf8)
+}
+
 pub(super) fn collect(value: &Typed, modifiers: &Modifiers) -> Typed {
+    let (mut modifiers, mut argument) = (modifiers.clone(), value.expr.clone());
+    if value.ty.is_text() {
+        argument = compact_text(argument);
+    }
     // PostgreSQL finds distinct values by sorting them, and people rely on that order.
-    let order_by = vec![Sort::new(value.expr.clone(), true, false)];
-    let modifiers = &if modifiers.distinct && modifiers.order_by.is_empty() {
-        Modifiers { order_by, ..modifiers.clone() }
-    } else {
-        modifiers.clone()
-    };
+    if modifiers.distinct && modifiers.order_by.is_empty() {
+        modifiers.order_by.push(Sort::new(argument.clone(), true, false));
+    }
     Typed::converted(
-        modifiers.call(df::array_agg::array_agg_udaf(), vec![value.expr.clone()]),
+        modifiers.call(df::array_agg::array_agg_udaf(), vec![argument]),
         SqlType::array_of(value.ty.clone()),
     )
 }

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{
@@ -27,12 +27,27 @@ type Body = Arc<dyn Fn(&Arguments) -> Result<ArrayRef> + Send + Sync>;
 
 /// Two kernels are the same if their names and result types are, so the name must spell out
 /// whatever else the closure captures that can differ within a statement.
+#[derive(Clone)]
 pub(crate) struct Kernel {
     name: String,
     result: DataType,
     signature: Signature,
     body: Body,
     origin: Option<Origin>,
+    /// How many kernels deep its arguments were.
+    depth: usize,
+    /// What stands for a deep call in names. DataFusion names each part of an expression for each part above it.
+    digest: Option<u64>,
+}
+
+const DEEPEST_SPELLED: usize = 16;
+
+fn depth_of(expr: &Expr) -> usize {
+    match expr {
+        Expr::Cast(cast) => depth_of(&cast.expr),
+        Expr::ScalarFunction(call) => call.func.inner().downcast_ref::<Kernel>().map_or(0, |own| own.depth + 1),
+        _ => 0,
+    }
 }
 
 /// Calls `body` on `arguments`. Constants are folded at once, unless that fails: the expression
@@ -43,8 +58,11 @@ pub(crate) fn call(
     arguments: impl IntoIterator<Item = Typed>,
     body: impl Fn(&Arguments) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> Typed {
-    let kernel = Kernel::new(name.into(), ty.to_arrow(), Volatility::Immutable, Arc::new(body));
+    let mut kernel = Kernel::new(name.into(), ty.to_arrow(), Volatility::Immutable, Arc::new(body));
     let arguments: Vec<_> = arguments.into_iter().map(|argument| argument.expr).collect();
+    kernel.depth = arguments.iter().map(depth_of).max().unwrap_or(0);
+    kernel.digest =
+        (kernel.depth > DEEPEST_SPELLED).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(&arguments));
     let constants: Option<Vec<_>> =
         arguments.iter().map(|a| a.as_literal().cloned().map(ColumnarValue::Scalar)).collect();
     match constants.map(|values| kernel.evaluate(&values, 1)) {
@@ -104,16 +122,13 @@ pub(crate) fn unchanged(value: Typed) -> Typed {
 pub(crate) fn with_error_message(value: Typed, message: &str) -> Result<Typed> {
     let expr = value.expr.clone().transform_up(|mut part| {
         if let Expr::ScalarFunction(function) = &mut part
-            && let Some(Kernel { name, result, signature, body, origin }) =
-                function.func.inner().downcast_ref::<Kernel>()
+            && let Some(known @ Kernel { body, origin, .. }) = function.func.inner().downcast_ref::<Kernel>()
         {
             let (body, message) = (body.clone(), message.to_owned());
             let origin = origin.clone().map(|own| Origin { message: Some(message.clone()), ..own });
             let body: Body =
                 Arc::new(move |arguments| body(arguments).map_err(|error| error.state.error(message.clone())));
-            let kernel =
-                Kernel { name: name.clone(), result: result.clone(), signature: signature.clone(), body, origin };
-            function.func = Arc::new(kernel.into());
+            function.func = Arc::new(Kernel { body, origin, ..known.clone() }.into());
             return Ok(Transformed::yes(part));
         }
         Ok(Transformed::no(part))
@@ -137,7 +152,15 @@ pub(crate) fn constant_value(expr: &Expr) -> Option<ScalarValue> {
 
 impl Kernel {
     fn new(name: String, result: DataType, volatility: Volatility, body: Body) -> Self {
-        Self { name, result, signature: Signature::user_defined(volatility), body, origin: Origin::next() }
+        Self {
+            name,
+            result,
+            signature: Signature::user_defined(volatility),
+            body,
+            origin: Origin::next(),
+            depth: 0,
+            digest: None,
+        }
     }
 
     fn evaluate(&self, values: &[ColumnarValue], rows: usize) -> Result<ColumnarValue> {
@@ -158,6 +181,11 @@ impl Kernel {
 impl ScalarUDFImpl for Kernel {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn schema_name(&self, arguments: &[Expr]) -> datafusion::error::Result<String> {
+        let spelled = || Vec::from_iter(arguments.iter().map(|own| own.schema_name().to_string())).join(",");
+        Ok(format!("{}({})", self.name, self.digest.map_or_else(spelled, |digest| format!("{digest:x}"))))
     }
 
     fn signature(&self) -> &Signature {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray};
@@ -16,9 +17,10 @@ use datafusion::logical_expr::{
 };
 
 use super::numeric::{MAX_DIGITS, pow10};
+use crate::interrupt::Interrupt;
 use crate::{Result, SqlState};
 
-pub(super) trait Summable: ArrowPrimitiveType + Debug + Send + Sync {
+pub(crate) trait Summable: ArrowPrimitiveType + Debug + Send + Sync {
     /// The sum, and whether it overflowed.
     fn add(total: Self::Native, value: Self::Native) -> (Self::Native, bool);
 
@@ -91,7 +93,7 @@ macro_rules! with_summable {
     }};
 }
 
-fn check(overflowed: bool) -> Result<()> {
+pub(crate) fn check(overflowed: bool) -> Result<()> {
     if overflowed { Err(SqlState::OUT_OF_RANGE.error("the sum is out of range for its type")) } else { Ok(()) }
 }
 
@@ -119,11 +121,28 @@ pub(super) fn sum_lists(lists: &ArrayRef, result: &DataType) -> Result<ArrayRef>
 }
 
 pub(crate) fn sum() -> Arc<AggregateUDF> {
-    Arc::new(Sum(Signature::any(1, Volatility::Immutable)).into())
+    stoppable_sum(Interrupt::default())
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Sum(Signature);
+/// Over a moving frame, it fails once `interrupt` is raised.
+pub(crate) fn stoppable_sum(interrupt: Interrupt) -> Arc<AggregateUDF> {
+    Arc::new(Sum(Signature::any(1, Volatility::Immutable), interrupt).into())
+}
+
+#[derive(Debug)]
+struct Sum(Signature, Interrupt);
+
+impl PartialEq for Sum {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Sum {}
+
+impl Hash for Sum {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
 
 impl AggregateUDFImpl for Sum {
     // Not "sum": DataFusion has rewrites that go by that name and assume its wrapping arithmetic.
@@ -152,7 +171,7 @@ impl AggregateUDFImpl for Sum {
 
     fn create_sliding_accumulator(&self, arguments: AccumulatorArgs) -> DataFusionResult<Box<dyn Accumulator>> {
         Ok(
-            with_summable!(arguments.return_type(), T => Box::new(Total::<T>::new(arguments.return_type(), Some(VecDeque::new())))),
+            with_summable!(arguments.return_type(), T => Box::new(Total::<T>::new(arguments.return_type(), Some(self.1.clone())))),
         )
     }
 
@@ -180,11 +199,13 @@ struct Total<T: Summable> {
     total: Option<T::Native>,
     /// The values in a sliding frame.
     frame: Option<VecDeque<T::Native>>,
+    interrupt: Option<Interrupt>,
 }
 
 impl<T: Summable> Total<T> {
-    fn new(ty: &DataType, frame: Option<VecDeque<T::Native>>) -> Self {
-        Self { ty: ty.clone(), total: None, frame }
+    /// One with an `interrupt` slides.
+    fn new(ty: &DataType, interrupt: Option<Interrupt>) -> Self {
+        Self { ty: ty.clone(), total: None, frame: interrupt.is_some().then(VecDeque::new), interrupt }
     }
 }
 
@@ -203,6 +224,7 @@ impl<T: Summable> Accumulator for Total<T> {
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> DataFusionResult<()> {
+        self.interrupt.iter().try_for_each(Interrupt::check)?;
         let frame = self.frame.get_or_insert_default();
         let leaving = (values[0].len() - values[0].null_count()).min(frame.len());
         let exact = frame.drain(..leaving).try_fold(self.total.unwrap_or_default(), T::subtract);

@@ -314,7 +314,10 @@ fn grant(parser: &mut Parser, grants: bool) -> Result<Govern> {
             grants,
         }
     };
-    refuse_clause(parser, "GRANT", &["with", "granted"])?;
+    if parser.eat("with") {
+        return Err(unsupported("passing on the right to grant"));
+    }
+    refuse_clause(parser, "GRANT", &["granted"])?;
     // Nothing can have been granted onwards.
     let _ = !grants && cascades(parser);
     Ok(statement)

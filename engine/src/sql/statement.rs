@@ -118,6 +118,7 @@ pub(super) fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
         _ if parser.eat("deallocate prepare") || parser.eat("deallocate") => {
             Ok(Ast::Deallocate((!parser.eat("all")).then(|| parser.name()).transpose()?))
         }
+        _ if parser.eat("alter default privileges") => Err(unsupported("ALTER DEFAULT PRIVILEGES")),
         word if word == "discard" || words::starts_statement(word) => Err(unsupported(word.to_uppercase())),
         _ => parser.mistake("a statement"),
     }

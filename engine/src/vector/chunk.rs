@@ -22,7 +22,7 @@ pub(crate) struct Chunk {
 }
 
 impl Rows {
-    fn is_same(&self, other: &Self) -> bool {
+    pub(super) fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::From(a), Self::From(b)) => a == b,
             (Self::Masked(a), Self::Masked(b)) => Arc::ptr_eq(a, b),

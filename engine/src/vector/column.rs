@@ -1,5 +1,6 @@
 //! Values at rest: in the column cache, in a join's table, or just computed.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
@@ -119,6 +120,28 @@ fn rebased<'a, T: Offset>(pieces: impl Iterator<Item = (&'a Offsets, i64)>, base
     T::offsets(all)
 }
 
+/// The pieces' codes into their dictionaries laid end to end, if all have one and those are short.
+fn joint_codes(ty: &DataType, pieces: &[Column], rows: usize) -> Result<Option<Data>> {
+    let (mut dictionaries, mut firsts, mut parts, mut count) = (Vec::new(), HashMap::new(), Vec::new(), 0);
+    for piece in pieces {
+        let Data::Codes { codes, entries } = &piece.data else { return Ok(None) };
+        let first = firsts.entry(Arc::as_ptr(entries)).or_insert_with(|| {
+            count += dictionaries.push_mut(entries.clone()).len();
+            count - entries.len()
+        });
+        parts.push((codes, *first as i64));
+    }
+    let entries = match dictionaries.as_slice() {
+        [only] => only.clone(),
+        _ if count > rows / 8 => return Ok(None),
+        _ => {
+            let arrays = dictionaries.into_iter().map(|own| Vector::whole(own).to_array().map(Column::of_array));
+            Arc::new(Column::concat(ty, arrays.collect::<Result<_>>()?, || Ok(()))?)
+        }
+    };
+    Ok(Some(Data::Codes { codes: with_width!(count as u64, T => rebased::<T>(parts.into_iter(), 0, rows)), entries }))
+}
+
 impl Column {
     pub(crate) fn of_array(array: ArrayRef) -> Self {
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
@@ -209,9 +232,10 @@ impl Column {
     /// Has at least one row, so that an absent row has something to point at.
     /// It stops once `go_on` fails.
     pub(crate) fn concat(ty: &DataType, pieces: Vec<Self>, go_on: impl Fn() -> Result<()>) -> Result<Self> {
-        let (Some(first), rows) = (pieces.first(), pieces.iter().map(Self::len).sum()) else {
+        if pieces.is_empty() {
             return Ok(Self::null(ty));
-        };
+        }
+        let rows = pieces.iter().map(Self::len).sum();
         let nulls = || {
             pieces.iter().any(|piece| piece.nulls.is_some()).then(|| {
                 let mut all = arrow::array::BooleanBufferBuilder::new(rows);
@@ -241,19 +265,8 @@ impl Column {
             outcome?;
             return Ok(Self { ty: ty.clone(), data: Data::Integers { base, offsets, bounds }, nulls: nulls() });
         }
-        if let Data::Codes { entries, .. } = &first.data {
-            let codes = pieces.iter().map(|piece| match &piece.data {
-                Data::Codes { codes, entries: own } if Arc::ptr_eq(own, entries) => Some((codes, 0)),
-                _ => None,
-            });
-            if let Some(parts) = codes.collect::<Option<Vec<_>>>() {
-                let codes = with_width!(entries.len() as u64, T => rebased::<T>(parts.into_iter(), 0, rows));
-                return Ok(Self {
-                    ty: ty.clone(),
-                    data: Data::Codes { codes, entries: entries.clone() },
-                    nulls: nulls(),
-                });
-            }
+        if let Some(data) = joint_codes(ty, &pieces, rows)? {
+            return Ok(Self { ty: ty.clone(), data, nulls: nulls() });
         }
         let arrays = pieces.into_iter().map(|piece| go_on().and_then(|()| Vector::whole(Arc::new(piece)).to_array()));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;

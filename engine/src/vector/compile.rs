@@ -2,13 +2,13 @@
 
 use arrow::datatypes::DataType;
 use datafusion::catalog::Session;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator};
 
 use super::expression::{Condition, Form, Number};
 use super::general::{General, is_pure};
-use super::{Expression, is_integer_like};
+use super::{Column, Expression, is_integer_like};
 use crate::Result;
 use crate::kernels::Relation;
 use crate::postgres::integer_of;
@@ -54,6 +54,12 @@ impl Expression {
             },
             _ => match compiler.special_number(expr) {
                 Some(number) => Form::Number(number, ty, general),
+                None if let Some((conditions, labels)) = compiler.labels(expr, &ty) => {
+                    Form::Label(conditions, labels.into(), general)
+                }
+                None if let Some((condition, column)) = compiler.masked(expr) => {
+                    Form::Masked(condition, column, general)
+                }
                 None => Form::General(general),
             },
         };
@@ -121,6 +127,10 @@ impl Compiler<'_> {
                 let (left, right) = (self.rescaled(left, scale, i64::MAX)?, self.rescaled(right, scale, i64::MAX)?);
                 Number::Sum { left, right, subtracts: name == "subtract", limit }
             }
+            (_, Some(("negate", [value]))) => {
+                let (zero, limit) = (Number::Constant(Some(0)).into(), exact(&ty)?.1);
+                Number::Sum { left: zero, right: self.number(value)?.into(), subtracts: true, limit }
+            }
             (_, Some(("multiply", [left, right]))) => {
                 let scales = exact(&self.ty(left)?)?.0 + exact(&self.ty(right)?)?.0;
                 let (_, limit) = exact(&ty).filter(|(scale, _)| *scale == scales)?;
@@ -138,6 +148,24 @@ impl Compiler<'_> {
             }
             _ => return None,
         })
+    }
+
+    fn labels(&self, expr: &Expr, ty: &DataType) -> Option<(Vec<Condition>, Column)> {
+        let (branches, otherwise) = match expr {
+            Expr::Case(case) if case.expr.is_none() => (case.when_then_expr.as_slice(), case.else_expr.as_deref()),
+            constant => (&[][..], Some(constant)),
+        };
+        let constant = |value: &Expr| value.as_literal().filter(|value| value.data_type() == *ty).cloned();
+        let last = otherwise.map_or(ScalarValue::try_from(ty).ok(), constant);
+        let labels = branches.iter().map(|(_, then)| constant(then)).chain([last]).collect::<Option<Vec<_>>>()?;
+        let labels = ScalarValue::iter_to_array(labels).ok().filter(|_| *ty == DataType::Utf8View)?;
+        Some((branches.iter().map(|(when, _)| self.condition(when)).collect::<Option<_>>()?, Column::of_array(labels)))
+    }
+
+    fn masked(&self, expr: &Expr) -> Option<(Condition, usize)> {
+        let Expr::Case(Case { expr: None, when_then_expr, else_expr: None }) = expr else { return None };
+        let [(when, then)] = when_then_expr.as_slice() else { return None };
+        Some((self.condition(when)?, self.schema.index_of_column(then.try_as_col()?).ok()?))
     }
 
     fn condition(&self, expr: &Expr) -> Option<Condition> {

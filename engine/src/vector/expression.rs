@@ -1,11 +1,13 @@
 //! An expression over chunks. Comparisons and exact arithmetic run on 64-bit integers wherever the
 //! operands' bounds prove that nothing overflows. Whenever they cannot, the general form decides.
 
+use std::sync::Arc;
+
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 
 use super::general::General;
-use super::{Chunk, Column, Integers, Vector};
+use super::{Chunk, Column, Integers, Picks, Vector};
 use crate::Result;
 use crate::kernels::{self, Kernels, Relation};
 
@@ -18,6 +20,10 @@ pub(super) enum Form {
     Column(usize),
     Number(Number, DataType, General),
     Condition(Condition, General),
+    /// A `CASE` of constants, or just one: the row of the first condition that holds, or else the last row.
+    Label(Vec<Condition>, Arc<Column>, General),
+    /// A column where a condition holds, and otherwise NULL.
+    Masked(Condition, usize, General),
     General(General),
 }
 
@@ -101,6 +107,18 @@ impl Expression {
             Form::Column(column) => Ok(chunk.vectors[*column].clone()),
             Form::Number(number, ty, general) => match number.integers(chunk) {
                 Some(integers) => Ok(Vector::whole(Column::of_integers(ty.clone(), integers).into())),
+                None => general.evaluate(chunk),
+            },
+            Form::Label(conditions, labels, general) => {
+                let mut rows = vec![conditions.len() as u32; chunk.len];
+                for (number, condition) in conditions.iter().enumerate().rev() {
+                    let Some(passing) = condition.test(chunk) else { return general.evaluate(chunk) };
+                    passing.set_indices().for_each(|row| rows[row] = number as u32);
+                }
+                Ok(Vector::picked(labels.clone(), Picks::of(rows)))
+            }
+            Form::Masked(condition, column, general) => match condition.test(chunk) {
+                Some(passing) => Ok(chunk.vectors[*column].only_where(passing)),
                 None => general.evaluate(chunk),
             },
             Form::Condition(_, general) | Form::General(general) => general.evaluate(chunk),

@@ -14,6 +14,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
+use super::memo::Memo;
 use super::rows::{bits_at, widen};
 use super::{Chunk, Column, Data, Integers, Picks, Vector, positions, with_offsets};
 use crate::Result;
@@ -33,6 +34,7 @@ pub(super) struct General {
     /// Whether it may be run on values that no row has.
     may_tabulate: bool,
     tables: Mutex<Vec<(Domain, Option<Arc<Table>>)>>,
+    memo: Memo,
 }
 
 #[derive(Clone)]
@@ -106,6 +108,7 @@ impl General {
             schema: schema.inner().clone(),
             may_tabulate: is_pure(expr) && !may_swell(expr),
             tables: Mutex::default(),
+            memo: Memo::default(),
         })
     }
 
@@ -113,8 +116,10 @@ impl General {
         Ok(self.expr.evaluate(&Chunk { vectors, len }.to_batch(&self.schema)?)?.into_array(len)?)
     }
 
-    fn run_on(&self, chunk: &Chunk) -> Result<ArrayRef> {
-        self.run(self.columns.iter().map(|column| chunk.vectors[*column].clone()).collect(), chunk.len)
+    fn run_on(&self, chunk: &Chunk) -> Result<Vector> {
+        let arguments = Vec::from_iter(self.columns.iter().map(|column| chunk.vectors[*column].clone()));
+        let known = self.may_tabulate.then(|| self.memo.recall(&arguments, |all, len| self.run(all, len)));
+        known.flatten().map_or_else(|| self.run(arguments, chunk.len).map(Vector::of_array), Ok)
     }
 
     /// `None` if it fails, perhaps on a value that no row has. The rows themselves then decide.
@@ -148,7 +153,7 @@ impl General {
     pub(super) fn evaluate(&self, chunk: &Chunk) -> Result<Vector> {
         Ok(match self.table(chunk) {
             Some((table, vector)) => Vector::picked(table.results.clone(), Picks::of(table.places(vector))),
-            None => Vector::of_array(self.run_on(chunk)?),
+            None => self.run_on(chunk)?,
         })
     }
 
@@ -156,7 +161,7 @@ impl General {
     pub(super) fn test(&self, chunk: &Chunk) -> Result<(BooleanBuffer, bool)> {
         Ok(match self.table(chunk) {
             Some((table, vector)) => (table.test(vector), true),
-            None => (truths(&self.run_on(chunk)?), false),
+            None => (truths(&self.run_on(chunk)?.to_array()?), false),
         })
     }
 }

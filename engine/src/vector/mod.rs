@@ -10,10 +10,13 @@ mod compile;
 mod expression;
 mod general;
 mod integers;
+mod memo;
+mod revisits;
 mod rows;
 
 pub(crate) use chunk::{CHUNK_ROWS, Chunk};
 pub(crate) use column::{Column, Data, Offset, Offsets, with_offsets, with_width};
 pub(crate) use expression::{Expression, Method};
 pub(crate) use integers::{Integers, is_integer_like};
+pub(crate) use revisits::Revisits;
 pub(crate) use rows::{Picks, Vector, positions};

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::compute::kernels::cmp;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 
@@ -84,6 +85,17 @@ impl Vector {
 
     pub(crate) fn null(ty: &DataType, len: usize) -> Self {
         Self::picked(Arc::new(Column::null(ty)), Picks::of(vec![0; len]))
+    }
+
+    /// NULL wherever `kept` is not set.
+    pub(super) fn only_where(&self, kept: BooleanBuffer) -> Self {
+        let (rows, present) = match &self.rows {
+            Rows::From(start) => ((*start as u32..(*start + self.len) as u32).collect(), None),
+            Rows::Masked(mask) => (mask.picks().rows.clone(), None),
+            Rows::Picked(picks) => (picks.rows.clone(), picks.present.as_ref()),
+        };
+        let present = NullBuffer::union(present, Some(&NullBuffer::new(kept)));
+        Self::picked(self.column.clone(), Arc::new(Picks { rows, present }))
     }
 
     pub(crate) fn nulls(&self) -> Option<NullBuffer> {
@@ -228,7 +240,11 @@ impl Vector {
             Data::Integers { base: other_base, offsets: other_offsets, bounds: other_bounds },
         ) = (&self.column.data, &other.column.data)
         else {
-            return Some(Kernels::best().compare(&self.integers()?.values, relation, &other.integers()?.values));
+            if let (Some(left), Some(right)) = (self.integers(), other.integers()) {
+                return Some(Kernels::best().compare(&left.values, relation, &right.values));
+            }
+            let compare = if let Relation::Equal = relation { cmp::eq } else { cmp::lt };
+            return Some(compare(&self.to_array().ok()?, &other.to_array().ok()?).ok()?.into_parts().0);
         };
         let (low, high) = (bounds.0.min(other_bounds.0), bounds.1.max(other_bounds.1));
         Some(with_width!(high.abs_diff(low), T => {

@@ -45,6 +45,11 @@ fn long_statements_are_answered_and_deep_ones_refused() {
             lake.run(&format!("SELECT count(*) FROM t WHERE n IN ({})", terms(10_000, |n| n.to_string(), ","))),
             ["10"]
         );
+        let [long, longer] = [150, 151].map(|count| terms(count, |_| "n".into(), " + "));
+        assert_eq!(
+            lake.run(&format!("SELECT sum({long}), sum({longer}) FROM t WHERE n < 2 GROUP BY {long}")),
+            ["150 151"]
+        );
         assert_eq!(
             lake.run(&format!("SELECT count(*) FROM (VALUES {}) v", terms(10_000, |n| format!("({n})"), ","))),
             ["10000"]

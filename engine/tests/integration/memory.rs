@@ -80,6 +80,7 @@ fn sorts_windows_and_shared_results_spill() {
         "SELECT sum(t - n), max(s) FROM (SELECT n, s, sum(n) OVER (PARTITION BY k) AS t FROM a) t",
         "SELECT sum(q * n), max(s) FROM (SELECT n, s, ntile(4) OVER (PARTITION BY k = 7 ORDER BY n) AS q FROM a) t",
         "SELECT sum(c), max(s) FROM (SELECT s, count(*) FILTER (WHERE n % 3 = 0) OVER (PARTITION BY n % 50) AS c FROM a) t",
+        "SELECT max(c), max(w) FROM (SELECT w, sum(n) FILTER (WHERE k = 7) OVER () AS c FROM (SELECT *, repeat(s, 5) AS w FROM a) a) t",
         "SELECT count(*), sum(c) FROM (SELECT count(*) AS c FROM a GROUP BY ROLLUP (s, n)) t",
         "SELECT count(*), sum(c) FROM (SELECT count(DISTINCT k) AS c FROM a GROUP BY ROLLUP (s, n)) t",
         "WITH w AS MATERIALIZED (SELECT n, s, s || s AS t FROM b) SELECT (SELECT max(s || t) FROM w), (SELECT sum(n) FROM w)",
@@ -96,6 +97,28 @@ fn a_sort_of_many_runs_keeps_every_row_in_order() {
         let rows = lake.run(&format!("SELECT n::bigint * 7919 % 300007 {numbers} {limit}"));
         assert!(rows.into_iter().eq((last..300_007).rev().map(|n| n.to_string())), "{limit}");
     }
+}
+
+#[test]
+fn wide_rows_sort_in_less_memory_than_they_take() {
+    let mut lake = Lake::with(|options| options.threads = NonZeroUsize::new(2));
+    lake.run(
+        "CREATE TABLE w WITH ('write.parquet.row-group-limit' = 100) AS
+         SELECT n, repeat(lpad((3001 - n)::text, 8, '0'), 1000) AS t FROM generate_series(1, 3000) n;
+         SET tarn.max_memory = '12MB'",
+    );
+    let numbered = "SELECT n, row_number() OVER (ORDER BY t) AS place FROM w";
+    assert_eq!(lake.value(&format!("SELECT count(*) FROM ({numbered}) t WHERE n + place = 3001")), "3000");
+    assert_eq!(lake.value("SELECT min(n), count(t) FROM (SELECT * FROM w ORDER BY t LIMIT 2500) t"), "501 2500");
+}
+
+#[test]
+fn a_cancelled_moving_sum_ends_and_frees_its_memory() {
+    let mut lake = Lake::new();
+    let sum = "sum(n::float8) OVER (ORDER BY n ROWS BETWEEN 500000 PRECEDING AND UNBOUNDED FOLLOWING)";
+    let sql = format!("SELECT max(total) FROM (SELECT {sum} AS total FROM generate_series(1, 2000000) n) t");
+    lake.fails(&format!("SET statement_timeout = '3s'; {sql}"), "57014", "timeout");
+    assert!((0..3000).any(|_| (gauge(&lake, "memory_bytes") == 0, std::thread::sleep(Duration::from_millis(10))).0));
 }
 
 #[test]

@@ -84,6 +84,7 @@ impl Generator {
                 self.pick(&["", "ELSE 0", "ELSE -1.5"])
             ),
             4 => format!("extract(month FROM {x}.d)"),
+            5 => format!("-{x}.{}", self.pick(&COLUMNS[..4])),
             _ => format!("{x}.{}", self.pick(&COLUMNS[..4])),
         }
     }
@@ -111,7 +112,9 @@ impl Generator {
 
     fn value(&mut self, tables: &[&str]) -> String {
         let table = self.pick(tables);
-        match self.0.random_range(0..8) {
+        match self.0.random_range(0..10) {
+            8 => format!("CASE WHEN {} THEN 'a' WHEN {} THEN 'b' END", self.condition(tables), self.condition(tables)),
+            9 => format!("CASE WHEN {} THEN {table}.{} END", self.condition(tables), self.pick(&["s", "long", "flag"])),
             0 => self.number(tables),
             1 => format!("coalesce(upper({table}.s), 'none')"),
             // One of -0 and 0 stands for their group, and either may.
@@ -145,7 +148,10 @@ impl Generator {
         let mut order = TABLES;
         order.rotate_left(self.0.random_range(0..3));
         let (tables, rest) = order.split_at(self.0.random_range(1..=2));
-        let mut from = tables[0].to_owned();
+        let mut from = match self.0.random_bool(0.2) {
+            true => format!("(TABLE {0} UNION ALL SELECT * FROM b WHERE {1}) {0}", tables[0], self.condition(&["b"])),
+            false => tables[0].to_owned(),
+        };
         for table in &tables[1..] {
             let kind = self.pick(&["", "", "LEFT", "RIGHT", "FULL"]);
             from += &format!(" {kind} JOIN {table} ON {}", self.matching(tables[0], table));
@@ -200,7 +206,7 @@ fn answer(lake: &mut Lake, sql: &str) -> Result<Vec<String>, &'static str> {
 #[test]
 fn the_switches_never_change_an_answer() {
     let (first, mut answered, mut operators) =
-        (seed().unwrap_or(1), 0, [("Aggregate: ", 0), ("Join: ", 0), ("Top: ", 0)]);
+        (seed().unwrap_or(1), 0, [("Aggregate: ", 0), ("Join: ", 0), ("Top: ", 0), ("Union", 0)]);
     for seed in first..first + ROUNDS {
         let (mut generator, mut lake) =
             (Generator(StdRng::seed_from_u64(seed)), Lake::with(|options| options.threads = 3.try_into().ok()));
@@ -239,6 +245,72 @@ fn the_switches_never_change_an_answer() {
         10 * answered > 9 * queries && operators.iter().all(|(_, count)| 10 * count > queries),
         "{answered}, {operators:?}"
     );
+}
+
+#[test]
+fn windows_agree_with_the_general_operators_across_batches() {
+    let (mut generator, mut lake) = (Generator(StdRng::seed_from_u64(seed().unwrap_or(1))), Lake::new());
+    lake.run(
+        "CREATE TABLE t WITH ('write.parquet.row-group-limit' = 700) AS
+         SELECT i, nullif(i * 7919 % 301, 3) - 150 AS k, (CASE WHEN i % 40 > 9 THEN i % 13 * 1.25 END)::numeric(9, 2) AS n,
+                'some longer text ' || i % 17 AS s
+         FROM generate_series(1, 3000) i",
+    );
+    let mut general = lake.connect();
+    general.run("SET tarn.tuned_operators = off");
+    // The limit makes batches short.
+    lake.run("SET tarn.max_memory = '8MB'");
+    for _ in 0..60 {
+        let partition = generator.pick(&["", "PARTITION BY k", "PARTITION BY s, i % 2", "PARTITION BY i > 20"]);
+        let ties = generator.pick(&["n", "k DESC", "s, n NULLS FIRST", "i / 900"]);
+        let calls = generator.some(3, |this| {
+            let value = this.pick(&[
+                "sum(k)",
+                "sum(n)",
+                "sum(k::float8)",
+                "count(*)",
+                "count(n)",
+                "min(n)",
+                "max(k)",
+                "avg(n)",
+            ]);
+            let (start, end) = (
+                this.pick(&["UNBOUNDED PRECEDING", "CURRENT ROW", "2 PRECEDING", "400 PRECEDING"]),
+                this.pick(&["CURRENT ROW", "CURRENT ROW", "3 FOLLOWING", "300 FOLLOWING", "UNBOUNDED FOLLOWING"]),
+            );
+            let by_place =
+                this.pick(&["row_number()", "lag(s)", "lag(n, 300)", "lead(k, 2, 7)", "lag(k, -1)", "lead(s, 0)"]);
+            match this.0.random_range(0..8) {
+                0 => format!("{} OVER ({partition} ORDER BY {ties})", this.pick(&["rank()", "dense_rank()"])),
+                1 => format!("{value} OVER ({partition} ORDER BY {ties})"),
+                2 => format!("{value} OVER ({partition})"),
+                3 | 4 => format!("{by_place} OVER ({partition} ORDER BY {})", this.pick(&["i", "i DESC"])),
+                _ => format!(
+                    "{value} OVER ({partition} ORDER BY {} ROWS BETWEEN {start} AND {end})",
+                    this.pick(&["i", "i DESC", "k, i"])
+                ),
+            }
+        });
+        let sql = format!("SELECT i, {} FROM t", calls.join(", "));
+        let (ours, theirs) = (answer(&mut lake, &sql).unwrap(), answer(&mut general, &sql).unwrap());
+        assert!(ours == theirs, "{sql}: {:?}", ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs));
+    }
+    lake.fails("SELECT sum(9e37::numeric(38, 0)) OVER (ORDER BY i) FROM t", "22003", "out of range");
+}
+
+#[test]
+fn an_expression_of_a_joined_table_is_remembered_only_if_every_row_has_a_result() {
+    let mut lake = Lake::with(|options| options.threads = 1.try_into().ok());
+    lake.run("CREATE TABLE d AS SELECT i AS k, i % 1000 AS n, 'name ' || i AS s FROM generate_series(1, 20000) i");
+    lake.run("CREATE TABLE f AS SELECT i * 7 % 25000 AS k FROM generate_series(1, 90000) i WHERE i % 1000 > 0");
+    let mut general = lake.connect();
+    general.run("SET tarn.tuned_operators = off");
+    // The second fails on rows of `d` that `f` never names.
+    for value in ["coalesce(d.k + n, -1)", "d.k / n", "length(concat(s, n))"] {
+        let sql =
+            format!("SELECT sum({value} * (f.k % 7)), count({value}), count(DISTINCT s) FROM f LEFT JOIN d USING (k)");
+        assert_eq!(lake.value(&sql), general.value(&sql), "{value}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{concat, concat_batches};
+use arrow::compute::{concat, concat_batches, partition};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::common::ScalarValue;
@@ -18,9 +18,11 @@ use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, WindowExpr};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::PassageExec;
-use super::passage::Batches;
+use super::columnar::{Function, Progress, Stretch};
+use super::{WindowCalls, extended};
 use crate::memory::{Spool, bytes_of, reserve, trimmed};
+use crate::operators::PassageExec;
+use crate::operators::passage::Batches;
 use crate::{Error, Result};
 
 /// A partition of more rows is not copied into one batch.
@@ -29,7 +31,9 @@ const PURPOSE: &str = "a window's partition";
 
 struct Window {
     functions: Vec<Arc<dyn WindowExpr>>,
-    /// DataFusion does not tell which function has a `FILTER`, nor which columns that reads.
+    /// Our own form of each, if it has one.
+    columnar: Vec<Option<Function>>,
+    /// DataFusion does not tell which columns a `FILTER` reads.
     may_filter: bool,
     input: SchemaRef,
     output: SchemaRef,
@@ -46,9 +50,12 @@ type Keys = [Option<OwnedRow>; 2];
 /// The partition that the last batch ended in. It has no key if all rows are one partition.
 type Open = Option<(Option<OwnedRow>, Spool)>;
 
-pub(crate) fn spilling_window(operator: &WindowAggExec, may_filter: bool) -> Arc<dyn ExecutionPlan> {
+pub(super) fn operator(operator: &WindowAggExec, calls: &WindowCalls) -> Arc<dyn ExecutionPlan> {
     let (input, output) = (operator.input().schema(), operator.schema());
-    let window = Arc::new(Window { functions: operator.window_expr().to_vec(), may_filter, input, output });
+    let functions = operator.window_expr().to_vec();
+    let may_filter = functions.iter().any(|expr| calls.unfiltered(expr.as_ref()).is_none());
+    let columnar = functions.iter().map(|expr| calls.columnar(expr)).collect();
+    let window = Arc::new(Window { functions, columnar, may_filter, input, output });
     PassageExec::in_place_of(operator, move |batches, task| {
         let steps = stream::try_unfold(Some((batches, None, window.clone(), task)), |state| async move {
             let Some((mut batches, mut open, window, task)) = state else { return Ok::<_, Error>(None) };
@@ -74,13 +81,11 @@ impl Window {
             return Ok((std::iter::once(0..rows).collect(), [None, None]));
         }
         let converter = RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
-        let keys = converter.convert_columns(&keys)?;
-        let ends =
-            Vec::from_iter((0..=rows).filter(|&row| row == 0 || row == rows || keys.row(row) != keys.row(row - 1)));
-        Ok((
-            ends.windows(2).map(|pair| pair[0]..pair[1]).collect(),
-            [0, rows - 1].map(|row| Some(keys.row(row).owned())),
-        ))
+        let key_of = |row| {
+            let own = Vec::from_iter(keys.iter().map(|key| key.slice(row, 1)));
+            converter.convert_columns(&own).map(|rows| Some(rows.row(0).owned()))
+        };
+        Ok((partition(&keys)?.ranges(), [key_of(0)?, key_of(rows - 1)?]))
     }
 
     /// Gives the partitions that the batch completes.
@@ -102,17 +107,16 @@ impl Window {
 
     /// `partitions` follow each other, and there is at least one.
     fn of_whole(&self, batch: &RecordBatch, partitions: &[Range<usize>]) -> Result<RecordBatch> {
-        let parts = Vec::from_iter(partitions.iter().map(|rows| batch.slice(rows.start, rows.len())));
-        let results = self
-            .functions
-            .iter()
-            .map(|function| joined(&parts.iter().map(|part| function.evaluate(part)).collect::<Result<Vec<_>, _>>()?));
-        self.extended(batch.slice(partitions[0].start, parts.iter().map(RecordBatch::num_rows).sum()), results)
-    }
-
-    fn extended(&self, batch: RecordBatch, results: impl Iterator<Item = Result<ArrayRef>>) -> Result<RecordBatch> {
-        let columns = batch.into_parts().1.into_iter().map(Ok).chain(results);
-        Ok(RecordBatch::try_new(self.output.clone(), columns.collect::<Result<_>>()?)?)
+        let all = batch.slice(partitions[0].start, partitions.iter().map(Range::len).sum());
+        let stretch = Stretch::new(&all, self.functions[0].as_ref(), self.columnar.iter().flatten())?;
+        let results = self.functions.iter().zip(&self.columnar).map(|(function, columnar)| match columnar {
+            Some(columnar) => columnar.evaluate(&stretch, &mut Progress::default()),
+            None => {
+                let each = partitions.iter().map(|rows| function.evaluate(&batch.slice(rows.start, rows.len())));
+                joined(&each.collect::<Result<Vec<_>, _>>()?)
+            }
+        });
+        extended(all.clone(), &self.output, results)
     }
 
     fn close(self: &Arc<Self>, open: Open, task: &Arc<TaskContext>) -> Result<Batches> {
@@ -149,7 +153,7 @@ impl Window {
                 Values::Same(value) => Ok(value.to_array_of_size(rows)?),
                 Values::Each(all) => Ok(all.slice(start, rows)),
             });
-            self.extended(batch, own)
+            extended(batch, &self.output, own)
         });
         Ok(batches.boxed())
     }

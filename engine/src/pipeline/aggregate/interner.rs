@@ -12,7 +12,7 @@ use super::slots::{find_or_add, home, mix, reserve, warm};
 use crate::Result;
 use crate::kernels::Texts;
 use crate::pipeline::WARMED_AT_ONCE;
-use crate::vector::{Column, Integers, Picks, Vector};
+use crate::vector::{Column, Integers, Picks, Revisits, Vector};
 
 /// A dictionary with more entries for each row in hand is not worth a table of their numbers.
 const MOST_ENTRIES_A_ROW: usize = 32;
@@ -24,6 +24,7 @@ pub(super) struct Interner {
     slots: Vec<u64>,
     /// The last dictionary seen, and the number of each of its entries that has been used.
     translation: Option<(Arc<Column>, Vec<u32>)>,
+    revisits: Revisits,
 }
 
 enum Values {
@@ -55,7 +56,7 @@ impl Interner {
                 Values::Rows(converter, null)
             }
         };
-        Ok(Self { values, hashes: vec![0], slots: Vec::new(), translation: None })
+        Ok(Self { values, hashes: vec![0], slots: Vec::new(), translation: None, revisits: Revisits::default() })
     }
 
     pub(super) fn count(&self) -> usize {
@@ -68,6 +69,7 @@ impl Interner {
 
     pub(super) fn bytes(&self) -> usize {
         8 * (self.hashes.capacity() + self.slots.len())
+            + self.translation.as_ref().map_or(0, |(_, table)| 4 * table.len())
             + match &self.values {
                 Values::Texts(texts) => texts.bytes(),
                 Values::Rows(_, rows) => rows.size(),
@@ -77,7 +79,10 @@ impl Interner {
     pub(super) fn numbers(&mut self, vector: &Vector) -> Result<Integers> {
         let is_known = |entries| self.translation.as_ref().is_some_and(|(known, _)| Arc::ptr_eq(known, entries));
         let most_entries = MOST_ENTRIES_A_ROW * vector.len;
-        let numbers = match vector.entries().filter(|entries| entries.len() <= most_entries || is_known(entries)) {
+        let entries = vector.entries().filter(|entries| entries.len() <= most_entries || is_known(entries));
+        // A join's table serves as the dictionary of its own rows.
+        let table = || self.revisits.note(vector).then(|| vector.entries().unwrap_or(&vector.column));
+        let numbers = match entries.or_else(table) {
             Some(entries) => self.translate(entries, vector)?,
             None => self.intern(&vector.to_array()?)?,
         };

@@ -1,0 +1,83 @@
+//! An expression's result for each row of a join's table, once those rows are seen to repeat.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::compute::concat;
+use parking_lot::Mutex;
+
+use super::rows::Rows;
+use super::{Column, Picks, Revisits, Vector};
+use crate::Result;
+
+/// The results are worked out a stretch for each chunk, so that no one chunk holds up a cancel.
+const STRETCH_ROWS: usize = 16_384;
+
+#[derive(Default)]
+pub(super) struct Memo(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    revisits: Revisits,
+    columns: Vec<Arc<Column>>,
+    results: Results,
+}
+
+enum Results {
+    Begun(Vec<ArrayRef>),
+    /// With a last one for an absent row.
+    Whole(Arc<Column>),
+    /// Perhaps on a row that is never picked, so the picked rows decide.
+    Failed,
+}
+
+impl Default for Results {
+    fn default() -> Self {
+        Self::Begun(Vec::new())
+    }
+}
+
+impl Memo {
+    /// What `run` would give for `arguments`, if that is known.
+    pub(super) fn recall(
+        &self,
+        arguments: &[Vector],
+        run: impl Fn(Vec<Vector>, usize) -> Result<ArrayRef>,
+    ) -> Option<Vector> {
+        let Vector { rows: rows @ Rows::Picked(picks), column: first, .. } = arguments.first()? else { return None };
+        arguments.iter().all(|own| own.rows.is_same(rows) && own.column.len() == first.len()).then_some(())?;
+        let (mut state, columns) = (self.0.try_lock()?, arguments.iter().map(|own| &own.column));
+        if !columns.clone().map(Arc::as_ptr).eq(state.columns.iter().map(Arc::as_ptr)) {
+            state.revisits.note(&arguments[0]).then_some(())?;
+            (state.columns, state.results) = (columns.cloned().collect(), Results::default());
+        }
+        if let Results::Begun(pieces) = &mut state.results {
+            let pieces = std::mem::take(pieces);
+            state.results = go_on(pieces, &state.columns, run).unwrap_or(Results::Failed);
+        }
+        let Results::Whole(results) = &state.results else { return None };
+        let results = results.clone();
+        drop(state);
+        let places = picks.present.as_ref().map_or(picks.clone(), |present| {
+            let places = picks.rows.iter().zip(present).map(|(row, is)| if is { *row } else { first.len() as u32 });
+            Picks::of(places.collect())
+        });
+        Some(Vector::picked(results, places))
+    }
+}
+
+fn go_on(
+    mut pieces: Vec<ArrayRef>,
+    columns: &[Arc<Column>],
+    run: impl Fn(Vec<Vector>, usize) -> Result<ArrayRef>,
+) -> Result<Results> {
+    let (start, rows) = (pieces.len() * STRETCH_ROWS, columns[0].len());
+    if start < rows {
+        let len = STRETCH_ROWS.min(rows - start);
+        pieces.push(run(columns.iter().map(|column| Vector::range(column.clone(), start, len)).collect(), len)?);
+        return Ok(Results::Begun(pieces));
+    }
+    pieces.push(run(columns.iter().map(|column| Vector::of_array(new_null_array(&column.ty, 1))).collect(), 1)?);
+    let all = concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?;
+    Ok(Results::Whole(Arc::new(Column::narrowed(all))))
+}
