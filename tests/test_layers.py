@@ -19,27 +19,8 @@ ORDER = {
         upkeep transaction portable warehouse
         write external own_folder iceberg registry turn_queues locks catalog
         journal store postgres network spill memory
-        pointer distinct prune value schema error
+        metadata pointer distinct prune value schema error
     """,
-}
-
-# The imports that point the wrong way, as a file and the item that it names. One that is gone must leave this list.
-EXCEPTIONS = {
-    "engine": {
-        ("postgres/catalog/description.rs", "sql::with_columns_renamed"),
-        ("postgres/catalog/objects.rs", "sql::types::from_text"),
-        ("vector/general.rs", "operators::Subplan::of"),
-    },
-    "storage": {
-        ("catalog/rest/mod.rs", "iceberg::TableMetadata"),
-        ("catalog/rest/publish.rs", "iceberg::TableMetadata"),
-        ("catalog/rest/updates.rs", "iceberg::MAIN"),
-        ("catalog/rest/updates.rs", "iceberg::TableMetadata"),
-        ("iceberg/metadata.rs", "external::Opened"),
-        ("store/blocks.rs", "iceberg::DataFile"),
-        ("store/mod.rs", "catalog::file_of"),
-        ("store/reading.rs", "iceberg::DataFile"),
-    },
 }
 
 
@@ -72,4 +53,4 @@ def test_every_module_has_a_place(crate):
 def test_imports_point_down(crate):
     order = ORDER[crate].split()
     upward = {(file, path) for file, own, path in imports(crate) if path.split("::")[0] in order[: order.index(own)]}
-    assert upward == EXCEPTIONS[crate]
+    assert not upward

@@ -15,6 +15,7 @@ mod iceberg;
 mod journal;
 mod locks;
 mod memory;
+mod metadata;
 mod network;
 mod own_folder;
 mod pointer;
@@ -39,12 +40,12 @@ pub use catalog::{
 pub use error::{Error, Result};
 pub use iceberg::{
     AddedFile, ColumnMetrics, ColumnSummary, Content, DISTINCT_PREFIX, DataFile, DeleteFile, FieldSummary,
-    FileDifference, FileEntry, MAIN, ManifestFile, Meaning, Operation, Partition, PartitionTerm, PlanCounts, Positions,
-    Properties, Reference, ReferenceKind, RowChange, RowPolicy, ScanPlan, Snapshot, SnapshotLogEntry, SortTerm, Step,
-    Table, TableDefinition, Totals, Transform, parsers,
+    FileDifference, FileEntry, ManifestFile, Meaning, Operation, Partition, PartitionTerm, PlanCounts, Positions,
+    Properties, RowChange, RowPolicy, ScanPlan, SortTerm, Step, Table, TableDefinition, Totals, parsers,
 };
 pub use journal::{Journal, LOG_FOLDER, Presence, Retention};
 pub use memory::{Buffer, Memory};
+pub use metadata::{MAIN, Reference, ReferenceKind, Snapshot, SnapshotLogEntry, Transform};
 pub use network::{finish_tidying, root_cause, wait_for_none};
 pub use pointer::{External, Format as ExternalFormat};
 pub use portable::{PortableSchema, PortableTable, Reader};
@@ -52,7 +53,7 @@ pub use postgres::{PostgresConnection, connect_postgres};
 pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};
 pub use schema::{DefaultKind, Field, Schema, Type, stored_id};
 pub use spill::{SpillFile, SpillSpace};
-pub use store::{Call, Fault, Faults, Prefetch, Store, StoreOptions, Stored};
+pub use store::{Call, Fault, Faults, FileBytes, Prefetch, Store, StoreOptions, Stored};
 pub use transaction::{Commit, Transaction, Turns};
 pub use upkeep::{Checked, Removal, Vacuum, VacuumOptions};
 pub use value::Value;

@@ -1,8 +1,20 @@
-//! The catalog's pointer to another engine's table.
+//! The catalog's pointers that are more than a file's name: to another engine's table, and a REST catalog's.
 
 use std::fmt;
 
 const POINTER_PREFIX: &str = "external:";
+
+/// A REST catalog can use a metadata file's name again for another table, so its pointers end in `#` and the table's UUID.
+pub(crate) fn uuid_in(pointer: &str) -> Option<&str> {
+    const UUID_CHARS: usize = 36;
+    let (file, uuid) = pointer.split_at_checked(pointer.len().checked_sub(UUID_CHARS)?)?;
+    (file.ends_with('#') && uuid::Uuid::try_parse(uuid).is_ok()).then_some(uuid)
+}
+
+/// Without its [UUID](uuid_in).
+pub(crate) fn file_of(pointer: &str) -> &str {
+    uuid_in(pointer).map_or(pointer, |uuid| &pointer[..pointer.len() - uuid.len() - 1])
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::iceberg::{Draft, MetadataCache, TableMetadata, Version};
+use crate::iceberg::{Draft, MetadataCache, Version};
+use crate::metadata::TableMetadata;
 use crate::schema::StoredAs;
 use crate::store::{Buckets, Homes, Place, PortableStore};
 use crate::{Error, Faults, Field, Name, Result, Schema, Store, StoreOptions, Table, Warehouse};

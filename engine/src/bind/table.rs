@@ -199,7 +199,7 @@ impl<'q> Binder<'q> {
                 let (table, rollup) = (self.environment.load_table(name)?, self.context.objects.state.rollup(name));
                 let description = match rollup {
                     Some(view) => Description::of_rollup(&table, view.columns.len()),
-                    None => Description::of_table(&table)?,
+                    None => Description::of_table(&table, crate::sql::columns_in)?,
                 };
                 Ok(if sees_counts(self.environment, &table) { description } else { description.without_counts() })
             }

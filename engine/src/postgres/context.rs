@@ -85,7 +85,10 @@ impl Context {
             zone,
             now: 0,
             statement_start: 0,
-            objects: Objects::new(Arc::default(), caller, &[]).into(),
+            objects: Objects::new(Arc::default(), caller, &[], |_| {
+                Err(crate::error::unsupported("a type's name on a worker"))
+            })
+            .into(),
             settings: Arc::default(),
             connection_id: 0,
             interrupt: Default::default(),

@@ -61,10 +61,10 @@ impl FooterCache {
 
     /// For a scan of a bucket that is planned, so that its first footers come while the scans before it run.
     pub(super) fn prefetch(&self, store: &Store, files: &[DataFile]) -> Vec<Prefetch> {
-        let remote = files.iter().take(FILES_AHEAD).take_while(|file| store.is_remote(file));
+        let remote = files.iter().take(FILES_AHEAD).take_while(|file| store.is_remote(file.bytes()));
         let unknown = remote.filter(|file| !self.0.contains_key(&(file.location.clone(), file.size, file.stamp)));
         let tail = |size: u64| size.saturating_sub(FIRST_READ_BYTES.max(size / FILE_TO_FOOTER))..size;
-        unknown.map(|file| store.prefetch(file, &[tail(file.size)], false)).collect()
+        unknown.map(|file| store.prefetch(file.bytes(), &[tail(file.size)], false)).collect()
     }
 
     pub(super) async fn get(&self, store: &Store, file: &DataFile, bytes_read: &Counter) -> Result<Arc<Footer>> {
@@ -77,7 +77,7 @@ impl FooterCache {
             |reason: &dyn std::fmt::Display| damaged(location, format!("it is cut off or is not Parquet ({reason})"));
         let mut length = size.min(FIRST_READ_BYTES);
         let metadata = loop {
-            let tail = store.read_data(file, std::slice::from_ref(&(size - length..size))).await?.remove(0);
+            let tail = store.read_data(file.bytes(), std::slice::from_ref(&(size - length..size))).await?.remove(0);
             bytes_read.add(tail.len());
             let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
             let parsed = catch_unwind(AssertUnwindSafe(|| reader.try_parse_sized(&tail, size)));

@@ -26,6 +26,10 @@ impl Morsel {
         }
         let selection = Selection::new(&self.candidates());
         let ranges = leaves.into_iter().flat_map(|leaf| fetch::ranges(file, self.group, leaf, &selection));
-        scan.source.store.prefetch(file.data(), &Vec::from_iter(ranges.filter(|_| !selection.runs.is_empty())), is_due)
+        scan.source.store.prefetch(
+            file.data().bytes(),
+            &Vec::from_iter(ranges.filter(|_| !selection.runs.is_empty())),
+            is_due,
+        )
     }
 }

@@ -42,7 +42,7 @@ impl Queue {
         // With no filter and no deletes, a limit says exactly which rows are needed.
         let is_exact = |_: &usize| scan.filters.is_empty() && !scan.plan.files.iter().any(|file| file.has_deletes());
         let mut wanted = scan.limit.filter(is_exact).map_or(u64::MAX, |limit| limit as u64);
-        let is_remote = scan.plan.files.first().is_some_and(|file| scan.source.store.is_remote(file));
+        let is_remote = scan.plan.files.first().is_some_and(|file| scan.source.store.is_remote(file.bytes()));
         let (files_ahead, morsels_ahead) =
             if is_remote { (threads.max(FILES_AHEAD), MORSELS_AHEAD) } else { (threads, 1) };
         let planned = run.clone();

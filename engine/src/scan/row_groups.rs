@@ -113,7 +113,7 @@ impl OpenFile {
         let (source, data) = (&run.scan.source, &run.scan.plan.files[index]);
         let footer = source.options.footers.get(&source.store, data, &run.metrics.bytes_read).await?;
         let fields = match_fields(source, data, &footer)?;
-        let is_remote = source.store.is_remote(data);
+        let is_remote = source.store.is_remote(data.bytes());
         Ok(Self { index, fields, is_remote, deleted: Arc::default(), footer, run })
     }
 

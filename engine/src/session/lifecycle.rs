@@ -202,7 +202,12 @@ impl Job {
             zone: settings.zone(),
             now: started.0,
             statement_start: started.1,
-            objects: Arc::new(Objects::new(viewpoints.0.transaction.state().clone(), caller, &settings.search_path())),
+            objects: Arc::new(Objects::new(
+                viewpoints.0.transaction.state().clone(),
+                caller,
+                &settings.search_path(),
+                crate::sql::types::from_text,
+            )),
             settings: settings.values(),
             connection_id: self.connection_id,
             interrupt: self.interrupt.clone(),

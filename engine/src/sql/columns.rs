@@ -1,5 +1,6 @@
 //! The grammar of column definitions and constraints.
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, Expr};
@@ -107,6 +108,16 @@ pub(crate) fn with_columns_renamed(sql: &str, new_name: impl Fn(&str) -> Option<
         }
     }
     Ok(renamed)
+}
+
+/// Those that an expression names. None if it cannot be parsed.
+pub(crate) fn columns_in(sql: &str) -> Vec<String> {
+    let named = RefCell::new(Vec::new());
+    let _ = with_columns_renamed(sql, |name| {
+        named.borrow_mut().push(name.to_owned());
+        None
+    });
+    named.into_inner()
 }
 
 pub(super) fn column(parser: &mut Parser, sql: &str) -> Result<ColumnDefinition> {

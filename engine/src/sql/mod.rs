@@ -33,7 +33,7 @@ pub(crate) use as_of::AsOf;
 pub(crate) use attach::Attach;
 pub(crate) use change::{Assignment, Change, ChangeKind, Insert, Matching, Merge, MergeAction, OnConflict};
 pub(crate) use columns::{
-    ColumnDefinition, ConstraintDefinition, ConstraintKind, is_constant, parse_expr, with_columns_renamed,
+    ColumnDefinition, ConstraintDefinition, ConstraintKind, columns_in, is_constant, parse_expr, with_columns_renamed,
 };
 pub(crate) use copy::{CopyRows, Direction};
 pub(crate) use create_table::{CreateTable, Term, parse_sort_terms};

@@ -59,7 +59,8 @@ pub(super) fn truths(verdicts: &dyn Array) -> BooleanBuffer {
 
 /// Whether running it more or less often than written makes no difference but in time.
 pub(super) fn is_pure(expr: &Expr) -> bool {
-    !expr.is_volatile() && !expr.exists(|part| Ok(crate::operators::Subplan::of(part).is_some())).unwrap_or(true)
+    // A subquery counts as volatile.
+    !expr.is_volatile()
 }
 
 /// Whether one small value can make it fill the memory.

@@ -1,7 +1,8 @@
 //! A commit's steps as SQL, inside one transaction of the catalog's database.
 
 use super::layout::{SCHEMAS, Sql, parse_view};
-use super::{CatalogState, Change, DroppedTable, Name, Relation, file_of};
+use super::{CatalogState, Change, DroppedTable, Name, Relation};
+use crate::pointer::file_of;
 use crate::{Error, Result};
 
 const RELATIONS: &str = "

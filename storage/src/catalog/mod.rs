@@ -22,8 +22,8 @@ use postgres::Postgres;
 use rest::Rest;
 pub(crate) use rest::{NewVersion, NewVersions};
 use sqlite::Sqlite;
+pub(crate) use state::Change;
 pub use state::{CatalogState, Dependency, DroppedTable, Materialized, Name, Outcome, Records, Relation, View};
-pub(crate) use state::{Change, file_of, uuid_in};
 
 use crate::store::{Buckets, Place};
 use crate::{Call, Error, Faults, Result};

@@ -7,18 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::External;
-
-/// A REST catalog can use a metadata file's name again for another table, so its pointers end in `#` and the table's UUID.
-pub(crate) fn uuid_in(pointer: &str) -> Option<&str> {
-    const UUID_CHARS: usize = 36;
-    let (file, uuid) = pointer.split_at_checked(pointer.len().checked_sub(UUID_CHARS)?)?;
-    (file.ends_with('#') && uuid::Uuid::try_parse(uuid).is_ok()).then_some(uuid)
-}
-
-/// Without its [UUID](uuid_in).
-pub(crate) fn file_of(pointer: &str) -> &str {
-    uuid_in(pointer).map_or(pointer, |uuid| &pointer[..pointer.len() - uuid.len() - 1])
-}
+use crate::pointer::uuid_in;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Name {

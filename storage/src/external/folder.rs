@@ -8,7 +8,8 @@ use super::fields::{self, TOP, id_of};
 use super::history::{History, Reader, Shape, Version};
 use super::listing::{Listed, Pending};
 use super::{External, footers, not_a_table, stable_hash};
-use crate::iceberg::{MetadataCache, TableMetadata};
+use crate::iceberg::MetadataCache;
+use crate::metadata::TableMetadata;
 use crate::store::Stored;
 use crate::{Error, Field, Result, Table, Type};
 

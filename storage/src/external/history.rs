@@ -1,11 +1,13 @@
 //! A format's versions and schemas, as Iceberg metadata.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use super::{External, delta, fields, folder, hudi, paimon, stable_hash};
-use crate::iceberg::{MAIN, PartitionField, PartitionSpec, TableMetadata, UPDATE_KEY};
+use crate::iceberg::UPDATE_KEY;
+use crate::metadata::{Foreign, MAIN, PartitionField, PartitionSpec, TableMetadata};
 use crate::{Field, Result, Schema, Snapshot, SnapshotLogEntry, Transform};
 
 /// What lists a version's files.
@@ -18,7 +20,7 @@ pub(super) enum Reader {
     Parquet(folder::Folder),
 }
 
-pub(crate) struct Opened {
+pub(super) struct Opened {
     /// Which table it is, in the formats that number their fields.
     pub(super) origin: String,
     pub(super) reader: Reader,
@@ -27,13 +29,17 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
-    /// A guess, beside what the snapshots take.
-    pub(crate) fn memory_bytes(&self) -> usize {
+    pub(super) fn of(metadata: &TableMetadata) -> Option<&Self> {
+        (metadata.external.as_deref()? as &dyn Any).downcast_ref()
+    }
+}
+
+impl Foreign for Opened {
+    fn memory_bytes(&self) -> usize {
         if let Reader::Parquet(folder) = &self.reader { folder.memory_bytes() } else { 0 }
     }
 
-    /// Whether its metadata is Iceberg's own.
-    pub(crate) fn is_iceberg(&self) -> bool {
+    fn is_iceberg(&self) -> bool {
         matches!(self.reader, Reader::Iceberg)
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::history::{Opened, Reader};
 use super::{External, not_a_table};
-use crate::iceberg::{MetadataCache, TableMetadata};
+use crate::iceberg::MetadataCache;
+use crate::metadata::TableMetadata;
 use crate::store::Stored;
 use crate::{Error, Result};
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::history::Reader;
+use super::history::{Opened, Reader};
 use super::{READS_AT_ONCE, delta, hudi, paimon, stable_hash};
 use crate::iceberg::manifest_in_memory;
+use crate::metadata::Foreign;
 use crate::{ColumnMetrics, DataFile, Error, Field, FileEntry, ManifestFile, Partition, Result, Table, Value};
 
 /// Each merge holds its keys in memory.
@@ -53,7 +54,7 @@ impl Listing {
 
 impl Table {
     fn external_spec_id(&self) -> Option<i32> {
-        self.metadata.external.as_ref()?.spec_ids.get(&self.schema().schema_id).copied()
+        Opened::of(&self.metadata)?.spec_ids.get(&self.schema().schema_id).copied()
     }
 
     pub(super) fn partition_columns(&self) -> Result<Vec<&Field>> {
@@ -63,7 +64,7 @@ impl Table {
 
     /// `None` for a table that has manifests of its own, or no version.
     pub(crate) async fn listing(&self) -> Result<Option<Arc<Listing>>> {
-        let Some((opened, snapshot)) = self.metadata.external.as_ref().zip(self.snapshot()) else { return Ok(None) };
+        let Some((opened, snapshot)) = Opened::of(&self.metadata).zip(self.snapshot()) else { return Ok(None) };
         if opened.is_iceberg() {
             return Ok(None);
         }

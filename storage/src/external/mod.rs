@@ -19,9 +19,10 @@ mod parts;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-pub(crate) use history::Opened;
+use history::Opened;
 
-use crate::iceberg::{Draft, MetadataCache, TableMetadata};
+use crate::iceberg::{Draft, MetadataCache};
+use crate::metadata::TableMetadata;
 use crate::pointer::{External, Format};
 use crate::store::Place;
 use crate::{Error, Name, Result, Table};
@@ -76,7 +77,7 @@ pub(crate) async fn open(cache: &MetadataCache, name: &Name, external: External<
 async fn read(cache: &MetadataCache, name: &Name, external: External<'_>) -> Result<(Table, String)> {
     let mut cache = cache.within(external.uuid, cache.store.outside(external.location)?);
     let metadata = describe(&mut cache, external).await?;
-    let origin = metadata.external.as_ref().map_or(0, |opened| stable_hash(&opened.origin));
+    let origin = Opened::of(&metadata).map_or(0, |opened| stable_hash(&opened.origin));
     let draft = Draft { committed: Some(metadata.clone()), ..Draft::default() };
     Ok((Table::new(name.clone(), external.to_string(), metadata, cache.into(), draft), format!("{origin:016x}")))
 }

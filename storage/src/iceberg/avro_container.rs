@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use super::avro_blocks::{put_bytes, put_long};
-use super::metadata::MOST_EXPANDED_BYTES;
+use crate::metadata::MOST_EXPANDED_BYTES;
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";

@@ -14,8 +14,8 @@ use super::block_index;
 use super::deletes::PositionsByFile;
 use super::manifest::{Detail, Manifest};
 use super::manifest_list::{self, FieldSummary, ManifestFile};
-use super::metadata::TableMetadata;
 use crate::error::blocking;
+use crate::metadata::TableMetadata;
 use crate::{Error, Memory, Positions, Result, Store};
 
 const CACHE_BYTES: usize = 256 << 20;
@@ -129,7 +129,7 @@ impl MetadataCache {
             return Ok(metadata);
         }
         let metadata = Arc::new(TableMetadata::parse(location, &self.store.read(location).await?)?);
-        if crate::catalog::uuid_in(location).is_some_and(|uuid| !uuid.eq_ignore_ascii_case(&metadata.table_uuid)) {
+        if crate::pointer::uuid_in(location).is_some_and(|uuid| !uuid.eq_ignore_ascii_case(&metadata.table_uuid)) {
             let replaced = std::io::Error::new(std::io::ErrorKind::NotFound, "another table has taken its place");
             return Err(Error::io("read", location, replaced));
         }

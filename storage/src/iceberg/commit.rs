@@ -11,10 +11,10 @@ use super::changeset::Changeset;
 use super::entry::{Entry, Status};
 use super::history::{FIRST_ROWS_KEY, reference_since_key, schema_since_key};
 use super::manifest_list::{self, ManifestFile};
-use super::metadata::{MAIN, MetadataLogEntry, Snapshot, SnapshotLogEntry};
 use super::table::Version;
 use super::{DataFile, Meaning, Table, manifest_plan, manifest_writer, statistics, summary};
 use crate::Result;
+use crate::metadata::{MAIN, MetadataLogEntry, Snapshot, SnapshotLogEntry};
 use crate::store::NewFiles;
 
 impl Table {
@@ -138,7 +138,7 @@ impl Table {
             *times = format!("{times} {timestamp_ms}").trim_start().into();
         }
         metadata.metadata_log.extend(old.map(|old| MetadataLogEntry {
-            metadata_file: crate::catalog::file_of(&self.metadata_location).into(),
+            metadata_file: crate::pointer::file_of(&self.metadata_location).into(),
             timestamp_ms: old.last_updated_ms,
         }));
         let forgotten = metadata.metadata_log.drain(..metadata.metadata_log.len().saturating_sub(kept_versions));

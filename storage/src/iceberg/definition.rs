@@ -1,7 +1,7 @@
 //! What `CREATE TABLE` asks for, and the first metadata that it becomes.
 
-use super::Transform;
-use super::metadata::TableMetadata;
+use crate::metadata::TableMetadata;
+use crate::metadata::Transform;
 use crate::{Result, Schema};
 
 const FIRST_PARTITION_FIELD_ID: i32 = 1000;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Map;
 
-use super::metadata::TableMetadata;
-use super::partition::{Direction, NullOrder, PartitionField, PartitionSpec, SortField, SortOrder};
-use super::{PartitionTerm, Properties, SortTerm, Table, Transform, TransformedColumn};
+use super::{PartitionTerm, Properties, SortTerm, Table};
+use crate::metadata::TableMetadata;
+use crate::metadata::{Direction, NullOrder, PartitionField, PartitionSpec, SortField, SortOrder};
+use crate::metadata::{Transform, TransformedColumn};
 use crate::{Error, Field, Result, Schema};
 
 impl TableMetadata {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Table;
-use super::metadata::{MAIN, Reference, Snapshot, SnapshotLogEntry};
 use super::table::Version;
+use crate::metadata::{MAIN, Reference, Snapshot, SnapshotLogEntry};
 use crate::{Error, Result};
 
 /// The property that says when `main` got its first snapshot. Until then the table was empty.

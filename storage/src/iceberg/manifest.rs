@@ -11,8 +11,8 @@ use super::avro::{RecordLists, Records, get, get_bytes};
 use super::avro_container::Container;
 use super::entry::{BOUND_MAPS, COUNT_MAPS, Entry, Status};
 use super::manifest_list::ManifestFile;
-use super::partition::PartitionSpec;
 use super::{ColumnMetrics, Content, FileEntry, Partition};
+use crate::metadata::PartitionSpec;
 use crate::{Bounds, Error, Result, Type, Value, Zone};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::avro::{self, Records, get, get_bytes, optional, optional_field, record, record_type, required_field};
 use super::avro_container::Container;
 use super::manifest::Manifest;
-use super::metadata::Snapshot;
+use crate::metadata::Snapshot;
 use crate::{Error, Result, Type, Value, Zone};
 
 #[derive(Clone, Debug, Default)]

@@ -1,7 +1,8 @@
 //! The parsers of a table's files, by themselves, for the fuzzer.
 
 use super::manifest::{Detail, Manifest};
-use super::{ManifestFile, PartitionSpec, TableMetadata, decode_bitmap, decode_vector};
+use super::{ManifestFile, decode_bitmap, decode_vector};
+use crate::metadata::{PartitionSpec, TableMetadata};
 use crate::{Positions, Result, Type};
 
 const NAME: &str = "the input";

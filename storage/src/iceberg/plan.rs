@@ -11,8 +11,10 @@ use super::deletes::DeleteIndex;
 use super::entry::Entry;
 use super::manifest::{Detail, EntryRows, Manifest};
 use super::manifest_list::{FieldSummary, ManifestFile};
-use super::partition::PartitionSpec;
-use super::{DeleteFile, FileEntry, Partition, Positions, Table, Transform};
+use super::{DeleteFile, FileEntry, Partition, Positions, Table};
+use crate::metadata::PartitionSpec;
+use crate::metadata::Transform;
+use crate::store::FileBytes;
 use crate::{Bounds, Error, Predicate, Result, Value};
 
 /// Above every real sequence number, so that no committed delete reaches an uncommitted file.
@@ -42,6 +44,10 @@ pub struct DataFile {
 }
 
 impl DataFile {
+    pub fn bytes(&self) -> FileBytes<'_> {
+        FileBytes { location: &self.location, size: self.size, stamp: self.stamp, contents: self.contents.as_ref() }
+    }
+
     pub fn is_committed(&self) -> bool {
         self.sequence_number != UNCOMMITTED_SEQUENCE
     }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use super::changeset::Changeset;
 use super::history::is_stamp;
-use super::metadata::MAIN;
 use super::table::{Draft, Version};
 use super::{DISTINCT_PREFIX, DataFile, Meaning, Table};
+use crate::metadata::MAIN;
 use crate::{Error, Result};
 
 impl Table {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Table;
 use super::history::reference_since_key;
-use super::metadata::{MAIN, Reference, ReferenceKind};
 use super::table::Version;
+use crate::metadata::{MAIN, Reference, ReferenceKind};
 use crate::{Error, Result};
 
 impl Table {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Content;
 use super::entry::{Entry, Status};
 use super::manifest_list::ManifestFile;
-use super::metadata::Snapshot;
+use crate::metadata::Snapshot;
 
 /// Holds the field ids of [`super::Meaning::UpdatesBy`], as a JSON array.
 pub(crate) const UPDATE_KEY: &str = "tarn.updates-by";

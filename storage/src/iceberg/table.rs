@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::changeset::Changeset;
 use super::manifest_list::ManifestFile;
-use super::metadata::{MAIN, Snapshot, TableMetadata};
-use super::partition::{Direction, NullOrder};
 use super::{MetadataCache, PartitionTerm, Properties, SortTerm};
 use crate::locks::Held;
+use crate::metadata::{Direction, NullOrder};
+use crate::metadata::{MAIN, Snapshot, TableMetadata};
 use crate::store::{NewFolder, Uncommitted};
 use crate::{Error, Field, Name, Result, Schema, Store, Type};
 

@@ -18,8 +18,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::buckets::{Buckets, StoreOptions};
 use super::disk_cache::DiskCache;
 use super::place::Object;
+use super::reading::FileBytes;
 use crate::error::blocking;
-use crate::{DataFile, Error, Result, network};
+use crate::{Error, Result, network};
 
 const BLOCK_BYTES: u64 = 128 << 10;
 /// Larger reads are split, and run side by side.
@@ -138,7 +139,7 @@ impl Buckets {
     /// Starts the requests that these blocks still need, unless `may_start` says no to their number.
     fn ask_for(
         self: &Arc<Self>,
-        (object, file): (&Object, &DataFile),
+        (object, file): (&Object, FileBytes),
         ranges: &[Range<u64>],
         may_start: impl FnOnce(usize) -> bool,
     ) -> BTreeMap<u64, Block> {
@@ -175,7 +176,7 @@ impl Buckets {
 
     pub(super) fn prefetch(
         self: &Arc<Self>,
-        file: (&Object, &DataFile),
+        file: (&Object, FileBytes),
         ranges: &[Range<u64>],
         is_due: bool,
     ) -> Prefetch {
@@ -189,11 +190,11 @@ impl Buckets {
 
     pub(super) async fn read_blocks(
         self: &Arc<Self>,
-        file: (&Object, &DataFile),
+        file: (&Object, FileBytes<'_>),
         ranges: &[Range<u64>],
     ) -> Result<Vec<Bytes>> {
         if ranges.iter().any(|range| range.end > file.1.size) {
-            return Err(Error::corrupt(&file.1.location, "it is cut off"));
+            return Err(Error::corrupt(file.1.location, "it is cut off"));
         }
         let mut blocks = BTreeMap::new();
         for (number, block) in self.ask_for(file, ranges, |_| true) {

@@ -36,8 +36,10 @@ pub(crate) use settings::Settings;
 pub(crate) use sink::Sink;
 pub(crate) use uncommitted::{NewFiles, NewFolder, Uncommitted};
 
-use crate::catalog::file_of;
+pub use reading::FileBytes;
+
 use crate::error::blocking;
+use crate::pointer::file_of;
 use crate::{Error, Result, network};
 
 /// How many requests about small files are made of a bucket at once.

@@ -13,10 +13,19 @@ use object_store::ObjectStoreExt;
 
 use super::{Call, Place, Prefetch, Store};
 use crate::error::blocking;
-use crate::{DataFile, Error, Result};
+use crate::{Error, Result};
 
 /// A longer read would keep the caller's thread from a cancel.
 const READ_IN_PLACE_BYTES: u64 = 16 << 20;
+
+/// What tells a data file's bytes.
+#[derive(Clone, Copy)]
+pub struct FileBytes<'a> {
+    pub(crate) location: &'a str,
+    pub(crate) size: u64,
+    pub(crate) stamp: u128,
+    pub(crate) contents: Option<&'a Bytes>,
+}
 
 /// Each as far as the file goes.
 async fn read_local(path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -82,28 +91,28 @@ impl Store {
     }
 
     /// As [`Self::read_ranges`], of a file that may be only in memory, or whose blocks are kept.
-    pub async fn read_data(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let Some(contents) = &file.contents else {
+    pub async fn read_data(&self, file: FileBytes<'_>, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let Some(contents) = file.contents else {
             if self.is_remote(file)
-                && let Place::Object(object) = self.place_to_read(&file.location)?
+                && let Place::Object(object) = self.place_to_read(file.location)?
             {
                 return self.buckets.read_blocks((&object, file), ranges).await;
             }
-            return self.read_ranges(&file.location, ranges).await;
+            return self.read_ranges(file.location, ranges).await;
         };
         let part =
             |range: &Range<u64>| Some(contents.slice_ref(contents.get(range.start as usize..range.end as usize)?));
-        ranges.iter().map(part).collect::<Option<_>>().ok_or_else(|| Error::corrupt(&file.location, "it is cut off"))
+        ranges.iter().map(part).collect::<Option<_>>().ok_or_else(|| Error::corrupt(file.location, "it is cut off"))
     }
 
     /// Whether each read of it is a request.
-    pub fn is_remote(&self, file: &DataFile) -> bool {
-        file.contents.is_none() && matches!(self.place(&file.location), Ok(Place::Object(_)))
+    pub fn is_remote(&self, file: FileBytes) -> bool {
+        file.contents.is_none() && matches!(self.place(file.location), Ok(Place::Object(_)))
     }
 
     /// Starts on what [`Self::read_data`] will be asked for. Unless it `is_due`, only if little else is read ahead.
-    pub fn prefetch(&self, file: &DataFile, ranges: &[Range<u64>], is_due: bool) -> Prefetch {
-        match self.place(&file.location) {
+    pub fn prefetch(&self, file: FileBytes, ranges: &[Range<u64>], is_due: bool) -> Prefetch {
+        match self.place(file.location) {
             Ok(Place::Object(object)) if file.contents.is_none() => {
                 self.buckets.prefetch((&object, file), ranges, is_due)
             }

@@ -13,7 +13,8 @@ use super::merge::merge;
 use super::rolling::RollingWriter;
 use super::sort_key::SortKey;
 use super::{Destination, batch_bytes};
-use crate::iceberg::{AddedFile, PartitionKey, TransformedColumn};
+use crate::iceberg::AddedFile;
+use crate::metadata::{PartitionKey, TransformedColumn};
 use crate::{Buffer, Result, SpillFile};
 
 /// The size of the pieces that runs are cut into. A merge holds one piece of each run.

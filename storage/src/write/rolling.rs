@@ -12,7 +12,7 @@ use super::encoder::EncodedRowGroup;
 use super::metrics::file_metrics;
 use super::{Destination, batch_bytes};
 use crate::distinct::Sketch;
-use crate::iceberg::PartitionKey;
+use crate::metadata::PartitionKey;
 use crate::store::{Sink, Uncommitted};
 use crate::{AddedFile, Buffer, Error, FileEntry, Partition, Result};
 

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 
 use super::ZOrder;
-use crate::iceberg::TransformedColumn;
+use crate::metadata::TransformedColumn;
 use crate::{Result, Table, Transform, Type, Value};
 
 pub(super) struct SortKey {

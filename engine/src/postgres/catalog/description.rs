@@ -1,14 +1,12 @@
 //! A table or view as the system tables show it.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use tarn_storage::Table;
 
 use crate::postgres::quote_name;
 use crate::postgres::rules::{self, Constraint};
 use crate::postgres::stored::{columns_of, from_storage};
-use crate::sql::with_columns_renamed;
 use crate::{Result, SqlType};
 
 #[derive(Default)]
@@ -53,13 +51,8 @@ fn with_type(sql: String, ty: &SqlType) -> String {
 }
 
 /// Counted from 1.
-fn columns_named_in(check: &str, table: &Table) -> Vec<usize> {
-    let named = RefCell::new(BTreeSet::new());
-    let _ = with_columns_renamed(check, |name| {
-        named.borrow_mut().extend(table.schema().fields.iter().position(|field| field.name == name).map(|at| at + 1));
-        None
-    });
-    named.into_inner().into_iter().collect()
+fn places_of(columns: &[String], table: &Table) -> Vec<usize> {
+    (1..).zip(&table.schema().fields).filter(|(_, field)| columns.contains(&field.name)).map(|(at, _)| at).collect()
 }
 
 impl Description {
@@ -99,7 +92,8 @@ impl Description {
         Self { rows: None, bytes: 0, ..self }
     }
 
-    pub(crate) fn of_table(table: &Table) -> Result<Self> {
+    /// `columns_in` gives the columns that an expression names.
+    pub(crate) fn of_table(table: &Table, columns_in: fn(&str) -> Vec<String>) -> Result<Self> {
         let fields = &table.schema().fields;
         let attributes = fields.iter().map(|field| {
             let (ty, default) = (from_storage(field, table.properties()), rules::default_of(table, field)?);
@@ -112,7 +106,7 @@ impl Description {
                 kind: 'c',
                 is_index: false,
                 column_names: Vec::new(),
-                columns: columns_named_in(&check.sql, table),
+                columns: places_of(&columns_in(&check.sql), table),
                 definition: format!("CHECK ({})", check.sql),
             },
             Constraint::Key(key) => {

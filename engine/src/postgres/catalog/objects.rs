@@ -21,11 +21,14 @@ const FIXED_SCHEMA_OIDS: [(&str, i64); 3] = [("pg_catalog", 11), ("public", 2200
 /// PostgreSQL's own objects are below this.
 const FIRST_USER_OID: i64 = 16_384;
 
+type TypeParser = fn(&str) -> Result<SqlType>;
+
 pub(crate) struct Objects {
     pub state: Arc<CatalogState>,
     pub caller: Caller,
     /// The schemas of `search_path` that exist.
     search_path: Vec<String>,
+    parse_type: TypeParser,
     oids: OnceLock<Oids>,
     /// Structs and maps, which get an OID when `pg_attribute` first shows them.
     nested_types: Mutex<BTreeMap<i64, SqlType>>,
@@ -54,7 +57,12 @@ fn allot<T: PartialEq>(oids: &mut BTreeMap<i64, T>, mut oid: i64, value: T) -> i
 }
 
 impl Objects {
-    pub(crate) fn new(state: Arc<CatalogState>, caller: Caller, search_path: &[String]) -> Self {
+    pub(crate) fn new(
+        state: Arc<CatalogState>,
+        caller: Caller,
+        search_path: &[String],
+        parse_type: TypeParser,
+    ) -> Self {
         let named = search_path.iter().map(|schema| if schema == "$user" { caller.name() } else { schema });
         let search_path = named
             .filter(|schema| state.schemas.contains(*schema) || SYSTEM_SCHEMAS.contains(schema))
@@ -64,6 +72,7 @@ impl Objects {
             state,
             caller,
             search_path,
+            parse_type,
             oids: OnceLock::new(),
             nested_types: Mutex::default(),
             constraints: Mutex::default(),
@@ -72,11 +81,11 @@ impl Objects {
     }
 
     pub(crate) fn with_state(&self, state: Arc<CatalogState>) -> Self {
-        Self::new(state, self.caller.clone(), &self.search_path)
+        Self::new(state, self.caller.clone(), &self.search_path, self.parse_type)
     }
 
     pub(crate) fn with_caller(&self, caller: Caller) -> Self {
-        Self::new(self.state.clone(), caller, &self.search_path)
+        Self::new(self.state.clone(), caller, &self.search_path, self.parse_type)
     }
 
     /// With each column's name and id. `None` for a system or temporary table, or one that has not been described.
@@ -295,7 +304,7 @@ impl Objects {
                 relation(Some(if schema == "pg_temp" { TEMPORARY_SCHEMA } else { schema }), name)
             }
             (ObjectKind::Namespace, [schema]) => self.schema_oid(schema),
-            (ObjectKind::Type, _) => crate::sql::types::from_text(text).ok().map(|ty| self.type_oid(&ty)),
+            (ObjectKind::Type, _) => (self.parse_type)(text).ok().map(|ty| self.type_oid(&ty)),
             (ObjectKind::Function, [.., name]) => {
                 FUNCTIONS.iter().find(|(_, function)| function.name == *name).map(|(oid, _)| *oid)
             }

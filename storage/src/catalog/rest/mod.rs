@@ -24,7 +24,7 @@ use client::{Client, Options, encoded};
 use listing::Listing;
 pub(crate) use publish::{NewVersion, NewVersions};
 
-use crate::iceberg::TableMetadata;
+use crate::metadata::TableMetadata;
 use crate::store::{Buckets, Place};
 use crate::{Error, Name, Result, network};
 

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use reqwest::Method;
 use serde_json::{Value as Json, json};
 
-use super::super::{Change, Database, changes, file_of};
+use super::super::{Change, Database, changes};
 use super::Rest;
 use super::updates::{requirements, updates};
-use crate::iceberg::TableMetadata;
+use crate::metadata::TableMetadata;
+use crate::pointer::file_of;
 use crate::{Error, Name, Outcome, Relation, Result, network};
 
 const SEVERAL: &str = "a commit of several tables at once, which this REST catalog lacks,";

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde_json::{Value as Json, json};
 
 use crate::MAIN;
-use crate::iceberg::TableMetadata;
+use crate::metadata::TableMetadata;
 
 /// All that a server can be asked to check, so that any commit by another engine is a conflict but one of properties alone.
 pub(super) fn requirements(old: Option<&TableMetadata>, new: &TableMetadata) -> Vec<Json> {

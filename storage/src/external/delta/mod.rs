@@ -14,7 +14,8 @@ pub(super) use vector::Vector;
 
 use super::history::{History, Reader, Version, version_id};
 use super::{External, READS_AT_ONCE, hash_of, stable_hash};
-use crate::iceberg::{MetadataCache, TableMetadata};
+use crate::iceberg::MetadataCache;
+use crate::metadata::TableMetadata;
 use crate::store::Stored;
 use crate::{Error, Result};
 use actions::{Metadata, Protocol};

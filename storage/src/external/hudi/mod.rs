@@ -14,7 +14,8 @@ pub(super) use timeline::Timeline;
 
 use super::history::{History, Reader, Version};
 use super::{External, hash_of, not_a_table, stable_hash};
-use crate::iceberg::{MetadataCache, TableMetadata};
+use crate::iceberg::MetadataCache;
+use crate::metadata::TableMetadata;
 use crate::{Error, Result};
 pub(super) use schema::KEY_COLUMNS;
 use settings::Settings;

@@ -14,7 +14,8 @@ pub(super) use vector::Vector;
 
 use super::history::{History, Reader, Version, version_id};
 use super::{External, hash_of, json, not_a_table};
-use crate::iceberg::{MetadataCache, TableMetadata};
+use crate::iceberg::MetadataCache;
+use crate::metadata::TableMetadata;
 use crate::store::Stored;
 use crate::{Error, Result};
 use schema::{Definition, StoredSchema};

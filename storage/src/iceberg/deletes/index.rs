@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::DeleteFile;
 use super::position_file::PATH_FIELD_ID;
 use crate::iceberg::entry::Entry;
-use crate::iceberg::metadata::TableMetadata;
 use crate::iceberg::{Content, FileEntry, Partition};
+use crate::metadata::TableMetadata;
 use crate::{Error, Result, Transform};
 
 #[derive(Default)]

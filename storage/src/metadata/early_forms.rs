@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::metadata::TableMetadata;
+use super::TableMetadata;
 use crate::Field;
 use crate::schema::StoredAs;
 
@@ -21,7 +21,7 @@ struct Mapped {
 }
 
 /// Fills in what became required in version 2.
-pub(super) fn complete_version_1(metadata: &mut serde_json::Map<String, Json>) {
+pub(crate) fn complete_version_1(metadata: &mut serde_json::Map<String, Json>) {
     let [schema, spec] = ["schema", "partition-spec"].map(|key| metadata.get(key).cloned().unwrap_or_default());
     let defaults = [
         ("table-uuid", json!("")),
@@ -54,7 +54,7 @@ fn map_names(fields: &mut [Field], mapping: &[Mapped]) {
 
 impl TableMetadata {
     /// If the mapping cannot be read, the files that need it are refused.
-    pub(super) fn apply_name_mapping(&mut self) {
+    pub(crate) fn apply_name_mapping(&mut self) {
         let mapping = self.properties.get(NAME_MAPPING_KEY).and_then(|text| serde_json::from_str::<Vec<_>>(text).ok());
         self.schemas
             .iter_mut()

@@ -1,5 +1,10 @@
-//! The table metadata file. Keys that we do not know survive a rewrite, in `other`.
+//! Iceberg's table metadata file. Keys that we do not know survive a rewrite, in `other`.
 
+mod early_forms;
+mod partition;
+mod transform;
+
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::{Arc, OnceLock};
@@ -7,13 +12,15 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use super::partition::{PartitionSpec, SortOrder};
+pub(crate) use partition::*;
+pub use transform::Transform;
+
 use crate::schema::UNKNOWN_TYPE;
 use crate::{Error, Result, Schema};
 
 pub const MAIN: &str = "main";
 /// Of a metadata file, a manifest list or a manifest.
-pub(super) const MOST_EXPANDED_BYTES: u64 = 1 << 30;
+pub(crate) const MOST_EXPANDED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -49,7 +56,16 @@ pub(crate) struct TableMetadata {
     #[serde(flatten)]
     pub other: Map<String, Json>,
     #[serde(skip)]
-    pub external: Option<Arc<crate::external::Opened>>,
+    pub external: Option<Arc<dyn Foreign>>,
+}
+
+/// What the reader of another engine's table keeps with its metadata.
+pub(crate) trait Foreign: Any + std::fmt::Debug + Send + Sync {
+    /// A guess, beside what the snapshots take.
+    fn memory_bytes(&self) -> usize;
+
+    /// Whether its metadata is Iceberg's own.
+    fn is_iceberg(&self) -> bool;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -124,13 +140,13 @@ impl Snapshot {
         self.summary.get(key)?.parse().ok()
     }
 
-    pub(super) fn stamped(&self, timestamp_ms: i64) -> Self {
+    pub(crate) fn stamped(&self, timestamp_ms: i64) -> Self {
         Self { timestamp_ms, json: OnceLock::new(), ..self.clone() }
     }
 }
 
 impl Reference {
-    pub(super) fn new(kind: ReferenceKind, snapshot_id: i64) -> Self {
+    pub(crate) fn new(kind: ReferenceKind, snapshot_id: i64) -> Self {
         let (max_ref_age_ms, min_snapshots_to_keep, max_snapshot_age_ms, other) = Default::default();
         Self { snapshot_id, kind, max_ref_age_ms, min_snapshots_to_keep, max_snapshot_age_ms, other }
     }
@@ -171,7 +187,7 @@ impl TableMetadata {
         }
         let parsed = parsed.or_else(|error| match serde_json::from_slice(bytes) {
             Ok(mut early) if version == 1 => {
-                super::early_forms::complete_version_1(&mut early);
+                early_forms::complete_version_1(&mut early);
                 serde_json::from_value(early.into())
             }
             _ => Err(error),
@@ -195,7 +211,7 @@ impl TableMetadata {
         Ok(metadata)
     }
 
-    pub(super) fn to_json(&self) -> Result<Vec<u8>> {
+    pub(crate) fn to_json(&self) -> Result<Vec<u8>> {
         let failed = |error: serde_json::Error| Error::Invalid(format!("could not encode table metadata: {error}"));
         let mut json = serde_json::to_vec(self).map_err(failed)?;
         json.pop();
