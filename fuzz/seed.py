@@ -52,7 +52,8 @@ def main(scratch: Path) -> None:
         for has_dictionary, version in [(True, "1.0"), (False, "2.0")]:
             file, rows = io.BytesIO(), pq.read_table(scratch / "parquet", columns=columns)
             options = {"use_dictionary": has_dictionary, "data_page_version": version, "store_schema": False}
-            pq.write_table(rows, file, compression="none", write_page_index=has_dictionary, **options)
+            codec = "snappy" if has_dictionary == (columns in (["i"], ["a"])) else "none"
+            pq.write_table(rows, file, compression=codec, write_page_index=has_dictionary, **options)
             add("parquet", file.getvalue())
     add("table_metadata", *(file.read_bytes() for file in scratch.rglob("*.metadata.json")))
     add("manifest", *(form(file) for file in scratch.rglob("*.avro") for form in [uncompressed, Path.read_bytes]))

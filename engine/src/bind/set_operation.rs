@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::expr_fn::{max, min};
-use datafusion::logical_expr::{LogicalPlan, Union, lit};
+use datafusion::logical_expr::{JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Union, binary_expr, lit};
 use sqlparser::ast::{self, SetOperator, SetQuantifier};
 
 use super::grouping::Grouping;
@@ -41,6 +41,7 @@ impl<'q> Binder<'q> {
         match op {
             SetOperator::Union if keeps_duplicates => union_all(inputs),
             SetOperator::Union => self.distinct(union_all(inputs)?),
+            SetOperator::Intersect if !keeps_duplicates && has_flat_columns(&inputs[0]) => self.intersection(inputs),
             _ => self.compare_sides(inputs, *op == SetOperator::Intersect, keeps_duplicates),
         }
     }
@@ -62,6 +63,17 @@ impl<'q> Binder<'q> {
             self.project(input.plan, names.iter().cloned().zip(values.collect::<Result<Vec<_>>>()?).collect())
         });
         aligned.collect()
+    }
+
+    /// As a join, which keeps only the smaller side and the result.
+    fn intersection(&self, mut sides: Vec<Relation>) -> Result<Relation> {
+        let (right, left) = (sides.remove(1), sides.remove(0));
+        let same = left.columns.iter().zip(&right.columns).map(|(own, other)| {
+            Ok(binary_expr(key(own.value())?.expr, Operator::IsNotDistinctFrom, key(other.value())?.expr))
+        });
+        let same = same.collect::<Result<Vec<_>>>()?;
+        let plan = LogicalPlanBuilder::from(left.plan).join_on(right.plan, JoinType::LeftSemi, same)?.build()?;
+        self.distinct(Relation { plan, ..left })
     }
 
     /// Groups both sides' rows together, and keeps the groups that have rows from the right sides.
@@ -89,6 +101,10 @@ impl<'q> Binder<'q> {
         let plan = self.aggregate(both.plan, grouping, Some(having), &mut exprs, &[])?;
         self.project(plan, values)
     }
+}
+
+fn has_flat_columns(side: &Relation) -> bool {
+    !side.columns.is_empty() && side.columns.iter().all(|column| !column.ty.is_nested())
 }
 
 /// The inputs already have the same types.

@@ -7,11 +7,15 @@ use arrow::compute::concat;
 use parking_lot::Mutex;
 
 use super::rows::Rows;
-use super::{Column, Picks, Revisits, Vector};
+use super::{CHUNK_ROWS, Column, Picks, Revisits, Vector};
 use crate::Result;
+use crate::memory::bytes_of;
 
 /// The results are worked out a stretch for each chunk, so that no one chunk holds up a cancel.
-const STRETCH_ROWS: usize = 16_384;
+const STRETCH_ROWS: usize = 2 * CHUNK_ROWS;
+/// The results are not counted against the memory limit, so they must be small beside the table, and in all.
+const MOST_BYTES_A_ROW: usize = 48;
+const MOST_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Memo(Mutex<State>);
@@ -27,8 +31,8 @@ enum Results {
     Begun(Vec<ArrayRef>),
     /// With a last one for an absent row.
     Whole(Arc<Column>),
-    /// Perhaps on a row that is never picked, so the picked rows decide.
-    Failed,
+    /// They are too large, or one failed, perhaps of a row that is never picked.
+    GivenUp,
 }
 
 impl Default for Results {
@@ -53,7 +57,7 @@ impl Memo {
         }
         if let Results::Begun(pieces) = &mut state.results {
             let pieces = std::mem::take(pieces);
-            state.results = go_on(pieces, &state.columns, run).unwrap_or(Results::Failed);
+            state.results = go_on(pieces, &state.columns, run).unwrap_or(Results::GivenUp);
         }
         let Results::Whole(results) = &state.results else { return None };
         let results = results.clone();
@@ -74,8 +78,9 @@ fn go_on(
     let (start, rows) = (pieces.len() * STRETCH_ROWS, columns[0].len());
     if start < rows {
         let len = STRETCH_ROWS.min(rows - start);
-        pieces.push(run(columns.iter().map(|column| Vector::range(column.clone(), start, len)).collect(), len)?);
-        return Ok(Results::Begun(pieces));
+        let piece = run(columns.iter().map(|column| Vector::range(column.clone(), start, len)).collect(), len)?;
+        let is_small = bytes_of(pieces.push_mut(piece)) / len <= MOST_BYTES_A_ROW.min(MOST_BYTES / rows);
+        return Ok(if is_small { Results::Begun(pieces) } else { Results::GivenUp });
     }
     pieces.push(run(columns.iter().map(|column| Vector::of_array(new_null_array(&column.ty, 1))).collect(), 1)?);
     let all = concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?;

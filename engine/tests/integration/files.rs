@@ -1,5 +1,8 @@
 //! `read_csv`, `read_json` and `read_parquet`.
 
+use bytes::Bytes;
+use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
+
 use crate::support::Lake;
 
 #[test]
@@ -161,4 +164,22 @@ fn a_bad_file_is_named_and_loads_nothing() {
     lake.fails("SELECT * FROM read_csv('{}/missing.csv')", "58P01", "missing.csv");
     lake.fails("SELECT * FROM read_parquet('{}/none/*.parquet')", "58P01", "no file matches");
     lake.fails("SELECT * FROM t", "42P01", "does not exist");
+}
+
+#[test]
+fn a_footer_that_claims_huge_columns_is_damaged_and_overflows_no_counter() {
+    let mut lake = Lake::new();
+    lake.run("COPY (SELECT 1 AS a, 2 AS b, 3 AS c) TO '{}/whole.parquet' (FORMAT parquet)");
+    let mut file = std::fs::read(lake.folder.path().join("whole.parquet")).unwrap();
+    let mut footer = ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(file.clone())).unwrap().into_builder();
+    let mut group = footer.take_row_groups().remove(0);
+    for column in group.columns_mut() {
+        *column = column.clone().into_builder().set_total_compressed_size(i64::MAX / 3).build().unwrap();
+    }
+    ParquetMetaDataWriter::new(&mut file, &footer.add_row_group(group).build()).finish().unwrap();
+    lake.write("huge.parquet", file);
+    for _ in 0..3 {
+        lake.fails("SELECT * FROM '{}/huge.parquet'", "XX001", "huge.parquet");
+    }
+    assert!(lake.engine.metrics().contains(&format!(" {}\n", u64::MAX)));
 }

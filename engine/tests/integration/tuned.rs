@@ -314,6 +314,26 @@ fn an_expression_of_a_joined_table_is_remembered_only_if_every_row_has_a_result(
 }
 
 #[test]
+fn a_semi_join_on_few_texts_does_not_try_every_pair() {
+    let mut lake = Lake::new();
+    lake.run("CREATE TABLE t AS SELECT i, nullif('key ' || i % 4, 'key 0') AS s FROM generate_series(1, 200000) i");
+    // Trying every pair would take hours.
+    for (outer, inner, matched, others) in
+        [("true", "i > 100000", 100_000, 100_000), ("i > 100000", "true", 50_000, 50_000)]
+    {
+        let exists = format!("EXISTS (SELECT FROM t b WHERE b.s = a.s AND b.i % 4 < 3 AND {inner})");
+        for (not, count) in [("", matched), ("NOT", others)] {
+            assert_eq!(
+                lake.value(&format!("SELECT count(*) FROM t a WHERE {outer} AND {not} {exists}")),
+                count.to_string()
+            );
+        }
+    }
+    let both = "SELECT s FROM t INTERSECT SELECT s FROM t WHERE i % 2 = 0 ORDER BY 1";
+    assert_eq!(lake.run(both), ["key 2", "NULL"]);
+}
+
+#[test]
 fn many_groups_merge_across_threads_whatever_their_keys() {
     let mut lake = Lake::with(|options| options.threads = 3.try_into().ok());
     lake.run("CREATE TABLE t WITH ('write.parquet.row-group-limit' = 10000) AS SELECT i FROM generate_series(0::bigint, 119999) i");

@@ -49,6 +49,17 @@ fn remove_fields(ty: &mut Json, is_unwanted: &impl Fn(&Json) -> bool) {
     }
 }
 
+/// Whether a list's items could take no bytes, so that a few bytes could claim any number of them.
+fn has_weightless_items(part: &Json) -> bool {
+    let is_null = |ty: &Json| ty == "null" || ty["type"] == "null" || ty["type"]["type"] == "null";
+    let fields = part["fields"].as_array().filter(|fields| !fields.is_empty());
+    is_null(&part["items"])
+        || part["size"] == 0
+        || fields.is_some_and(|fields| fields.iter().all(is_null))
+        || part.as_array().into_iter().flatten().any(has_weightless_items)
+        || ["type", "items", "values", "fields"].iter().filter_map(|key| part.get(key)).any(has_weightless_items)
+}
+
 /// Leaves out the fields with the ids `skipped`. Also gives the schema that the rest were read under.
 fn decode(container: &Container, skipped: &[i32]) -> Result<(StructArray, Json)> {
     // arrow-avro can panic on a damaged file.
@@ -63,6 +74,9 @@ fn decode_unguarded(container: &Container, skipped: &[i32]) -> Result<(StructArr
     // arrow-avro cannot build a record without fields, which is an unpartitioned file's partition.
     // Such a record takes no bytes, so the blocks read the same under a header that leaves it out.
     remove_fields(&mut schema, &|field| field["type"]["fields"].as_array().is_some_and(Vec::is_empty));
+    if has_weightless_items(&schema) {
+        return Err(Error::corrupt(container.location, "its schema has a type that holds nothing"));
+    }
     let (mut file, (count, bytes)) =
         (header(&schema.to_string(), "null", &[], Marker::default()), container.records()?);
     // arrow-avro never returns if a block has bytes left after its records. So the block claims a second batch, in which
@@ -223,6 +237,17 @@ mod tests {
             let mut file = header(&schema, "null", &[], Marker::default());
             add_block(&mut file, count, &vec![2; held], Marker::default());
             assert_eq!(decode_file("f", &file).ok().map(|rows| rows.len()), (count == held).then_some(held), "{count}");
+        }
+    }
+
+    #[test]
+    fn a_list_whose_items_take_no_bytes_is_damaged() {
+        let nothing = json!({"type": "record", "name": "e", "fields": [{"name": "n", "type": "null"}]});
+        for items in [json!("null"), json!({"type": "fixed", "name": "f", "size": 0}), nothing] {
+            let list = json!({"name": "list", "type": ["null", {"type": "array", "items": items}]});
+            let mut file = header(&record_type("r", vec![list]).to_string(), "null", &[], Marker::default());
+            add_block(&mut file, 1, &[2, 0xfe, 0xff, 0xff, 0xff, 0x07, 0], Marker::default());
+            assert!(decode_file("f", &file).unwrap_err().to_string().contains("holds nothing"), "{items}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One chunk's way through a join.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::buffer::{BooleanBuffer, NullBuffer};
@@ -10,6 +11,8 @@ use super::Table;
 use super::keys::are_equal;
 use crate::Result;
 use crate::vector::{CHUNK_ROWS, Chunk, Picks, Vector, positions};
+
+const MANY_ROWS: usize = 12;
 
 pub(in crate::pipeline) struct Probe {
     table: Arc<Table>,
@@ -47,8 +50,11 @@ impl Probe {
             matches!(table.join.kind, JoinType::Right | JoinType::Full | JoinType::RightSemi | JoinType::RightAnti);
         let (keys, matched) = (Chunk { vectors, len: chunk.len }, vec![false; if tracks { chunk.len } else { 0 }]);
         let mut probe = Self { table, chunk, keys, found, next: (0, 0), matched };
-        if probe.table.join.conditions.is_empty() && probe.table.coder.span().is_some() && !probe.gives_pairs() {
-            probe.mark_found();
+        match (probe.table.join.conditions.is_empty(), probe.table.coder.span()) {
+            _ if probe.gives_pairs() => {}
+            (true, Some(_)) => probe.mark_found(),
+            (false, _) if probe.matched.is_empty() => {}
+            _ => probe.settle_by_first_rows()?,
         }
         Ok(probe)
     }
@@ -68,6 +74,42 @@ impl Probe {
                 rows.iter().for_each(|row| table.matched[*row as usize].store(true, Relaxed));
             }
         }
+    }
+
+    /// Where no pairs are wanted, a key that many build rows have is mostly settled by the first of them.
+    fn settle_by_first_rows(&mut self) -> Result<()> {
+        let (table, (places, ranks)) = (self.table.clone(), &self.found);
+        if table.index.unique_rows().is_some() {
+            return Ok(());
+        }
+        let partners = ranks.iter().map(|rank| table.index.rows(*rank)).zip(places);
+        let firsts = partners.filter(|(rows, _)| rows.len() >= MANY_ROWS).map(|(rows, place)| (rows[0], *place));
+        let (build, probe) = firsts.unzip();
+        let (pairs, mut is_settled) = (self.passing(Pairs { build, probe })?, vec![false; self.chunk.len]);
+        for (row, place) in pairs.build.into_iter().zip(pairs.probe) {
+            // Whoever marks a first row goes on to mark the others.
+            let was_marked = |first: &AtomicBool| first.load(Relaxed) || first.swap(true, Relaxed);
+            is_settled[place as usize] = table.matched.get(row as usize).is_none_or(was_marked);
+            self.matched.get_mut(place as usize).into_iter().for_each(|matched| *matched = true);
+        }
+        self.found = places.iter().zip(ranks).filter(|(place, _)| !is_settled[**place as usize]).unzip();
+        Ok(())
+    }
+
+    /// Those whose keys are really equal, and for which the conditions hold.
+    fn passing(&self, mut pairs: Pairs) -> Result<Pairs> {
+        let table = &self.table;
+        for (position, key) in table.keys.iter().enumerate().filter(|_| table.coder.span().is_none()) {
+            let own = Chunk { vectors: vec![self.keys.vectors[position].clone()], len: self.keys.len }
+                .select(pairs.probe.clone());
+            pairs.keep(&are_equal(&Vector::picked(key.clone(), Picks::of(pairs.build.clone())), &own.vectors[0])?);
+        }
+        for condition in &table.join.conditions {
+            if !pairs.build.is_empty() {
+                pairs.keep(&condition.test(&self.joined(&pairs))?);
+            }
+        }
+        Ok(pairs)
     }
 
     fn next_pairs(&mut self) -> Pairs {
@@ -121,17 +163,8 @@ impl Probe {
         if !self.has_pairs_left() {
             return Ok(self.by_own_fate());
         }
-        let (mut pairs, table) = (self.next_pairs(), self.table.clone());
-        for (position, key) in table.keys.iter().enumerate().filter(|_| table.coder.span().is_none()) {
-            let own = Chunk { vectors: vec![self.keys.vectors[position].clone()], len: self.keys.len }
-                .select(pairs.probe.clone());
-            pairs.keep(&are_equal(&Vector::picked(key.clone(), Picks::of(pairs.build.clone())), &own.vectors[0])?);
-        }
-        for condition in &table.join.conditions {
-            if !pairs.build.is_empty() {
-                pairs.keep(&condition.test(&self.joined(&pairs))?);
-            }
-        }
+        let (pairs, table) = (self.next_pairs(), self.table.clone());
+        let pairs = self.passing(pairs)?;
         if !self.matched.is_empty() {
             pairs.probe.iter().for_each(|place| self.matched[*place as usize] = true);
         }
