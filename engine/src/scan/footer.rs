@@ -17,6 +17,7 @@ use crate::error::fail;
 use crate::{Error, Result};
 
 const CACHE_BYTES: usize = 128 << 20;
+const MOST_GROUP_ROWS: i64 = i32::MAX as i64;
 const MOST_FOOTER_BYTES: usize = 1 << 30;
 /// Enough for most footers in one read.
 const FIRST_READ_BYTES: u64 = 16 << 10;
@@ -91,10 +92,25 @@ impl FooterCache {
                 parsed => break parsed.and_then(|()| reader.finish()).map_err(|error| not_parquet(&error))?,
             }
         };
+        check_rows(location, &metadata)?;
         let footer = Arc::new(Footer::new(key.clone(), Arc::new(metadata)).map_err(|error| damaged(location, error))?);
         self.0.insert(key, footer.clone());
         Ok(footer)
     }
+}
+
+/// A scan allocates by a row group's number of rows, before it reads any.
+fn check_rows(location: &str, metadata: &ParquetMetaData) -> Result<()> {
+    for group in metadata.row_groups() {
+        let rows = group.num_rows();
+        if rows < 0 || group.columns().iter().map(|column| column.num_values()).max().is_some_and(|most| most < rows) {
+            return Err(damaged(location, "a row group claims more rows than its columns have"));
+        }
+        if rows > MOST_GROUP_ROWS {
+            fail!(LIMIT_EXCEEDED, "a row group of \"{location}\" has more than {MOST_GROUP_ROWS} rows, the limit");
+        }
+    }
+    Ok(())
 }
 
 /// INT96 is read as nanoseconds unless asked otherwise, and those wrap outside 1677 to 2262.

@@ -1,7 +1,9 @@
 //! `read_csv`, `read_json` and `read_parquet`.
 
 use bytes::Bytes;
-use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
+use parquet::file::metadata::{
+    ColumnChunkMetaDataBuilder, ParquetMetaDataReader, ParquetMetaDataWriter, RowGroupMetaDataBuilder,
+};
 
 use crate::support::Lake;
 
@@ -166,20 +168,37 @@ fn a_bad_file_is_named_and_loads_nothing() {
     lake.fails("SELECT * FROM t", "42P01", "does not exist");
 }
 
-#[test]
-fn a_footer_that_claims_huge_columns_is_damaged_and_overflows_no_counter() {
-    let mut lake = Lake::new();
+/// Writes `changed.parquet`, of three columns and one row, with another footer.
+fn write_with_footer(lake: &mut Lake, change: impl Fn(RowGroupMetaDataBuilder) -> RowGroupMetaDataBuilder) {
     lake.run("COPY (SELECT 1 AS a, 2 AS b, 3 AS c) TO '{}/whole.parquet' (FORMAT parquet)");
-    let mut file = std::fs::read(lake.folder.path().join("whole.parquet")).unwrap();
+    let path = lake.folder.path().join("whole.parquet");
+    let mut file = std::fs::read(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
     let mut footer = ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(file.clone())).unwrap().into_builder();
-    let mut group = footer.take_row_groups().remove(0);
-    for column in group.columns_mut() {
-        *column = column.clone().into_builder().set_total_compressed_size(i64::MAX / 3).build().unwrap();
-    }
+    let group = change(footer.take_row_groups().remove(0).into_builder()).build().unwrap();
     ParquetMetaDataWriter::new(&mut file, &footer.add_row_group(group).build()).finish().unwrap();
-    lake.write("huge.parquet", file);
+    lake.write("changed.parquet", file);
+}
+
+fn with_columns(
+    mut group: RowGroupMetaDataBuilder,
+    change: impl Fn(ColumnChunkMetaDataBuilder) -> ColumnChunkMetaDataBuilder,
+) -> RowGroupMetaDataBuilder {
+    let columns = group.take_columns().into_iter().map(|column| change(column.into_builder()).build().unwrap());
+    group.set_column_metadata(columns.collect())
+}
+
+#[test]
+fn a_footer_that_claims_too_much_does_no_harm() {
+    let (mut lake, query) = (Lake::new(), "SELECT * FROM '{}/changed.parquet'");
+    write_with_footer(&mut lake, |group| group.set_num_rows(1 << 50));
+    lake.fails(query, "XX001", "changed.parquet");
+    write_with_footer(&mut lake, |group| with_columns(group, |own| own.set_num_values(1 << 50)).set_num_rows(1 << 50));
+    lake.fails(query, "54000", "changed.parquet");
+    write_with_footer(&mut lake, |group| with_columns(group, |own| own.set_total_compressed_size(i64::MAX / 3)));
+    // The page index tells where the pages are, so only the counters believe that.
     for _ in 0..3 {
-        lake.fails("SELECT * FROM '{}/huge.parquet'", "XX001", "huge.parquet");
+        assert_eq!(lake.run(&format!("SET tarn.result_cache = off; {query}")), ["1 2 3"]);
     }
     assert!(lake.engine.metrics().contains(&format!(" {}\n", u64::MAX)));
 }
