@@ -129,8 +129,14 @@ pub(crate) fn stoppable_sum(interrupt: Interrupt) -> Arc<AggregateUDF> {
     Arc::new(Sum(Signature::any(1, Volatility::Immutable), interrupt).into())
 }
 
-#[derive(Debug)]
 struct Sum(Signature, Interrupt);
+
+/// Stored rollups know their definition by a hash of this text.
+impl Debug for Sum {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Sum").field(&self.0).finish()
+    }
+}
 
 impl PartialEq for Sum {
     fn eq(&self, _: &Self) -> bool {
