@@ -118,6 +118,8 @@ struct Binder<'q> {
     /// The view whose text is being bound.
     view: Option<&'q View>,
     depth: usize,
+    /// The longest chain of `WITH` queries under the one that is being defined.
+    longest_chain: usize,
     dependencies: Dependencies,
     /// What `merge_action()` gives, where it may be called.
     merge_action: Option<Typed>,
@@ -144,6 +146,7 @@ impl<'q> Binder<'q> {
             denial: Arc::default(),
             borrows_rights: Cell::default(),
             depth: 0,
+            longest_chain: 0,
             dependencies: Dependencies::default(),
             merge_action: None,
             resolved_names: BTreeMap::new(),

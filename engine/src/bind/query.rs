@@ -25,12 +25,17 @@ use crate::postgres::repeated::is_random;
 use crate::sql::{name_of, name_parts};
 use crate::{Result, SqlState, SqlType};
 
+/// A chain nests in the plan, though not in the text, and the optimiser's time grows faster than the depth.
+const LONGEST_CHAIN: usize = 500;
+
 pub(super) struct Cte<'q> {
     name: String,
     definition: &'q ast::Cte,
     is_recursive: bool,
     /// How many enclosing queries its definition can see.
     outer_levels: usize,
+    /// How many `WITH` queries rest on one another to make it, with itself.
+    chain: usize,
     body: Body,
 }
 
@@ -250,7 +255,14 @@ impl<'q> Binder<'q> {
                 (looks_ahead, "a WITH query that uses a later one"),
                 (definition.from.is_some(), "FROM after a WITH query"),
             ])?;
+            let enclosing_chain = std::mem::take(&mut self.longest_chain);
             let relation = self.defined(definition, is_recursive)?.aliased(Some(&definition.alias))?;
+            let chain = std::mem::replace(&mut self.longest_chain, enclosing_chain) + 1;
+            if chain > LONGEST_CHAIN {
+                return Err(SqlState::TOO_COMPLEX
+                    .error(format!("WITH query \"{name}\" ends a chain of more than {LONGEST_CHAIN}, the limit"))
+                    .with_hint("Keep the rows of an earlier one in a temporary table."));
+            }
             let is_reused_outside = is_recursive && uses_of(&name) > own_uses[&name] + 1;
             let is_wanted_once = match definition.materialized {
                 Some(materialized) => materialized == ast::CteAsMaterialized::Materialized,
@@ -260,7 +272,7 @@ impl<'q> Binder<'q> {
                 true => self.share(relation)?,
                 false => Body::Inline(Some(Box::new(relation))),
             };
-            self.ctes.push(Cte { name, definition, is_recursive, outer_levels: self.outer.len(), body });
+            self.ctes.push(Cte { name, definition, is_recursive, outer_levels: self.outer.len(), chain, body });
         }
         Ok(())
     }
@@ -277,7 +289,7 @@ impl<'q> Binder<'q> {
         bind: impl FnOnce(&mut Self) -> Result<Relation>,
     ) -> Result<Relation> {
         let (name, body) = (name_of(&definition.alias.name), Body::LastRound(Box::new(rows)));
-        self.ctes.push(Cte { name, definition, is_recursive: true, outer_levels: self.outer.len(), body });
+        self.ctes.push(Cte { name, definition, is_recursive: true, outer_levels: self.outer.len(), chain: 0, body });
         let step = bind(self);
         self.ctes.pop();
         step
@@ -292,7 +304,8 @@ impl<'q> Binder<'q> {
     /// A use of the innermost `WITH` query of this name, if there is one.
     pub(super) fn cte(&mut self, name: &str) -> Result<Option<Relation>> {
         let Some(position) = self.ctes.iter().rposition(|cte| cte.name == name) else { return Ok(None) };
-        let Cte { definition, is_recursive, outer_levels, .. } = self.ctes[position];
+        let Cte { definition, is_recursive, outer_levels, chain, .. } = self.ctes[position];
+        self.longest_chain = self.longest_chain.max(chain);
         let relation = match &mut self.ctes[position].body {
             Body::LastRound(rows) => (**rows).clone(),
             Body::Shared(provider, columns) => {

@@ -57,6 +57,14 @@ fn long_statements_are_answered_and_deep_ones_refused() {
         assert_eq!(lake.run(&format!("SELECT max({}) FROM t", terms(100, |_| "n".into(), "+"))), ["1000"]);
         let joins = terms(300, |n| format!("(SELECT 1) t{n}"), ", ");
         assert_eq!(lake.run(&format!("SELECT count(*) FROM {joins}")), ["1"]);
+        let chain = |count| {
+            let steps = terms(count, |n| format!("c{} AS (SELECT n + 1 AS n FROM c{n})", n + 1), ", ");
+            format!("WITH c0 AS (SELECT n FROM t), {steps} SELECT max(n) FROM c{count}")
+        };
+        assert_eq!(lake.run(&chain(150)), ["160"]);
+        lake.fails(&chain(3000), "54001", "\"c500\" ends a chain of more than 500");
+        let apart = terms(600, |n| format!("c{n} AS (SELECT {n})"), ", ");
+        assert_eq!(lake.run(&format!("WITH {apart} SELECT * FROM c599")), ["599"]);
         let doubling = format!("{}(n > 0){}", "(".repeat(40), " BETWEEN false AND true)".repeat(40));
         lake.fails(&format!("SELECT {doubling} FROM t"), "54001", "the limit");
         lake.fails(&format!("SELECT 1 IN ({}1)", "1,".repeat(8_000_001)), "54000", "too long");
