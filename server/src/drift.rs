@@ -16,7 +16,7 @@ pub(crate) async fn replay(engine: Engine, count: usize) -> Result<()> {
         difference.iter().try_for_each(|difference| print(report(difference).as_bytes()))?;
     }
     let same = all.iter().filter(|query| query.difference.is_none()).count();
-    print(format!("Of {} queries, {same} gave the same answer.\n", all.len()).as_bytes())?;
+    print(format!("Queries with the same answer: {same} of {}.\n", all.len()).as_bytes())?;
     match all.iter().filter(|query| query.has_changed).count() {
         0 => Ok(()),
         changed => Err(SqlState::DATA_EXCEPTION.error(format!("answers that have changed: {changed}"))),
