@@ -13,12 +13,12 @@ ORDER = {
         govern command rollup bind copy history sql
         cluster resources optimizer pipeline operators federation scan
         vector postgres access memory kernels
-        options interrupt disposal words units error
+        options interrupt words units error
     """,
     "storage": """
         upkeep transaction portable warehouse
         write external own_folder iceberg registry turn_queues locks catalog
-        journal store postgres network spill memory
+        journal store postgres network spill disposal memory
         metadata pointer distinct prune value schema error
     """,
 }

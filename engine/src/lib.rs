@@ -26,7 +26,6 @@ mod bind;
 mod cluster;
 mod command;
 mod copy;
-mod disposal;
 mod engine;
 mod error;
 mod federation;

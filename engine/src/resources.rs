@@ -146,6 +146,6 @@ impl Drop for Resources {
         // Dropping a runtime waits for it, which is not allowed inside another one. `shutdown_background` would
         // detach its threads as they end.
         let runtimes = self.runtime.take().into_iter().chain(self.spare_runtime.take().flatten());
-        runtimes.for_each(crate::disposal::drop_elsewhere);
+        runtimes.for_each(tarn_storage::drop_elsewhere);
     }
 }

@@ -8,6 +8,7 @@
 //! This crate serves `tarn-engine` and is not a stable interface of its own.
 
 mod catalog;
+mod disposal;
 mod distinct;
 mod error;
 mod external;
@@ -37,6 +38,7 @@ pub use catalog::temporary::TEMPORARY_SCHEMA;
 pub use catalog::{
     CatalogState, Dependency, DroppedTable, Materialized, Name, Outcome, Records, Relation, View, is_rest_url,
 };
+pub use disposal::drop_elsewhere;
 pub use error::{Error, Result};
 pub use iceberg::{
     AddedFile, ColumnMetrics, ColumnSummary, Content, DISTINCT_PREFIX, DataFile, DeleteFile, FieldSummary,

@@ -12,10 +12,12 @@ use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
-use crate::{Error, Result};
+use crate::{Error, Result, drop_elsewhere};
 
 /// Spilling leaves this much of a disk free, or a twentieth of a small one, so that commits still have room.
 const KEPT_FREE_BYTES: u64 = 1 << 30;
+/// Closing a file frees its blocks, which can take a second a gigabyte. Nobody waits for that of a longer one.
+const MOST_BYTES_CLOSED_IN_PLACE: u64 = 4 << 20;
 
 /// Where all statements spill.
 #[derive(Debug)]
@@ -27,7 +29,8 @@ pub struct SpillSpace {
 
 #[derive(Debug)]
 pub struct SpillFile {
-    file: File,
+    /// Taken only as it is dropped.
+    file: Option<File>,
     length: AtomicU64,
     space: Arc<SpillSpace>,
 }
@@ -53,7 +56,7 @@ impl SpillSpace {
 
     pub fn create(self: &Arc<Self>) -> Result<SpillFile> {
         let file = tempfile::tempfile_in(&self.folder).map_err(|error| self.failure(error))?;
-        Ok(SpillFile { file, length: 0.into(), space: self.clone() })
+        Ok(SpillFile { file: Some(file), length: 0.into(), space: self.clone() })
     }
 }
 
@@ -62,11 +65,15 @@ impl SpillFile {
         self.length.load(Relaxed)
     }
 
+    fn file(&self) -> io::Result<&File> {
+        self.file.as_ref().ok_or_else(|| ErrorKind::NotFound.into())
+    }
+
     fn check_room(&self, bytes: u64, used: u64) -> io::Result<()> {
         if used > self.space.limit {
             return Err(io::Error::new(ErrorKind::QuotaExceeded, "spill files would exceed --spill-limit"));
         }
-        let Ok(disk) = rustix::fs::fstatvfs(&self.file) else { return Ok(()) };
+        let Ok(disk) = rustix::fs::fstatvfs(self.file()?) else { return Ok(()) };
         let [free, size] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
         if size > 0 && free < bytes + KEPT_FREE_BYTES.min(size / 20) {
             return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
@@ -77,13 +84,14 @@ impl SpillFile {
     pub fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
         let length = bytes.len() as u64;
         let (start, used) = (self.length.fetch_add(length, Relaxed), self.space.used.fetch_add(length, Relaxed));
-        let written = self.check_room(length, used + length).and_then(|()| self.file.write_all_at(bytes, start));
+        let written = self.check_room(length, used + length).and_then(|()| self.file()?.write_all_at(bytes, start));
         written.map(|()| start..start + length).map_err(|error| self.space.failure(error))
     }
 
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.file.read_exact_at(&mut bytes, range.start).map(|()| bytes).map_err(|error| self.space.failure(error))
+        let read = self.file().and_then(|file| file.read_exact_at(&mut bytes, range.start));
+        read.map(|()| bytes).map_err(|error| self.space.failure(error))
     }
 
     pub fn put(&self, batch: &RecordBatch) -> Result<Range<u64>> {
@@ -101,5 +109,8 @@ impl SpillFile {
 impl Drop for SpillFile {
     fn drop(&mut self) {
         self.space.used.fetch_sub(self.length(), Relaxed);
+        if self.length() > MOST_BYTES_CLOSED_IN_PLACE {
+            drop_elsewhere(self.file.take());
+        }
     }
 }

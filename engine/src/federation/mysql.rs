@@ -68,7 +68,7 @@ struct Abandoned(Connection);
 impl Drop for Abandoned {
     fn drop(&mut self) {
         let open = self.0.open.take();
-        crate::disposal::drop_elsewhere(open);
+        tarn_storage::drop_elsewhere(open);
     }
 }
 

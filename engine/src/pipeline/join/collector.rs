@@ -34,6 +34,8 @@ pub(in crate::pipeline) struct Collector {
     pub(super) memory: MemoryReservation,
     /// `None` while all rows are in memory.
     pub(super) runs: Option<Vec<Arc<Run>>>,
+    /// It outlasts a spill, because each of many may be shorter than a turn.
+    turn: Turn,
     context: Context,
 }
 
@@ -77,7 +79,7 @@ fn bytes_in(piece: &[Column]) -> usize {
 impl Collector {
     pub(super) fn new(join: &Arc<Join>, side: Side, context: &Context) -> Self {
         let (memory, context) = (reserve_to_spill(&context.task, "a join's table"), context.clone());
-        Self { join: join.clone(), side, pieces: Vec::new(), rows: 0, memory, runs: None, context }
+        Self { join: join.clone(), side, pieces: Vec::new(), rows: 0, memory, runs: None, turn: Turn::start(), context }
     }
 
     /// For rows that all go to disk.
@@ -106,7 +108,7 @@ impl Collector {
     }
 
     async fn spill(&mut self) -> Result<()> {
-        let (mut runs, mut turn) = (self.runs.take().unwrap_or_default(), Turn::start());
+        let mut runs = self.runs.take().unwrap_or_default();
         while !self.pieces.is_empty() {
             let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
             while let Some((piece, len)) = self.pieces.pop_if(|_| rows < RUN_ROWS && bytes < *RUN_BYTES.end()) {
@@ -115,7 +117,7 @@ impl Collector {
             }
             runs.push(Arc::new(self.write(pieces, rows)?));
             self.memory.shrink(bytes);
-            turn.end_if_due().await;
+            self.turn.end_if_due().await;
         }
         (self.rows, self.runs) = (0, Some(runs));
         Ok(())
