@@ -21,6 +21,8 @@ from workloads import generate, read_queries
 
 LIMIT = "1GB"
 SCAN_HEAVY = [1, 6, 12, 14, 19]
+# They are short, and a worker that is held up holds up the query.
+SCAN_HEAVY_RUNS = 10
 # Each outgrows the limit at scale 10.
 SPILLING = {
     "A join": "SELECT count(*), sum(a.l_quantity - b.l_tax) FROM lineitem a JOIN lineitem b USING (l_partkey, l_orderkey)",
@@ -54,7 +56,8 @@ def in_turns(engines: dict[str, Engine], queries: dict[str, str], runs: int) -> 
     totals = dict.fromkeys(engines, 0.0)
     print(f"\n| ms | {' | '.join(engines)} |\n|---|{'--:|' * len(engines)}")
     for label, sql in queries.items():
-        results = {name: [engine.run(sql) for _ in range(runs)] for name, engine in engines.items()}
+        rounds = [{name: engine.run(sql) for name, engine in engines.items()} for _ in range(runs)]
+        results = {name: [own[name] for own in rounds] for name in engines}
         expected = next(iter(results.values()))[0][1]
         if not all(same_rows(rows, expected) for own in results.values() for _, rows in own):
             sys.exit(f"the answers differ in {label}")
@@ -88,10 +91,8 @@ def cancels(start: Callable[..., Tarn]) -> None:
     }
     with closing(start(flags=["--memory-limit", LIMIT])) as tarn:
         for label, sql in (SPILLING | others).items():
-            waits = [cancel_after(tarn, sql, 0.3 + 0.5 * moment) for moment in range(0, MOMENTS, 2)]
-            print(
-                f"{label}, cancelled at {len(waits)} moments: {', '.join(f'{own:.0f}' for own in waits)} ms", flush=True
-            )
+            waits = [cancel_after(tarn, sql, 0.3 + 0.5 * moment) for moment in range(MOMENTS)]
+            print(f"{label}, cancelled at {len(waits)} moments: {', '.join(waits)} ms", flush=True)
 
 
 def cluster(binary: Path, warehouse: Path, queries: dict[str, str], runs: int) -> None:
@@ -111,7 +112,10 @@ def cluster(binary: Path, warehouse: Path, queries: dict[str, str], runs: int) -
 
         alone, one, two = server(0, "never"), server(1, "always"), server(2, "always")
         heavy = {f"Q{number}": queries[f"Q{number}"] for number in SCAN_HEAVY}
-        in_turns({"No worker": alone, "One worker": one, "Two workers": two}, heavy, runs + 1)
+        # What a second core is worth on this machine, with nothing to send.
+        threads = stack.enter_context(closing(Tarn(binary, warehouse, 2)))
+        engines: dict[str, Engine] = {"No worker": alone, "Two threads": threads, "One worker": one, "Two workers": two}
+        in_turns(engines, heavy, SCAN_HEAVY_RUNS)
         in_turns({"No worker": alone, "Two workers": two}, queries, 1)
 
 

@@ -1,6 +1,7 @@
 """Looks for work that tarn is far slower at than TPC-H suggests: warm, against DuckDB on its own format."""
 
 import argparse
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -48,7 +49,11 @@ def compare(kind: str, binary: Path, tpch: Files, scale: float, runs: int, scrat
         ours.run(f"ALTER TABLE {table} SET ('write.delete.mode' = 'merge-on-read')")
         for engine in (ours, theirs):
             engine.run(f"DELETE FROM {table} WHERE ({key}) % 100 = 0")
-    comparison = Comparison(read_queries("cliffs" if kind == "star" else "tpch", scale))
+    queries = read_queries("cliffs" if kind == "star" else "tpch", scale)
+    # The engines put NULLs at opposite ends of a descending order, and at the start they would tie under a LIMIT.
+    comparison = Comparison(
+        {number: re.sub(r"(?i)\bDESC\b", "DESC NULLS LAST", sql) for number, sql in queries.items()}
+    )
     comparison.side_by_side({NATIVE: theirs, WARM: ours}, runs + 1)
     return comparison
 

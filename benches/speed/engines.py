@@ -87,7 +87,9 @@ def connect_duckdb(database: str, threads: int = CORES) -> "DuckDBPyConnection":
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(database, config={"threads": threads, **offline})
+    connection = duckdb.connect(database, config={"threads": threads, **offline})
+    connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
 def open_duckdb_file(files: Files, threads: int) -> Callable[[str], Rows]:

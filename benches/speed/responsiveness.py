@@ -15,16 +15,17 @@ HEAVY = {
 }
 
 
-def is_working(pid: int) -> bool:
-    states = (stat.read_text().rsplit(")")[-1].split()[0] for stat in Path(f"/proc/{pid}/task").glob("*/stat"))
+def is_working(pid: int, ignored_thread: str | None) -> bool:
+    stats = (stat.read_text().split("(", 1)[1].rsplit(") ", 1) for stat in Path(f"/proc/{pid}/task").glob("*/stat"))
     try:
-        return "R" in states
-    except OSError:
+        return any(name != ignored_thread and fields.startswith("R") for name, fields in stats)
+    except (OSError, IndexError):
         return True
 
 
-def cancel_after(tarn: Tarn, sql: str, seconds: float) -> float:
-    """The milliseconds until the client has its error and no thread of the server runs, or 0 if it ended first."""
+def cancel_after(tarn: Tarn, sql: str, seconds: float) -> str:
+    """The milliseconds until the client has its error and no thread of the server runs but those that close spill
+    files, and in brackets until none runs at all."""
     asked = []
 
     def cancel() -> None:
@@ -36,22 +37,23 @@ def cancel_after(tarn: Tarn, sql: str, seconds: float) -> float:
     try:
         tarn.run(sql)
     except psycopg.errors.QueryCanceled:
-        while is_working(tarn.server.pid):
-            time.sleep(0.002)
-        return 1000 * (time.perf_counter() - asked[0])
+        waits = []
+        for ignored_thread in ["tarn-disposal", None]:
+            while is_working(tarn.server.pid, ignored_thread):
+                time.sleep(0.002)
+            waits.append(1000 * (time.perf_counter() - asked[0]))
+        return f"{waits[0]:.0f} ({waits[1]:.0f})"
     finally:
         timer.cancel()
         timer.join()
-    return 0
+    return "too late"
 
 
 def report(tarn: Tarn) -> None:
     for label, sql in HEAVY.items():
         whole = min(tarn.run(sql)[0] for _ in range(2))
         waits = [cancel_after(tarn, sql, whole * (moment + 0.5) / MOMENTS) for moment in range(MOMENTS)]
-        print(
-            f"Cancelling {label}, of {whole:.1f} s, at {MOMENTS} moments: {', '.join(f'{own:.0f}' for own in waits)} ms"
-        )
+        print(f"Cancelling {label}, of {whole:.1f} s, at {MOMENTS} moments: {', '.join(waits)} ms")
     tables = ", ".join(f"supplier t{n}" for n in range(TABLES))
     for shape, step in [("chain", 1), ("star", 0)]:
         keys = " AND ".join(f"t{n}.s_suppkey = t{(n - 1) * step}.s_nationkey" for n in range(1, TABLES))
