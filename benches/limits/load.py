@@ -117,15 +117,22 @@ class Load:
         await clients
         return done / seconds
 
+    async def peak_rate(self, pid: int) -> float:
+        rates = {count: await self.rate(count, RAMP_SECONDS, pid) for count in [*FEWER, CONNECTIONS]}
+        print("Actions a second, by connections:", ", ".join(f"{count}: {rate:.0f}" for count, rate in rates.items()))
+        return max(rates.values())
+
 
 async def run(tarn: Tarn, seconds: float) -> None:
     load, pid = Load(tarn), tarn.server.pid
     upkeep = asyncio.create_task(load.vacuum())
     await load.rate(FEWER[0], 3, pid)
-    rates = {count: await load.rate(count, RAMP_SECONDS, pid) for count in [*FEWER, CONNECTIONS]}
-    print("Actions a second, by connections:", ", ".join(f"{count}: {rate:.0f}" for count, rate in rates.items()))
+    before = await load.peak_rate(pid)
     held = await load.rate(CONNECTIONS, seconds, pid)
-    print(f"{CONNECTIONS} connections held: {held:.0f} a second, {held / max(held, *rates.values()):.0%} of the peak")
+    # The tables have grown since, so this tells the cost of connections apart from that of rows.
+    after = await load.peak_rate(pid)
+    print(f"{CONNECTIONS} connections held: {held:.0f} a second, {held / max(held, before, after):.0%} of the peak")
+    print(f"That is {held / before:.0%} of the peak before, and {held / after:.0%} of the peak after")
     assert not upkeep.done(), upkeep.exception()
     assert sorted(event for (event,) in tarn.run("SELECT id FROM events")[1]) == sorted(load.appended)
     print(f"Every answer was right, in {dict(load.done)}.")
