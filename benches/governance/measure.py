@@ -18,8 +18,8 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import psycopg
-from engines import CORES, Files, Rows, Tarn
-from workloads import generate, read_queries
+from engines import CORES, Rows, Tarn
+from workloads import create_tables, generate, read_queries
 
 LOOKUP = "SELECT o_totalprice FROM orders WHERE o_orderkey = %s"
 LOOKUPS, WARM_UPS = 3000, 300
@@ -27,12 +27,6 @@ HEAVY = "SELECT l_partkey, l_suppkey, max(l_comment) FROM lineitem GROUP BY 1, 2
 FLOODERS = 8
 PHASE_SECONDS = 20
 COSTLY = "SELECT l_shipmode, max(l_comment) FROM lineitem WHERE l_shipdate >= '1995-01-01' GROUP BY 1"
-
-
-def load(tarn: Tarn, files: Files, tables: list[str]) -> None:
-    for table in tables:
-        path = files[table][0].replace("'", "''")
-        tarn.execute(f"CREATE TABLE {table} WITH ('tarn.auto-optimize' = false) AS SELECT * FROM '{path}'")
 
 
 def add_role(tarn: Tarn, role: str, workload: str, max_scan: str) -> None:
@@ -176,7 +170,7 @@ def main() -> None:
         def serve(binary: Path, tables: list[str]) -> Tarn:
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=options.data))
             server = stack.enter_context(closing(Tarn(binary, Path(folder), CORES)))
-            load(server, files, tables)
+            create_tables(server, {table: files[table] for table in tables}, "'tarn.auto-optimize' = false")
             return server
 
         tarn = serve(options.tarn, ["lineitem", "orders", "supplier", "nation", "region"])

@@ -17,7 +17,7 @@ from compare import same_rows
 from engines import CORES, Engine, Files, Peer, Rows, Tarn, connect_duckdb, data_files
 from responsiveness import MOMENTS, cancel_after
 from statements import TABLE, large_statements
-from workloads import generate, read_queries
+from workloads import create_tables, generate, read_queries
 
 LIMIT = "1GB"
 SCAN_HEAVY = [1, 6, 12, 14, 19]
@@ -44,10 +44,7 @@ def open_limited_duckdb(files: Files, threads: int) -> Callable[[str], Rows]:
 
 def load_tpch(tarn: Tarn, generated: Files) -> None:
     with closing(tarn):
-        quoted = {table: paths[0].replace("'", "''") for table, paths in generated.items()}
-        seconds = sum(
-            tarn.run(f"CREATE TABLE {name} AS SELECT * FROM read_parquet('{path}')")[0] for name, path in quoted.items()
-        )
+        seconds = create_tables(tarn, generated)
         print(f"Loading in {LIMIT}: {seconds:.0f} s, peak {tarn.peak() / 2**20:.0f} MB", flush=True)
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from engines import CORES, Rows, Tarn
-from workloads import generate, read_queries
+from workloads import create_tables, generate, read_queries
 
 REVENUE = "sum(l_extendedprice * (1 - l_discount))"
 ROLLUPS = {
@@ -81,9 +81,8 @@ def main() -> None:
         tempfile.TemporaryDirectory(dir=options.data) as folder,
         closing(Tarn(options.tarn, Path(folder), CORES)) as tarn,
     ):
-        for table in ["lineitem", "orders", "supplier", "nation", "region"]:
-            path = files[table][0].replace("'", "''")
-            tarn.execute(f"CREATE TABLE {table} WITH ('tarn.auto-optimize' = false) AS SELECT * FROM '{path}'")
+        used = {table: files[table] for table in ["lineitem", "orders", "supplier", "nation", "region"]}
+        create_tables(tarn, used, "'tarn.auto-optimize' = false")
         for sql in [*queries.values()] * 2:
             tarn.run(sql)
         advice = tarn.run("SELECT rollup, statement, estimated_rows FROM system.rollup_advice")[1]

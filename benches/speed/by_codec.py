@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compare import CACHE_OFF
 from engines import CORES, Tarn
-from workloads import generate, read_queries
+from workloads import create_tables, generate, read_queries
 
 CODECS = ["snappy", "lz4", "zstd", "uncompressed"]
 
@@ -28,9 +28,7 @@ def main() -> None:
             for codec in CODECS
         }
         for codec, server in servers.items():
-            for table, paths in generated.items():
-                path, properties = paths[0].replace("'", "''"), f"'write.parquet.compression-codec' = '{codec}'"
-                server.execute(f"CREATE TABLE {table} WITH ({properties}) AS SELECT * FROM read_parquet('{path}')")
+            create_tables(server, generated, f"'write.parquet.compression-codec' = '{codec}'")
         seconds = dict.fromkeys(CODECS, 0.0)
         for sql in read_queries("tpch", options.scale).values():
             for codec, server in servers.items():

@@ -17,7 +17,7 @@ from pathlib import Path
 import responsiveness
 from chart import draw
 from engines import CORES, Engine, Files, Peer, Rows, Tarn, data_files, open_duckdb, open_duckdb_file, open_polars
-from workloads import generate, read_queries
+from workloads import create_tables, generate, read_queries
 
 WARM, UNCACHED, NATIVE = "tarn", "cache off", "DuckDB"
 FIRST, FIRST_UNCACHED, CACHE_OFF = "first run", "first run, cache off", "-c tarn.column_cache=off"
@@ -37,9 +37,9 @@ def same_rows(ours: Rows, theirs: Rows) -> bool:
 
 
 def load(name: str, engine: Engine, files: Files) -> float:
-    quoted = {table: paths[0].replace("'", "''") for table, paths in files.items()}
-    script = [f"CREATE TABLE {table} AS SELECT * FROM read_parquet('{path}')" for table, path in quoted.items()]
-    seconds = sum(engine.run(sql)[0] for sql in script + ["CHECKPOINT"] * (name == NATIVE))
+    seconds = create_tables(engine, files)
+    if name == NATIVE:
+        seconds += engine.run("CHECKPOINT")[0]
     print(f"Loading, {name}: {seconds:.1f} s, peak {engine.close() / 2**20:.0f} MB", flush=True)
     return seconds
 

@@ -6,7 +6,7 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
-from engines import connect_duckdb
+from engines import Engine, Files, connect_duckdb
 
 BENCHES = Path(__file__).parent.parent
 EVENTS_A_SCALE = 5_000_000
@@ -39,3 +39,11 @@ def generate(workload: str, scale: float, data: Path) -> dict[str, list[str]]:
             connect_duckdb(":memory:").sql(sql).write_parquet(str(partial / "events.parquet"))
         partial.rename(folder)
     return {path.stem: [str(path)] for path in sorted(folder.glob("*.parquet"))}
+
+
+def create_tables(engine: Engine, files: Files, properties: str = "") -> float:
+    """Loads each table from its generated file, and gives the seconds that they took."""
+    clause = f" WITH ({properties})" if properties else ""
+    quoted = {table: paths[0].replace("'", "''") for table, paths in files.items()}
+    script = [f"CREATE TABLE {table}{clause} AS SELECT * FROM read_parquet('{path}')" for table, path in quoted.items()]
+    return sum(engine.run(sql)[0] for sql in script)
