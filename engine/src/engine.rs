@@ -64,7 +64,8 @@ impl Engine {
     /// Runs the most frequent logged queries again on their own snapshots, each as its role under
     /// today's rules, and compares the answers.
     pub async fn replay_frequent(&self, count: usize) -> Result<Vec<Replayed>> {
-        let (evidence, mut all) = (self.0.evidence.clone(), Vec::new());
+        let evidence = self.0.evidence.clone();
+        let mut all = Vec::new();
         for (then, runs) in
             self.0.resources.handle.spawn_blocking(move || evidence.queries.most_frequent(count)).await??
         {
@@ -92,7 +93,8 @@ impl Engine {
     /// Copies one instant of the warehouse, history included, into a new or empty folder, which can be a URL such as
     /// `s3://bucket/path`. Writers go on meanwhile. Every path in the copy is its own.
     pub async fn back_up(&self, folder: &Path) -> Result<Report> {
-        let (warehouse, folder) = (self.0.warehouse.clone(), folder.to_owned());
+        let warehouse = self.0.warehouse.clone();
+        let folder = folder.to_owned();
         let files = self.0.resources.handle.spawn(async move { warehouse.back_up(&folder).await }).await??;
         Ok(Report { files, ..Report::default() })
     }

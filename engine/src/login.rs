@@ -20,7 +20,8 @@ fn has_passed(valid_until: Option<i64>) -> bool {
 
 /// `None` until the administrator has a password.
 fn verifier(rules: &Rules, name: &str) -> Option<String> {
-    let (secret, role) = (rules.password(ADMINISTRATOR_ID)?, rules.find(name));
+    let secret = rules.password(ADMINISTRATOR_ID)?;
+    let role = rules.find(name);
     let own =
         role.filter(|role| role.can_log_in && !has_passed(role.valid_until)).and_then(|role| rules.password(role.id));
     Some(own.cloned().unwrap_or_else(|| secrets::decoy(name, secret)))
@@ -109,7 +110,8 @@ impl Engine {
     }
 
     pub fn log_in_with_token(&self, token: &str, origin: &str) -> Result<Session> {
-        let (rules, hash) = (self.rules()?, secrets::token_hash(token));
+        let rules = self.rules()?;
+        let hash = secrets::token_hash(token);
         match rules.tokens.get(&hash).and_then(|token| Some((token, rules.roles.get(&token.role)?))) {
             Some((token, role)) if role.can_log_in && !has_passed(token.valid_until) => {
                 self.session_of(role, Some(hash))

@@ -30,7 +30,8 @@ fn new_clause(
     sql: &str,
     ty: &SqlType,
 ) -> Result<Clause> {
-    let (expr, mut binder) = (parse_expr(sql)?, Binder::new(environment));
+    let expr = parse_expr(sql)?;
+    let mut binder = Binder::new(environment);
     let row = columns.iter().map(|((name, ty), _)| Output {
         table: Some(table.to_owned()),
         is_used: Some(Arc::new(AtomicBool::new(false))),
@@ -144,8 +145,10 @@ impl<'q> Binder<'q> {
                 ..then.clone()
             })
         });
-        let (depends_on, resolved_names) = (depends_on.collect::<Result<_>>()?, clause.resolved_names.clone());
-        let (view, expr) = (View { depends_on, resolved_names, ..View::default() }, parse_expr(&clause.sql)?);
+        let depends_on = depends_on.collect::<Result<_>>()?;
+        let resolved_names = clause.resolved_names.clone();
+        let view = View { depends_on, resolved_names, ..View::default() };
+        let expr = parse_expr(&clause.sql)?;
         let rights = Rights::of_role(self.rules(), guarded.controls.owner);
         let mut binder = Binder { view: Some(&view), rights, depth: self.depth + 1, ..Binder::new(environment) };
         binder.typed_clause(&expr, &columns, ty).map(Some)

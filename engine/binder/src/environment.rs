@@ -300,7 +300,8 @@ impl Environment {
 
     /// After binding: each parameter's declared or inferred type. One that nothing types is text.
     pub fn parameter_types(&self) -> Vec<SqlType> {
-        let (declared, inferred) = (&self.parameters.types, self.context.inferred_parameters.lock());
+        let declared = &self.parameters.types;
+        let inferred = self.context.inferred_parameters.lock();
         let ty = |position: usize| {
             declared.get(position).cloned().flatten().or_else(|| inferred.get(&format!("${}", position + 1)).cloned())
         };

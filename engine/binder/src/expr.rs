@@ -175,7 +175,8 @@ fn matching_branch(context: &Context, operand: Typed, values: Vec<Typed>) -> Res
         let each = all[1..].iter().map(|value| Ok(compare(context, all[0].clone(), Operator::Eq, value.clone())?.expr));
         each.collect::<Result<Vec<_>>>()
     };
-    let (numbers, all) = ((0..values.len() as i64).map(lit), [vec![operand], values].concat());
+    let numbers = (0..values.len() as i64).map(lit);
+    let all = [vec![operand], values].concat();
     if !is_random(&all[0].expr) {
         return Ok((None, equalities(&all)?));
     }

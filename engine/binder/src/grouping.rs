@@ -233,7 +233,8 @@ impl<'q> Binder<'q> {
             true => vec![Expr::GroupingSet(GroupingSet::GroupingSets(grouping.sets.iter().map(columns_of).collect()))],
             false => grouping.sets.first().map(columns_of).unwrap_or_default(),
         };
-        let (aggregate, environment) = (Aggregate::try_new(input.into(), group_exprs, calls)?, self.environment);
+        let aggregate = Aggregate::try_new(input.into(), group_exprs, calls)?;
+        let environment = self.environment;
         let rewritten =
             if environment.rewrites { environment.services.rewrite(environment, &aggregate)? } else { None };
         let plan = rewritten.unwrap_or(LogicalPlan::Aggregate(aggregate));

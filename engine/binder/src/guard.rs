@@ -93,7 +93,8 @@ fn lacks_history(name: &Name) -> tarn_common::Error {
 
 /// Whether a table's counts and sizes tell the caller nothing of hidden rows.
 pub fn sees_counts(environment: &Environment, table: &Table) -> bool {
-    let (caller, name) = (environment.context.caller(), table.name());
+    let caller = environment.context.caller();
+    let name = table.name();
     let may_read =
         |view| environment.describing_views(|| Binder::new(environment).check_may_read_rollup(name, view)).is_ok();
     caller.is_superuser()
@@ -265,7 +266,8 @@ impl<'q> Binder<'q> {
 
     /// So that a stored result of a rollup is withdrawn when one of its tables is blocked.
     fn note_keys_beneath(&self, view: &View) {
-        let (mut next, mut seen) = (vec![view], BTreeSet::new());
+        let mut next = vec![view];
+        let mut seen = BTreeSet::new();
         while let Some(view) = next.pop() {
             for name in view.depends_on.iter().map(|needed| &needed.name).filter(|name| seen.insert(*name)) {
                 let key = self.environment.identity_of(name).map(|identity| Key::Relation(&identity).text());
@@ -277,7 +279,9 @@ impl<'q> Binder<'q> {
 
     /// Rows that a rollup stored before a view beneath it was replaced come from tables that its query no longer shows.
     pub(crate) fn check_may_read_stored_rows(&self, table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<()> {
-        let (rules, bound, name) = (self.rules(), &self.rights.bound, table.name());
+        let rules = self.rules();
+        let bound = &self.rights.bound;
+        let name = table.name();
         if bound.is_empty()
             || self.environment.is_under_past_rules()
             || self.context.objects.state.rollup(name).is_none()
@@ -307,7 +311,9 @@ impl<'q> Binder<'q> {
         command: Privilege,
         clause_of: fn(&Policy) -> Option<&Clause>,
     ) -> Result<Option<Expr>> {
-        let (rules, table, mut terms) = (self.rules(), &guarded.name, Vec::new());
+        let rules = self.rules();
+        let table = &guarded.name;
+        let mut terms = Vec::new();
         let bound = self.rights.bound.iter().filter(|role| rules.hides_rows(**role, guarded.controls));
         let names_for = |role: &RoleId| {
             let own = guarded.controls.policies.iter().filter(|(_, policy)| {

@@ -195,7 +195,8 @@ impl<'q> Binder<'q> {
         let guarded = self.guarded_table(&to)?;
         let held = oldest.map(|oldest| self.environment.hold(oldest)).transpose()?;
         let changes = Changes::new(&from, to, held, self.environment.scan.clone())?;
-        let (columns, schema) = (changes.columns.clone(), changes.schema().clone());
+        let columns = changes.columns.clone();
+        let schema = changes.schema().clone();
         let mut relation =
             self.scan("changes", Arc::new(StreamingTable::try_new(schema, vec![Arc::new(changes)])?), columns)?;
         relation.columns.iter_mut().rev().take(Changes::SYSTEM_COLUMNS).for_each(|column| column.is_system = true);

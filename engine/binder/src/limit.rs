@@ -104,8 +104,8 @@ impl<'q> Binder<'q> {
                     order_by: sort.expr.clone(),
                     frame: WindowFrame::new(Some(false)),
                 };
-                let (mut rank, columns) =
-                    (window_only(self.context, "rank", Vec::new(), over)?.expr, sort.input.schema().columns());
+                let mut rank = window_only(self.context, "rank", Vec::new(), over)?.expr;
+                let columns = sort.input.schema().columns();
                 let ranked = self.compute_windows(Arc::unwrap_or_clone(sort.input), &mut [&mut rank])?;
                 projection(
                     sorted(filtered(ranked, rank.lt_eq(lit(count as i64)))?, sort.expr),

@@ -14,7 +14,9 @@ const TABLES_AT_ONCE: usize = 16;
 
 /// It only fills caches. A name may turn out to mean something else, and the binder meets any failure again.
 pub(crate) fn load_ahead(environment: &Environment, query: &ast::Query) -> Result<()> {
-    let (objects, mut pending, mut names) = (&environment.context.objects, Vec::new(), BTreeSet::new());
+    let objects = &environment.context.objects;
+    let mut pending = Vec::new();
+    let mut names = BTreeSet::new();
     let _ = ast::visit_relations(query, |written| {
         pending.extend(match name_parts(written).as_deref() {
             Ok([name]) => objects.resolve(None, name),

@@ -155,7 +155,9 @@ impl<'q> Binder<'q> {
 
     /// Puts each mask in its column's place. A column that is not granted becomes NULL, and is an error to use.
     pub(crate) fn visible_columns(&self, guarded: &Guarded, rows: Relation) -> Result<Relation> {
-        let (rules, table, mut replaced) = (self.rules(), &guarded.name, Vec::new());
+        let rules = self.rules();
+        let table = &guarded.name;
+        let mut replaced = Vec::new();
         let Relation { mut plan, mut columns } = rows;
         for (position, column) in columns.iter().enumerate() {
             let id = guarded.ids.get(position).copied();

@@ -327,10 +327,8 @@ fn binary(context: &Context, left: Typed, operator: &Binary, right: Typed) -> Re
         "|" => bitwise(Operator::BitwiseOr, left, right),
         // Not DataFusion's operator, whose simplifier makes `x # x` zero even for NULL.
         "#" => {
-            let (either, both) = (
-                bitwise(Operator::BitwiseOr, left.clone(), right.clone())?,
-                bitwise(Operator::BitwiseAnd, left, right)?,
-            );
+            let either = bitwise(Operator::BitwiseOr, left.clone(), right.clone())?;
+            let both = bitwise(Operator::BitwiseAnd, left, right)?;
             Ok(call("xor", either.ty.clone(), [either, both], |a| {
                 Ok(arrow::compute::kernels::numeric::sub_wrapping(&a.array(0)?, &a.array(1)?)?)
             }))

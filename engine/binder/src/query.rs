@@ -203,7 +203,8 @@ impl<'q> Binder<'q> {
         rows: Relation,
         bind: impl FnOnce(&mut Self) -> Result<Relation>,
     ) -> Result<Relation> {
-        let (name, body) = (name_of(&definition.alias.name), Body::LastRound(Box::new(rows)));
+        let name = name_of(&definition.alias.name);
+        let body = Body::LastRound(Box::new(rows));
         self.ctes.push(Cte { name, definition, is_recursive: true, outer_levels: self.outer.len(), chain: 0, body });
         let step = bind(self);
         self.ctes.pop();

@@ -29,7 +29,8 @@ fn roomy(ty: &SqlType) -> SqlType {
 impl<'q> Binder<'q> {
     /// For a `WITH` query that names itself.
     pub(crate) fn recursive_query(&mut self, definition: &'q ast::Cte) -> Result<Relation> {
-        let (query, name) = (&definition.query, name_of(&definition.alias.name));
+        let query = &definition.query;
+        let name = name_of(&definition.alias.name);
         let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = query.body.as_ref() else {
             fail!(
                 INVALID_RECURSION,

@@ -125,7 +125,8 @@ impl Relation {
         self.columns.sort_by_key(|column| column.is_system);
         let available = self.columns.iter().filter(|column| !column.is_system).count();
         if names.len() > available {
-            let (table, named) = (table.unwrap_or("?"), names.len());
+            let table = table.unwrap_or("?");
+            let named = names.len();
             fail!(
                 INVALID_COLUMN_REFERENCE,
                 "table \"{table}\" has {available} columns available but {named} columns specified"

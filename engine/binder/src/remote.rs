@@ -41,7 +41,8 @@ pub fn reads_attached(resolved_names: &BTreeMap<String, String>, database: &str)
 
 impl Binder<'_> {
     fn check_may_read_remote(&self, database: &str, table: &Name) -> Result<()> {
-        let (rules, environment) = (self.rules(), self.environment);
+        let rules = self.rules();
+        let environment = self.environment;
         let attachment = rules.attachment(database).map_err(|mut missing| {
             // As PostgreSQL has it for a name in another database.
             missing.state = SqlState::UNSUPPORTED;

@@ -41,7 +41,8 @@ fn bind_stored(
     bind: impl for<'q> FnOnce(&mut Binder<'q>, &'q ast::Expr) -> Result<Typed>,
 ) -> Result<Typed> {
     let zone = stored.zone.as_deref().map_or(Ok(environment.context.zone), Zone::parse)?;
-    let (context, expr) = (Context { zone, ..environment.context.clone() }, parse_expr(&stored.sql)?);
+    let context = Context { zone, ..environment.context.clone() };
+    let expr = parse_expr(&stored.sql)?;
     bind(&mut Binder { context: &context, ..Binder::new(environment) }, &expr).map_err(tarn_common::Error::unlocated)
 }
 
@@ -80,7 +81,8 @@ pub(crate) fn breaks_check(environment: &Environment, check: &StoredExpr, column
 
 /// The positions of the columns that a check uses.
 pub fn columns_in_check(environment: &Environment, table: &Table, check: &StoredExpr) -> Result<Vec<usize>> {
-    let (binder, is_used) = (Binder::new(environment), || Some(Arc::new(AtomicBool::new(false))));
+    let binder = Binder::new(environment);
+    let is_used = || Some(Arc::new(AtomicBool::new(false)));
     let watched =
         |(name, ty): (String, _)| Output { is_used: is_used(), ..Output::new(&name, binder.new_column(&name), ty) };
     let columns: Vec<_> = columns_of(table).into_iter().map(watched).collect();
@@ -122,7 +124,8 @@ pub fn bind_duplicates(
             filtered(all.plan, join_terms(are_known, Operator::And))?
         }
     };
-    let (grouping, is_repeated) = (Grouping::by(values.clone()), count(lit(1_i64)).gt(lit(1_i64)));
+    let grouping = Grouping::by(values.clone());
+    let is_repeated = count(lit(1_i64)).gt(lit(1_i64));
     let mut exprs: Vec<_> = values.iter_mut().map(|value| &mut value.expr).collect();
     let plan = binder.aggregate(plan, grouping, Some(is_repeated), &mut exprs, &[])?;
     let texts = values.into_iter().map(|value| Ok(("key".into(), print(binder.context, value)?)));
@@ -142,7 +145,8 @@ pub fn bind_rewrite(
         binder.scan_source(&old.name().name, environment.source(old.clone())?)?.named(Some(&old.name().name), &[])?;
     let mut values = Vec::new();
     for field in &new.schema().fields {
-        let (ty, former) = (from_storage(field, new.properties()), rows.columns.iter().find(|c| c.name == field.name));
+        let ty = from_storage(field, new.properties());
+        let former = rows.columns.iter().find(|c| c.name == field.name);
         let value = match (former.map(Output::value), using) {
             (Some(same), _) if old.schema().locate(field.id).is_some() => same,
             (_, Some(using)) => {

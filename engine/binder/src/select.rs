@@ -138,7 +138,8 @@ impl<'q> Binder<'q> {
         self.subqueries = enclosing_subqueries;
 
         let mut exprs = items.exprs();
-        let (keys, mut all) = (grouping.keys.len(), Vec::from_iter(grouping.keys.iter_mut().map(|key| &mut key.expr)));
+        let keys = grouping.keys.len();
+        let mut all = Vec::from_iter(grouping.keys.iter_mut().map(|key| &mut key.expr));
         all.extend(exprs.iter_mut().map(|expr| &mut **expr));
         let plan = self.expand_sets(plan, &mut all, keys)?;
         let plan = self.aggregate(plan, grouping, having, &mut exprs, &columns)?;

@@ -25,7 +25,8 @@ impl<'q> Binder<'q> {
             other => return Err(unsupported(format!("{op} {other}"))),
         };
         // A chain of the same UNION is one operation, however long.
-        let (mut first, mut bodies) = (left.as_ref(), vec![right.as_ref()]);
+        let mut first = left.as_ref();
+        let mut bodies = vec![right.as_ref()];
         while let ast::SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier: inner, right } = first
             && *op == SetOperator::Union
             && inner == set_quantifier
@@ -81,7 +82,8 @@ impl<'q> Binder<'q> {
     fn compare_sides(&self, sides: Vec<Relation>, is_intersection: bool, keeps_duplicates: bool) -> Result<Relation> {
         let width = sides[0].columns.len();
         let marked = sides.into_iter().enumerate().map(|(position, side)| {
-            let (mut plan, mut values) = (side.plan.clone(), side.values());
+            let mut plan = side.plan.clone();
+            let mut values = side.values();
             if keeps_duplicates {
                 let keys = values.iter().map(|(_, value)| Ok(key(value.clone())?.expr)).collect::<Result<_>>()?;
                 let (numbered, number) = self.number_rows(plan, keys, Vec::new())?;

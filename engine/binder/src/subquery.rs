@@ -76,7 +76,8 @@ impl<'q> Binder<'q> {
                     .unwrap_or_else(|| Expr::Placeholder(Placeholder::new_with_field(id, field))),
             }
         });
-        let (name, planner) = (self.environment.unique_name("subquery"), self.environment.planner.clone());
+        let name = self.environment.unique_name("subquery");
+        let planner = self.environment.planner.clone();
         let subplan =
             Subplan::new(name, kind, plan, parameters, ty.to_arrow(), planner, self.context.interrupt.clone());
         let is_random = subplan.is_random;

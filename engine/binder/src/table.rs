@@ -201,7 +201,8 @@ impl<'q> Binder<'q> {
                 Ok(Description::of_columns(columns.into_iter().map(|column| (column.name, column.ty))))
             }
             _ => {
-                let (table, rollup) = (self.environment.load_table(name)?, self.context.objects.state.rollup(name));
+                let table = self.environment.load_table(name)?;
+                let rollup = self.context.objects.state.rollup(name);
                 let description = match rollup {
                     Some(view) => Description::of_rollup(&table, view.columns.len()),
                     None => Description::of_table(&table, tarn_parser::columns_in)?,

@@ -164,8 +164,8 @@ impl<'q> Binder<'q> {
             true => sets::set_as_array(self.context, name, arguments)?,
             false => nested::array(self.context, vec![functions::call(self.context, name, arguments)?])?,
         };
-        let (is_lateral, lateral) =
-            (rows.expr.any_column_refs(), Lateral { rows, function: Some(name.to_owned()), alias, is_numbered });
+        let is_lateral = rows.expr.any_column_refs();
+        let lateral = Lateral { rows, function: Some(name.to_owned()), alias, is_numbered };
         Ok(if is_lateral {
             Factor::Lateral(lateral)
         } else {

@@ -110,7 +110,8 @@ impl<'q> Binder<'q> {
             }
             ast::WindowFrameUnits::Groups => WindowFrameUnits::Groups,
         };
-        let (start, end) = (&frame.start_bound, frame.end_bound.as_ref().unwrap_or(&CurrentRow));
+        let start = &frame.start_bound;
+        let end = frame.end_bound.as_ref().unwrap_or(&CurrentRow);
         if matches!(
             (start, end),
             (Following(None), _)
@@ -161,10 +162,9 @@ impl<'q> Binder<'q> {
         let value = cast(self.context, offset.clone(), &ty)?;
         let literal = value.literal().ok_or_else(refusal)?;
         // DataFusion would round the offset to the column's type, and moves timestamps in UTC.
-        let (is_rounded, has_time) = (
-            matches!(offset.ty, SqlType::Numeric(_)) && cast(self.context, value.clone(), &offset.ty)? != offset,
-            matches!(literal, ScalarValue::IntervalMonthDayNano(Some(v)) if v.nanoseconds != 0),
-        );
+        let is_rounded =
+            matches!(offset.ty, SqlType::Numeric(_)) && cast(self.context, value.clone(), &offset.ty)? != offset;
+        let has_time = matches!(literal, ScalarValue::IntervalMonthDayNano(Some(v)) if v.nanoseconds != 0);
         let has_days = matches!(literal, ScalarValue::IntervalMonthDayNano(Some(v)) if v.days != 0 || v.months != 0);
         let is_zoned =
             ordered.ty == SqlType::Timestamptz && matches!(self.context.zone, tarn_types::datetime::Zone::Named(_));

@@ -116,8 +116,8 @@ impl Workload {
             ("cloud_warehouse", 4, 128, 300, Some(4096), true),
         ];
         let each = all.map(|(name, concurrency, queue, seconds, gigabytes, is_low_priority)| {
-            let (latency, max_scan_bytes) =
-                (Some(Duration::from_secs(seconds)), gigabytes.map(|count: u64| count << 30));
+            let latency = Some(Duration::from_secs(seconds));
+            let max_scan_bytes = gigabytes.map(|count: u64| count << 30);
             (name.to_owned(), Self { concurrency, queue, latency, max_scan_bytes, is_low_priority })
         });
         each.into()

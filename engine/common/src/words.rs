@@ -77,7 +77,9 @@ pub fn is_postgres_setting(name: &str) -> bool {
 
 /// Splits a list of names as SQL reads them: folded to lower case unless quoted.
 pub fn split_names(text: &str, separator: char) -> Option<Vec<String>> {
-    let (mut names, mut quoted, mut chars) = (vec![String::new()], false, text.chars().peekable());
+    let mut names = vec![String::new()];
+    let mut quoted = false;
+    let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
             '"' if quoted && chars.next_if_eq(&'"').is_some() => names.last_mut()?.push('"'),

@@ -38,11 +38,13 @@ fn exact(ty: &DataType) -> Option<(u32, i64)> {
 
 impl Expression {
     pub fn new(expr: &Expr, schema: &DFSchema, state: &dyn Session) -> Result<Self> {
-        let (compiler, expr) = (Compiler { schema, state }, &expr.clone().unalias());
+        let compiler = Compiler { schema, state };
+        let expr = &expr.clone().unalias();
         if let Expr::Column(column) = expr {
             return Ok(Self { form: Form::Column(schema.index_of_column(column)?) });
         }
-        let (general, ty) = (General::new(expr, schema, state)?, expr.get_type(schema)?);
+        let general = General::new(expr, schema, state)?;
+        let ty = expr.get_type(schema)?;
         let form = match ty {
             _ if !is_pure(expr) => Form::General(general),
             DataType::Boolean => match compiler.special_condition(expr) {
@@ -124,11 +126,13 @@ impl Compiler<'_> {
             }
             (_, Some((Identity::Arithmetic(operation @ (Add | Subtract)), [left, right]))) => {
                 let (scale, limit) = exact(&ty)?;
-                let (left, right) = (self.rescaled(left, scale, i64::MAX)?, self.rescaled(right, scale, i64::MAX)?);
+                let left = self.rescaled(left, scale, i64::MAX)?;
+                let right = self.rescaled(right, scale, i64::MAX)?;
                 Number::Sum { left, right, subtracts: *operation == Subtract, limit }
             }
             (_, Some((Identity::Negate, [value]))) => {
-                let (zero, limit) = (Number::Constant(Some(0)).into(), exact(&ty)?.1);
+                let zero = Number::Constant(Some(0)).into();
+                let limit = exact(&ty)?.1;
                 Number::Sum { left: zero, right: self.number(value)?.into(), subtracts: true, limit }
             }
             (_, Some((Identity::Arithmetic(Multiply), [left, right]))) => {

@@ -172,7 +172,8 @@ fn combine(
     let kernels = Kernels::best();
     let (bounds, values, nulls) = match (left, right) {
         (Number::Constant(Some(a)), other) => {
-            let (a, b) = (*a, other.integers(chunk)?);
+            let a = *a;
+            let b = other.integers(chunk)?;
             (
                 bounds((a, a), b.bounds)?,
                 kernels.run(
@@ -183,7 +184,8 @@ fn combine(
             )
         }
         (other, Number::Constant(Some(b))) => {
-            let (a, b) = (other.integers(chunk)?, *b);
+            let a = other.integers(chunk)?;
+            let b = *b;
             (
                 bounds(a.bounds, (b, b))?,
                 kernels.run(
@@ -231,7 +233,8 @@ impl Number {
         match self {
             Self::Column(_) | Self::General(_) => self.vector(chunk)?.integers(),
             Self::Constant(value) => {
-                let (number, nulls) = (value.unwrap_or(0), value.is_none().then(|| NullBuffer::new_null(chunk.len)));
+                let number = value.unwrap_or(0);
+                let nulls = value.is_none().then(|| NullBuffer::new_null(chunk.len));
                 Some(Integers { values: vec![number; chunk.len].into(), bounds: (number, number), nulls })
             }
             Self::Sum { left, right, subtracts: false, limit } => {

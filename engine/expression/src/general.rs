@@ -113,7 +113,8 @@ impl General {
         if len <= self.pace.rows() {
             return Ok(self.expr.evaluate(&batch)?.into_array(len)?);
         }
-        let (mut results, mut rows) = (Vec::new(), 0..0);
+        let mut results = Vec::new();
+        let mut rows = 0..0;
         while let Some(next) = self.pace.slice_after(&rows, len) {
             check_stopped()?;
             rows = next;
@@ -142,7 +143,8 @@ impl General {
 
     fn table<'a>(&self, chunk: &'a Chunk) -> Option<(Arc<LookupTable>, &'a Vector)> {
         let ([column], true) = (self.columns.as_slice(), self.may_tabulate) else { return None };
-        let (vector, most) = (&chunk.vectors[*column], SMALL_TABLE_ENTRIES.max(chunk.len));
+        let vector = &chunk.vectors[*column];
+        let most = SMALL_TABLE_ENTRIES.max(chunk.len);
         let domain = Domain::of(vector)?;
         if let Some((_, table)) = self.tables.lock().iter().rev().find(|(known, _)| known.covers(&domain)) {
             return Some((table.clone()?, vector));
@@ -191,7 +193,8 @@ impl LookupTable {
         /// Up to this many comparisons beat a lookup.
         const FEW: usize = 8;
         let Data::Codes { codes, .. } = &vector.column.data else { return bits_at(&self.truths, &self.places(vector)) };
-        let (codes, entries) = (vector.own_offsets(codes), self.truths.slice(0, self.truths.len() - 1));
+        let codes = vector.own_offsets(codes);
+        let entries = self.truths.slice(0, self.truths.len() - 1);
         let among = |entries: &BooleanBuffer| codes.one_of(positions(entries).into_iter().map(i64::from));
         let passing = match entries.count_set_bits() {
             ..=FEW => among(&entries),

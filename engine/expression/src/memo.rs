@@ -48,7 +48,8 @@ impl Memo {
     ) -> Option<Vector> {
         let Vector { rows: rows @ Rows::Picked(picks), column: first, .. } = arguments.first()? else { return None };
         arguments.iter().all(|own| own.rows.is_same(rows) && own.column.len() == first.len()).then_some(())?;
-        let (mut state, columns) = (self.0.try_lock()?, arguments.iter().map(|own| &own.column));
+        let mut state = self.0.try_lock()?;
+        let columns = arguments.iter().map(|own| &own.column);
         if !columns.clone().map(Arc::as_ptr).eq(state.columns.iter().map(Arc::as_ptr)) {
             state.revisits.note(&arguments[0]).then_some(())?;
             (state.columns, state.results) = (columns.cloned().collect(), Results::default());
@@ -73,7 +74,8 @@ fn go_on(
     columns: &[Arc<Column>],
     run: impl Fn(Vec<Vector>, usize) -> Result<ArrayRef>,
 ) -> Result<Results> {
-    let (start, rows) = (pieces.len() * STRETCH_ROWS, columns[0].len());
+    let start = pieces.len() * STRETCH_ROWS;
+    let rows = columns[0].len();
     if start < rows {
         let len = STRETCH_ROWS.min(rows - start);
         let piece = run(columns.iter().map(|column| Vector::range(column.clone(), start, len)).collect(), len)?;

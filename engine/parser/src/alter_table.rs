@@ -195,7 +195,8 @@ fn drop(parser: &mut Parser) -> Result<Alteration> {
         return Ok(dropped);
     }
     parser.eat("column");
-    let (if_exists, path) = (parser.eat("if exists"), parser.path()?);
+    let if_exists = parser.eat("if exists");
+    let path = parser.path()?;
     Ok(Alteration::Column { path, change: ColumnChange::Drop { if_exists, cascade: cascades(parser) } })
 }
 
@@ -221,7 +222,8 @@ fn column_change(parser: &mut Parser, sql: &str) -> Result<ColumnChange> {
 fn create_reference(parser: &mut Parser) -> Result<CreateReference> {
     let or_replace = parser.eat("or replace");
     let Some(kind) = reference_kind(parser) else { return parser.mistake("TAG or BRANCH, and a name") };
-    let (if_not_exists, name) = (parser.eat("if not exists"), parser.option_value()?);
+    let if_not_exists = parser.eat("if not exists");
+    let name = parser.option_value()?;
     let version = parser.eat("as of version").then(|| version_expr(parser)).transpose()?.map(Box::new);
     let retention_ms = parser.eat("retain").then(|| duration_ms(parser)).transpose()?;
     refuse_clause(parser, "CREATE BRANCH", &["with"])?;

@@ -76,7 +76,8 @@ pub(crate) fn create_index(parser: &mut Parser, is_unique: bool) -> Result<Ast> 
 
 pub(crate) fn drop_index(parser: &mut Parser) -> Result<Ast> {
     parser.eat("concurrently");
-    let (if_exists, names) = (parser.eat("if exists"), parser.separated(written_name)?);
+    let if_exists = parser.eat("if exists");
+    let names = parser.separated(written_name)?;
     // Nothing depends on an index.
     cascades(parser);
     Ok(Ast::DropIndex { names, if_exists })

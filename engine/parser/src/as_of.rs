@@ -39,7 +39,8 @@ pub(crate) fn may_occur(tokens: &[TokenWithSpan]) -> bool {
 }
 
 pub(crate) fn as_arguments(mut parser: Parser) -> Result<Vec<TokenWithSpan>> {
-    let (mut tokens, mut follows_name) = (Vec::new(), false);
+    let mut tokens = Vec::new();
+    let mut follows_name = false;
     while parser.peek_token_ref().token != Token::EOF {
         let span = parser.peek_token_ref().span;
         let mut eats = |name: &str| parser.eat(&format!("for {name} as of")) || parser.eat(&format!("{name} as of"));

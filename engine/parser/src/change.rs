@@ -129,7 +129,8 @@ pub(crate) fn parse(parser: &mut Parser) -> Result<Change> {
         let cte_tables = parser.separated(|parser| Ok(parser.parse_cte()?))?;
         Result::<_>::Ok(ast::With { with_token: AttachedToken::empty(), recursive, cte_tables })
     });
-    let (with, verb) = (with.transpose()?, parser.peek_word());
+    let with = with.transpose()?;
+    let verb = parser.peek_word();
     parser.advance_token();
     let overwrites = verb == "insert" && parser.eat("overwrite");
     match verb.as_str() {
@@ -266,7 +267,8 @@ fn merge(parser: &mut Parser) -> Result<Merge> {
     parser.expect("using")?;
     let source = parser.parse_table_and_joins()?;
     parser.expect("on")?;
-    let (on, mut clauses) = (parser.parse_expr()?, Vec::<MergeClause>::new());
+    let on = parser.parse_expr()?;
+    let mut clauses = Vec::<MergeClause>::new();
     while clauses.is_empty() || parser.peek_word() == "when" {
         parser.expect("when")?;
         let kinds = [

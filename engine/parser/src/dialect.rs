@@ -26,10 +26,8 @@ macro_rules! enable {
 
 fn either_way(between: Expr) -> Expr {
     let Expr::Between { expr, negated, low, high } = between.clone() else { return between };
-    let (op, swapped) = (
-        if negated { BinaryOperator::And } else { BinaryOperator::Or },
-        Expr::Between { expr, negated, low: high, high: low },
-    );
+    let op = if negated { BinaryOperator::And } else { BinaryOperator::Or };
+    let swapped = Expr::Between { expr, negated, low: high, high: low };
     Expr::Nested(Box::new(Expr::BinaryOp { left: Box::new(between), op, right: Box::new(swapped) }))
 }
 
@@ -48,10 +46,9 @@ fn parenthesized_query(parser: &mut Parser) -> Option<Result<Expr, ParserError>>
     if opened == 0 || !super::statement::starts_query(parser, opened) {
         return None;
     }
-    let (mut depth, mut tokens) = (
-        0,
-        (parser.index()..).map(|at| &parser.token_at(at).token).filter(|token| !matches!(token, Token::Whitespace(_))),
-    );
+    let mut depth = 0;
+    let mut tokens =
+        (parser.index()..).map(|at| &parser.token_at(at).token).filter(|token| !matches!(token, Token::Whitespace(_)));
     tokens.find(|token| {
         depth += i32::from(**token == Token::LParen) - i32::from(**token == Token::RParen);
         depth == 0 || **token == Token::EOF

@@ -22,7 +22,8 @@ pub(crate) fn parse(parser: &mut Parser) -> Result<CreateExternal> {
     let refuse_others = |parser: &mut Parser| {
         refuse_clause(parser, "CREATE EXTERNAL TABLE", &["partitioned", "with", "options", "tblproperties", "as"])
     };
-    let (if_not_exists, name) = (parser.eat("if not exists"), written_name(parser)?);
+    let if_not_exists = parser.eat("if not exists");
+    let name = written_name(parser)?;
     if parser.peek_token_ref().token == Token::LParen {
         return Err(unsupported("CREATE EXTERNAL TABLE with columns").with_hint("They are read from the table."));
     }

@@ -132,31 +132,38 @@ pub(crate) fn parse(parser: &mut Parser, sql: &str) -> Result<Option<Govern>> {
     }
     let mut eats =
         |verb: &str, nouns: &[&'static str]| nouns.iter().copied().find(|noun| parser.eat(&format!("{verb} {noun}")));
-    let (roles, policies) = (["role", "user", "group"], ["policy", "masking policy"]);
+    let roles = ["role", "user", "group"];
+    let policies = ["policy", "masking policy"];
     Ok(Some(if let Some(noun) = eats("create", &roles) {
-        let (name, login) = (parser.name()?, (noun == "user").then_some(RoleOption::Login(true)));
+        let name = parser.name()?;
+        let login = (noun == "user").then_some(RoleOption::Login(true));
         Govern::CreateRole { name, options: login.into_iter().chain(role_options(parser, true)?).collect() }
     } else if eats("alter", &roles).is_some() {
         alter_role(parser)?
     } else if eats("drop", &roles).is_some() {
         Govern::DropRoles { if_exists: parser.eat("if exists"), names: parser.separated(Words::name)? }
     } else if let Some(noun) = eats("drop", &policies) {
-        let (if_exists, name, is_mask) = (parser.eat("if exists"), parser.name()?, noun != "policy");
+        let if_exists = parser.eat("if exists");
+        let name = parser.name()?;
+        let is_mask = noun != "policy";
         let on = covered(parser, is_mask)?;
         cascades(parser);
         Govern::DropPolicy { name, on, is_mask, if_exists }
     } else if parser.eat("create policy") {
         Govern::CreatePolicy(create_policy(parser, sql)?)
     } else if parser.eat("create masking policy") {
-        let (name, on) = (parser.name()?, covered(parser, true)?);
+        let name = parser.name()?;
+        let on = covered(parser, true)?;
         let column = parser.expect("update").and_then(|()| parser.name())?;
         parser.expect_token(&Token::Eq)?;
         Govern::CreateMask { name, on, column, value: expression(parser, sql)?, roles: roles_after_to(parser)? }
     } else if parser.eat("create token") {
-        let (name, role) = (parser.name()?, parser.expect("for").and_then(|()| role_name(parser))?);
+        let name = parser.name()?;
+        let role = parser.expect("for").and_then(|()| role_name(parser))?;
         Govern::CreateToken { name, role, valid_until: parser.eat("valid until").then(|| text(parser)).transpose()? }
     } else if parser.eat("drop token") {
-        let (if_exists, name) = (parser.eat("if exists"), parser.name()?);
+        let if_exists = parser.eat("if exists");
+        let name = parser.name()?;
         Govern::DropToken { name, if_exists, role: parser.expect("for").and_then(|()| role_name(parser))? }
     } else if parser.eat("alter schema") {
         let name = WrittenName { schema: None, name: parser.name()? };
@@ -343,7 +350,8 @@ fn covered(parser: &mut Parser, is_mask: bool) -> Result<Covered> {
 }
 
 fn create_policy(parser: &mut Parser, sql: &str) -> Result<CreatePolicy> {
-    let (name, table) = (parser.name()?, parser.expect("on").and_then(|()| written_name(parser))?);
+    let name = parser.name()?;
+    let table = parser.expect("on").and_then(|()| written_name(parser))?;
     let is_restrictive = !parser.eat("as permissive") && parser.eat("as restrictive");
     let commands = [Privilege::Select, Privilege::Insert, Privilege::Update, Privilege::Delete];
     let is_next = |command: &Privilege| parser.eat(&format!("for {}", command.word().to_lowercase()));
@@ -359,7 +367,8 @@ fn create_policy(parser: &mut Parser, sql: &str) -> Result<CreatePolicy> {
         };
         parser.eat(phrase).then(|| inside(parser)).transpose()
     };
-    let (using, check) = (condition("using")?, condition("with check")?);
+    let using = condition("using")?;
+    let check = condition("with check")?;
     match command {
         Some(Privilege::Insert) if using.is_some() => fail!(SYNTAX_ERROR, "only WITH CHECK is allowed for INSERT"),
         Some(Privilege::Select | Privilege::Delete) if check.is_some() => {

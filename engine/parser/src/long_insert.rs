@@ -59,7 +59,8 @@ fn location_after(start: Location, text: &str) -> Location {
 fn piece_ends(tokens: &mut impl Iterator<Item = (Token, Range<usize>)>) -> Option<Vec<usize>> {
     (word(&tokens.next()?.0)? == "insert").then_some(())?;
     tokens.find(|(token, _)| word(token).is_some_and(|word| word == "values"))?;
-    let (mut ends, mut last_end) = (Vec::new(), 0);
+    let mut ends = Vec::new();
+    let mut last_end = 0;
     while tokens.next().is_some_and(|(token, _)| token == Token::LParen) {
         let mut depth = 1;
         while depth > 0 {
@@ -88,7 +89,9 @@ pub(crate) fn tails(sql: &str) -> Vec<Tail> {
         return Vec::new();
     }
     let mut tokens = TokenStream::new(sql).peekable();
-    let (mut tails, mut offset, mut location) = (Vec::new(), 0, Location::new(1, 1));
+    let mut tails = Vec::new();
+    let mut offset = 0;
+    let mut location = Location::new(1, 1);
     let mut move_to = |next: usize| {
         location = location_after(location, &sql[offset..next]);
         offset = next;
@@ -109,7 +112,8 @@ pub(crate) fn tails(sql: &str) -> Vec<Tail> {
 
 /// `sql` with a comment in the place of each tail. All else keeps its line and column.
 pub(crate) fn without(sql: &str, tails: &[Tail]) -> String {
-    let (mut rest, mut offset) = (String::new(), 0);
+    let mut rest = String::new();
+    let mut offset = 0;
     for Tail { place, span: Span { start, end }, .. } in tails {
         rest += &sql[offset..place.start];
         let mut columns = end.column - 1;

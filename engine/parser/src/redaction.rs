@@ -63,7 +63,8 @@ fn blanked(sql: &str, is_secret: impl Fn(&[Token], usize) -> bool) -> String {
     let (tokens, spans): (Vec<_>, Vec<_>) =
         tokens.into_iter().map(|TokenWithSpan { token, span }| (token, span)).unzip();
     let secrets = (0..tokens.len()).filter(|at| is_secret(&tokens, *at));
-    let (mut text, mut copied) = (String::new(), 0);
+    let mut text = String::new();
+    let mut copied = 0;
     for range in offsets(sql, secrets.flat_map(|at| [spans[at].start, spans[at].end])).chunks(2) {
         text.extend([&sql[copied..range[0]], "'***'"]);
         copied = range[1];

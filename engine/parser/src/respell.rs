@@ -127,7 +127,8 @@ impl<'a> Respelling<'a> {
 
     fn keyword(&mut self, at: usize) {
         let around = [at.wrapping_sub(2), at.wrapping_sub(1), at, at + 1, at + 2].map(|at| self.shape(at));
-        let (own, keyword) = (self.token(at).clone(), Token::make_keyword);
+        let own = self.token(at).clone();
+        let keyword = Token::make_keyword;
         match around.each_ref().map(String::as_str) {
             [_, before, "table", next, _]
                 if BEFORE_A_QUERY.contains(&before) && (self.is_name(at + 1) || next == "only") =>

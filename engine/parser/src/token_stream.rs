@@ -27,7 +27,8 @@ impl<'a> TokenStream<'a> {
     /// A window can end inside a token, so only the tokens up to its last comma or semicolon count.
     fn read_window(&mut self) {
         let rest = &self.sql[self.start..];
-        let (mut tokens, mut bytes) = (Vec::new(), WINDOW_BYTES);
+        let mut tokens = Vec::new();
+        let mut bytes = WINDOW_BYTES;
         let is_last = loop {
             let window = &rest[..rest.ceil_char_boundary(bytes)];
             tokens.clear();
@@ -65,7 +66,9 @@ impl Iterator for TokenStream<'_> {
 /// unfinished rest, which is empty if it holds only blanks and comments.
 pub fn split_statements(script: &str) -> (Vec<&str>, &str) {
     let mut tokens = TokenStream::new(script);
-    let (mut statements, mut start, mut has_rest) = (Vec::new(), 0, false);
+    let mut statements = Vec::new();
+    let mut start = 0;
+    let mut has_rest = false;
     for (token, place) in &mut tokens {
         has_rest = token != Token::SemiColon;
         if !has_rest {

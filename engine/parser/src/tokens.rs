@@ -68,7 +68,9 @@ pub(crate) fn parser(sql: &str) -> Result<Parser<'static>> {
 
 /// Bounds the depth of the tree, and refuses the clauses that sqlparser would take for mistakes.
 fn check(tokens: &[TokenWithSpan]) -> Result<()> {
-    let (mut enclosing_chains, mut chain, mut set_operations) = (Vec::new(), 0, 0);
+    let mut enclosing_chains = Vec::new();
+    let mut chain = 0;
+    let mut set_operations = 0;
     let mut recent: [String; 3] = Default::default();
     for pair in tokens.windows(2) {
         if let (Token::Number(digits, _), Token::Word(word)) = (&pair[0].token, &pair[1].token)
@@ -118,7 +120,8 @@ fn check(tokens: &[TokenWithSpan]) -> Result<()> {
 
 /// The byte offsets of `locations`, which are in order. One past the end is the text's length.
 pub(crate) fn offsets(sql: &str, locations: impl IntoIterator<Item = Location>) -> Vec<usize> {
-    let (mut chars, mut at) = (sql.char_indices().peekable(), Location::new(1, 1));
+    let mut chars = sql.char_indices().peekable();
+    let mut at = Location::new(1, 1);
     let offset = |location: Location| {
         while let Some((_, c)) = chars.next_if(|_| at != location) {
             at = if c == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };

@@ -34,7 +34,8 @@ pub struct Restore {
 
 pub(crate) fn optimize(parser: &mut Parser) -> Result<Optimize> {
     parser.eat("table");
-    let (table, condition) = (written_name(parser)?, condition_after(parser, "where")?);
+    let table = written_name(parser)?;
+    let condition = condition_after(parser, "where")?;
     let z_order = match parser.eat("zorder by") {
         true if parser.peek_token_ref().token == Token::LParen => parser.list(Words::name)?,
         true => parser.separated(Words::name)?,
@@ -81,7 +82,8 @@ pub(crate) fn version_expr(parser: &mut Parser) -> Result<Expr> {
 }
 
 pub(crate) fn duration_ms(parser: &mut Parser) -> Result<i64> {
-    let (count, unit) = (parser.option_value()?, parser.peek_word());
+    let count = parser.option_value()?;
+    let unit = parser.peek_word();
     let units = [("day", 86_400_000.0), ("hour", 3_600_000.0), ("minute", 60_000.0), ("second", 1000.0)];
     let Some((_, unit_ms)) = units.iter().find(|(name, _)| unit.strip_suffix('s').unwrap_or(&unit) == *name) else {
         return parser.mistake("DAYS, HOURS, MINUTES or SECONDS");

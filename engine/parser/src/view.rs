@@ -39,7 +39,8 @@ pub(crate) fn create(parser: &mut Parser, sql: &str, or_replace: bool, is_tempor
 }
 
 pub(crate) fn create_materialized(parser: &mut Parser, sql: &str) -> Result<Ast> {
-    let (if_not_exists, names) = (parser.eat("if not exists"), name_and_columns(parser)?);
+    let if_not_exists = parser.eat("if not exists");
+    let names = name_and_columns(parser)?;
     let options = if parser.eat("with") { parser.list(option)? } else { Vec::new() };
     refuse_clause(parser, "CREATE MATERIALIZED VIEW", &["using", "tablespace", "partitioned"])?;
     let view = as_query(parser, sql, names, false)?;

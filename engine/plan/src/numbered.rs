@@ -59,7 +59,10 @@ impl PartitionStream for NumberedRows {
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (plan, planner, schema, mut next) = (self.plan.clone(), self.planner.clone(), self.schema.clone(), 0);
+        let plan = self.plan.clone();
+        let planner = self.planner.clone();
+        let schema = self.schema.clone();
+        let mut next = 0;
         let batches = async move { planner.plan_part(plan).await.map(|plan| run(plan, context)) }.try_flatten_stream();
         let numbered = batches.map(move |batch| {
             let (_, mut columns, rows) = batch?.into_parts();

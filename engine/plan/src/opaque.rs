@@ -91,7 +91,8 @@ impl ExecutionPlan for OpaqueExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (batches, schema) = (self.input.execute(partition, context)?, self.schema());
+        let batches = self.input.execute(partition, context)?;
+        let schema = self.schema();
         if batches.schema() == schema {
             return Ok(batches);
         }

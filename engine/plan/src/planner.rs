@@ -38,7 +38,8 @@ pub fn run(plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> BoxStream
 pub(crate) async fn collect(planner: &dyn Planner, plan: LogicalPlan) -> Result<(Vec<RecordBatch>, MemoryReservation)> {
     let context = planner.task_context();
     let reservation = reserve(&context, "a subquery's result");
-    let (mut batches, mut collected) = (run(planner.plan_part(plan).await?, context), Vec::new());
+    let mut batches = run(planner.plan_part(plan).await?, context);
+    let mut collected = Vec::new();
     while let Some(batch) = batches.try_next().await? {
         let batch = trimmed(batch)?;
         reservation.try_grow(batch.get_array_memory_size())?;

@@ -34,7 +34,8 @@ pub(crate) async fn attach(
         caller.rules.check_may_use_files(caller.role, READS_FILES)?;
     }
     check_name(name)?;
-    let (url, exists) = (address.to_string(), format!("database \"{name}\" is already attached"));
+    let url = address.to_string();
+    let exists = format!("database \"{name}\" is already attached");
     let attachment = match caller.rules.attachments.contains_key(name) {
         _ if name == DATABASE => fail!(RESERVED_NAME, "\"{DATABASE}\" is the name of this database"),
         true if statement.or_replace => {
@@ -61,7 +62,8 @@ pub(crate) fn detach(
     if_exists: bool,
     cascade: bool,
 ) -> Result<Done> {
-    let (caller, state) = (environment.context.caller(), &environment.context.objects.state);
+    let caller = environment.context.caller();
+    let state = &environment.context.objects.state;
     if let Some(missing) = caller.rules.attachment(name).err().filter(|_| if_exists) {
         return Ok(Done::skipping("DETACH", missing));
     }

@@ -59,7 +59,8 @@ async fn wholly_deleted(table: &Table, [deleted, kept]: &[Predicate; 2]) -> Resu
     }
     let mixed = table.plan(&Predicate::All(vec![deleted.clone(), kept.clone()])).await?.files;
     let mixed: HashSet<_> = mixed.iter().map(|file| &file.location).collect();
-    let (mut files, mut rows) = (table.plan(deleted).await?.files, 0);
+    let mut files = table.plan(deleted).await?.files;
+    let mut rows = 0;
     // Only reading tells how many rows an equality delete has left.
     files.retain(|file| !mixed.contains(&file.location) && file.equality_deletes().next().is_none());
     for file in &files {
@@ -76,7 +77,8 @@ async fn apply(
     change: &mut RowChange,
 ) -> Result<(Counts, Vec<RecordBatch>)> {
     let memory = tarn_common::memory::reserve(&environment.planner.task_context(), "a change to a table");
-    let (mut batches, mut sifter) = (environment.run(bound.plan.clone()).await?, Sifter::new(bound, memory)?);
+    let mut batches = environment.run(bound.plan.clone()).await?;
+    let mut sifter = Sifter::new(bound, memory)?;
     while let Some(batch) = batches.try_next().await? {
         if let Some(new_rows) = sifter.sift(batch)? {
             sink.write(new_rows).await?;
@@ -84,7 +86,8 @@ async fn apply(
     }
     drop(batches);
 
-    let (table, mut rewritten) = (&bound.table, Vec::new());
+    let table = &bound.table;
+    let mut rewritten = Vec::new();
     let merges_on_read = table.settings()?.policy(bound.manner.operation).merges_on_read;
     let files = bound.targets.iter().flat_map(|targets| targets.files());
     let old_rows: Vec<(&DataFile, Positions)> =

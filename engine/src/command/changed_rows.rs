@@ -46,7 +46,8 @@ pub(super) struct Sifter<'a> {
 
 impl<'a> Sifter<'a> {
     pub(super) fn new(bound: &'a BoundChange, memory: MemoryReservation) -> Result<Self> {
-        let (all, first_value) = (columns_of(&bound.table), if bound.targets.is_some() { OLD_ROW_COLUMNS } else { 0 });
+        let all = columns_of(&bound.table);
+        let first_value = if bound.targets.is_some() { OLD_ROW_COLUMNS } else { 0 };
         let arbiters = bound.manner.arbiters.iter().map(|key| {
             let encoder = KeyEncoder::new(key.iter().map(|column| all[*column].1.clone()).collect())?;
             Ok(Arbiter {
@@ -75,7 +76,8 @@ impl<'a> Sifter<'a> {
         {
             return Err(error.clone());
         }
-        let (rows, mut new) = (batch.num_rows() as u64, batch);
+        let rows = batch.num_rows() as u64;
+        let mut new = batch;
         let mut inserted = rows;
         if targets.is_some() {
             inserted = new.column(0).null_count() as u64;

@@ -33,7 +33,8 @@ pub(crate) fn comment(environment: &Environment, transaction: &mut Transaction, 
             fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", name.name, kind.words())
         }
         (Some(Relation::View(view)), _) => {
-            let (position, mut view) = (position_among(view.columns.iter())?, (**view).clone());
+            let position = position_among(view.columns.iter())?;
+            let mut view = (**view).clone();
             view.comments.remove(&position);
             view.comments.extend(text.clone().map(|text| (position, text)));
             transaction.put_view(name, view);

@@ -65,7 +65,8 @@ pub(crate) async fn commit(environment: &Environment, transaction: &Transaction,
 }
 
 async fn swap_until_settled(environment: &Environment, transaction: &Transaction, turns: &mut Turns) -> Result<()> {
-    let (interrupt, warehouse) = (&environment.context.interrupt, transaction.warehouse());
+    let interrupt = &environment.context.interrupt;
+    let warehouse = transaction.warehouse();
     for swap in 0..MOST_SWAPS {
         let before = warehouse.catalog().await?;
         let commit = interrupt.guard(prepare(environment, transaction, turns)).await?;

@@ -25,7 +25,8 @@ pub(super) fn set_default(
     column: usize,
     sql: Option<&str>,
 ) -> Result<Option<serde_json::Value>> {
-    let (mut schema, mut json) = (table.schema().clone(), None);
+    let mut schema = table.schema().clone();
+    let mut json = None;
     let field = &mut schema.fields[column];
     table.properties_mut()?.remove(&rules::default_key(field.id));
     if let Some(sql) = sql {
@@ -78,7 +79,8 @@ pub(super) fn add(
     table: &mut Table,
     definition: &ConstraintDefinition,
 ) -> Result<(String, Constraint)> {
-    let (existing, own_name) = (rules::constraints(table)?, &table.name().name);
+    let existing = rules::constraints(table)?;
+    let own_name = &table.name().name;
     let (stem, constraint) = match &definition.kind {
         ConstraintKind::Check(sql) => {
             let check =
@@ -222,7 +224,8 @@ pub(super) async fn check_key(
     key: &Key,
     added: Option<&[AddedFile]>,
 ) -> Result<()> {
-    let (columns, mut options) = (key.columns(name, table)?, environment.scan.clone());
+    let columns = key.columns(name, table)?;
+    let mut options = environment.scan.clone();
     environment.conceal_deleted_rows(table).await?;
     let hidden = options.meter.hidden(&table.name().to_string());
     // What pruning leaves would tell where hidden keys lie. So it is not counted, or under a budget not done.
@@ -253,10 +256,8 @@ pub(super) async fn check_key(
     environment.note_read(table.name());
     let names: Vec<_> = columns.iter().map(|column| quote_name(&table.schema().fields[*column].name)).collect();
     let values: Vec<_> = row.columns().iter().map(|text| text.as_string_view().value(0)).collect();
-    let (error, caller) = (
-        SqlState::UNIQUE_VIOLATION.error(format!("duplicate key value violates unique constraint \"{name}\"")),
-        environment.context.caller(),
-    );
+    let error = SqlState::UNIQUE_VIOLATION.error(format!("duplicate key value violates unique constraint \"{name}\""));
+    let caller = environment.context.caller();
     if environment.controls(table.name(), table.uuid()).is_some_and(|controls| !caller.sees_all_columns(controls)) {
         return Err(error);
     }

@@ -28,7 +28,8 @@ pub(crate) async fn copy_from(
     (file, input): (Option<&str>, Option<Input>),
     options: Options,
 ) -> Result<Done> {
-    let (caller, warehouse) = (environment.context.caller(), environment.viewpoint.transaction.warehouse());
+    let caller = environment.context.caller();
+    let warehouse = environment.viewpoint.transaction.warehouse();
     if let Some(path) = file {
         caller.rules.check_may_use_files(caller.role, READS_FILES)?;
         caller.rules.check_may_read_path(caller.role, path, warehouse)?;

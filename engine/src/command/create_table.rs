@@ -116,8 +116,8 @@ pub(super) fn new_table(
     let schema = Schema::new(fields.collect::<Result<_>>()?);
     let partitioned_by =
         partitioned_by.iter().map(|term| options::partition_term(&schema, term)).collect::<Result<_>>()?;
-    let (warehouse, definition) =
-        (environment.viewpoint.transaction.warehouse(), TableDefinition { schema, partitioned_by });
+    let warehouse = environment.viewpoint.transaction.warehouse();
+    let definition = TableDefinition { schema, partitioned_by };
     let mut table =
         environment.context.interrupt.wait_for(async { Ok(warehouse.new_table(name, definition).await?) })?;
     let schema = table.schema().clone();

@@ -45,7 +45,8 @@ pub(crate) fn create_view(
     if is_of_temporary(&view) && written.schema.get_or_insert_with(|| TEMPORARY_SCHEMA.into()) != TEMPORARY_SCHEMA {
         fail!(INVALID_DEFINITION, "a view of a temporary table must be temporary");
     }
-    let (name, state) = (new_name(environment, &written)?, &environment.context.objects.state);
+    let name = new_name(environment, &written)?;
+    let state = &environment.context.objects.state;
     let is_needed = |user: &_| view.depends_on.iter().any(|needed| needed.name == *user);
     match state.relations.get(&name) {
         None => claim(environment, transaction, &name, &view.id)?,

@@ -12,10 +12,12 @@ use super::access::{check_not_read_by_policies, check_owns, check_owns_identity}
 use super::{Done, already_exists, new_name};
 
 pub(crate) fn drop_objects(environment: &Environment, transaction: &mut Transaction, statement: &Drop) -> Result<Done> {
-    let (objects, kind) = (&environment.context.objects, statement.kind.words());
+    let objects = &environment.context.objects;
+    let kind = statement.kind.words();
     let state = &objects.state;
-    let (mut done, mut relations, mut schemas) =
-        (Done::new(format!("DROP {}", kind.to_uppercase())), Vec::new(), Vec::new());
+    let mut done = Done::new(format!("DROP {}", kind.to_uppercase()));
+    let mut relations = Vec::new();
+    let mut schemas = Vec::new();
     for written in &statement.names {
         let is_schema = statement.kind == Kind::Schema;
         let found = if is_schema { None } else { objects.resolve(written.schema.as_deref(), &written.name) };

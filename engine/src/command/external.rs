@@ -16,7 +16,8 @@ pub(crate) async fn create_external(
     transaction: &mut Transaction,
     statement: &CreateExternal,
 ) -> Result<Done> {
-    let (name, caller) = (new_name(environment, &statement.name)?, environment.context.caller());
+    let name = new_name(environment, &statement.name)?;
+    let caller = environment.context.caller();
     caller.rules.check_may_use_files(caller.role, READS_FILES)?;
     match transaction.state().relations.contains_key(&name) {
         true if statement.if_not_exists => return Ok(Done::skipping(TAG, already_exists(&name))),

@@ -55,7 +55,8 @@ pub(super) async fn or_with_fitted_scales<T, Stored: Future<Output = Result<T>>>
 }
 
 async fn measured(environment: &Environment, plan: LogicalPlan, columns: &Columns) -> Result<Vec<(String, SqlType)>> {
-    let (mut batches, mut ranges) = (environment.run(plan).await?, vec![None; columns.len()]);
+    let mut batches = environment.run(plan).await?;
+    let mut ranges = vec![None; columns.len()];
     while let Some(batch) = environment.context.interrupt.guard(batches.try_next()).await? {
         for (range, column) in ranges.iter_mut().zip(batch.columns()) {
             let values = column.as_primitive_opt::<Decimal256Type>().into_iter().flatten().flatten();

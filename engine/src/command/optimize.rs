@@ -29,7 +29,8 @@ pub(crate) async fn optimize(
     statement: &Optimize,
 ) -> Result<Done> {
     let mut table = super::access::own_table(environment, &statement.table)?;
-    let (interrupt, mut z_order) = (&environment.context.interrupt, None);
+    let interrupt = &environment.context.interrupt;
+    let mut z_order = None;
     let mut files = match &statement.condition {
         Some(condition) => interrupt.guard(files_matching(environment, &table, condition)).await?,
         None => table.all_data_files().await?,
@@ -38,7 +39,8 @@ pub(crate) async fn optimize(
         [] => files = table.files_to_optimize(files)?,
         columns => z_order = Some(interrupt.guard(sample(environment, &table, &files, columns)).await?),
     }
-    let (before, mut done) = (files.len(), Done::new("OPTIMIZE"));
+    let before = files.len();
+    let mut done = Done::new("OPTIMIZE");
     let after = rewrite(environment, &mut table, files, z_order).await?;
     done.notices.push(format!("files rewritten: {before}; files written: {after}"));
     transaction.put_table(table);
@@ -48,7 +50,8 @@ pub(crate) async fn optimize(
 /// The files that have a row for which `condition` holds.
 async fn files_matching(environment: &Environment, table: &Table, condition: &ast::Expr) -> Result<Vec<DataFile>> {
     let (plan, targets) = bind_addresses(environment, table, condition)?;
-    let (mut batches, mut found) = (environment.run(plan).await?, BTreeSet::new());
+    let mut batches = environment.run(plan).await?;
+    let mut found = BTreeSet::new();
     while let Some(batch) = batches.try_next().await? {
         let addresses = batch.column(0).as_primitive::<Int64Type>().values();
         found.extend(
@@ -59,8 +62,8 @@ async fn files_matching(environment: &Environment, table: &Table, condition: &as
 }
 
 async fn sample(environment: &Environment, table: &Table, files: &[DataFile], names: &[String]) -> Result<ZOrder> {
-    let (source, mut samples) =
-        (Source::of_files(table, files.to_vec(), Predicate::TRUE, environment.scan.clone()), Vec::new());
+    let source = Source::of_files(table, files.to_vec(), Predicate::TRUE, environment.scan.clone());
+    let mut samples = Vec::new();
     let share = (SAMPLE_ROWS as f64 / source.rows.max(1) as f64).min(1.0);
     for name in names {
         let Some((column, field)) = table.schema().fields.iter().enumerate().find(|(_, field)| field.name == *name)
@@ -70,7 +73,8 @@ async fn sample(environment: &Environment, table: &Table, files: &[DataFile], na
         if !field.ty.is_primitive() {
             return Err(unsupported(format!("ZORDER BY the nested column \"{name}\"")));
         }
-        let (mut batches, mut parts) = (source.read(vec![column]).await?, vec![new_empty_array(&field.ty.to_arrow())]);
+        let mut batches = source.read(vec![column]).await?;
+        let mut parts = vec![new_empty_array(&field.ty.to_arrow())];
         while let Some(batch) = batches.try_next().await? {
             let picked =
                 UInt32Array::from_iter_values((0..batch.num_rows() as u32).filter(|_| rand::random_bool(share)));
@@ -88,7 +92,8 @@ async fn rewrite(
     files: Vec<DataFile>,
     z_order: Option<ZOrder>,
 ) -> Result<usize> {
-    let (old, removed) = (&*table, files.clone());
+    let old = &*table;
+    let removed = files.clone();
     let copy = |sink: Sink| async move { sink.copy(environment, old, files).await };
     let ((), added) = write_files(environment, old, Rows::Rewritten(z_order), copy).await?;
     let written = added.len();
@@ -105,7 +110,8 @@ pub(crate) async fn compact_unasked(
     files: Vec<DataFile>,
     patience: Duration,
 ) -> Result<bool> {
-    let (mut transaction, mut table) = (environment.viewpoint.transaction.clone(), environment.hold(table)?);
+    let mut transaction = environment.viewpoint.transaction.clone();
+    let mut table = environment.hold(table)?;
     rewrite(environment, &mut table, files, None).await?;
     transaction.put_table(table);
     let started = Instant::now();

@@ -12,7 +12,8 @@ const OWN_OPTIONS: [&str; 4] =
     ["tarn.auto-optimize", "tarn.freshness-slo-seconds", "tarn.orphan-min-age-ms", "tarn.replay-window-ms"];
 
 fn source_id(schema: &Schema, path: &[String]) -> Result<i32> {
-    let (mut fields, mut id) = (schema.fields.as_slice(), 0);
+    let mut fields = schema.fields.as_slice();
+    let mut id = 0;
     for name in path {
         let Some(field) = fields.iter().find(|field| field.name == *name) else {
             fail!(

@@ -85,7 +85,8 @@ async fn bring_up_to_date(refresh: &Refresh, table: &mut Table, reuse: Reuse) ->
 
 async fn apply(refresh: &Refresh, table: &mut Table, reuse: Reuse) -> Result<u64> {
     let environment = &refresh.environment;
-    let (work, mut rows) = (environment.context.interrupt.guard(refresh.work(table, reuse)).await?, 0);
+    let work = environment.context.interrupt.guard(refresh.work(table, reuse)).await?;
+    let mut rows = 0;
     let note = refresh.note(&work);
     match work {
         Work::UpToDate => return Ok(0),
@@ -108,7 +109,8 @@ pub(crate) async fn create_rollup(
     transaction: &mut Transaction,
     statement: &CreateRollup,
 ) -> Result<Done> {
-    let (name, mut given) = (new_name(environment, &statement.view.name)?, statement.options.clone());
+    let name = new_name(environment, &statement.view.name)?;
+    let mut given = statement.options.clone();
     match transaction.state().relations.contains_key(&name) {
         true if statement.if_not_exists => return Ok(Done::skipping(TAG, already_exists(&name))),
         true => return Err(already_exists(&name)),
@@ -150,7 +152,9 @@ fn differ_in_room(stored: &SqlType, wanted: &SqlType) -> bool {
 
 /// The hidden columns change if a view under it is replaced. Gives what is left of the rows.
 fn fit_columns(refresh: &Refresh, table: &mut Table, chosen: &[(String, SqlType)]) -> Result<Reuse> {
-    let (stored, wanted, shown) = (columns_of(table), all_columns(refresh, chosen), refresh.columns.len());
+    let stored = columns_of(table);
+    let wanted = all_columns(refresh, chosen);
+    let shown = refresh.columns.len();
     let forms = |columns: &[(String, SqlType)]| columns.iter().map(|(_, ty)| ty.to_arrow()).collect::<Vec<_>>();
     let fits = |at: usize| stored[at].1.to_arrow() == wanted[at].1.to_arrow();
     if stored.len() < shown || !(0..shown).all(|at| fits(at) || differ_in_room(&stored[at].1, &wanted[at].1)) {
@@ -195,7 +199,8 @@ pub(crate) async fn refresh_rollup(
 ) -> Result<Done> {
     let name = environment.resolve(written)?;
     check_owns(environment, &name)?;
-    let (view, mut table) = (rollup_named(environment, &name)?, environment.hold(environment.load_table(&name)?)?);
+    let view = rollup_named(environment, &name)?;
+    let mut table = environment.hold(environment.load_table(&name)?)?;
     check_is_on_main(environment)?;
     if view.materialized.as_ref().is_none_or(|own| own.table_uuid != table.uuid()) {
         fail!(WRONG_STATE, "another engine has replaced the table of \"{name}\"; drop it, and create it again");

@@ -25,7 +25,8 @@ pub(crate) async fn vacuum(
     statement: &Vacuum,
     needed: &Needed,
 ) -> Result<(Done, Vec<(Name, Removal)>)> {
-    let (state, mut subjects) = (&environment.context.objects.state, Vec::new());
+    let state = &environment.context.objects.state;
+    let mut subjects = Vec::new();
     for written in &statement.tables {
         let dropped: Vec<_> = dropped_named(environment, written).map(Subject::Dropped).collect();
         match environment.resolve(written) {
@@ -38,7 +39,8 @@ pub(crate) async fn vacuum(
         subjects.extend(state.dropped.iter().map(Subject::Dropped));
     }
     let options = VacuumOptions { retention_ms: statement.retention_ms, is_dry_run: statement.is_dry_run };
-    let (mut done, mut removals) = (Done::new("VACUUM"), Vec::new());
+    let mut done = Done::new("VACUUM");
+    let mut removals = Vec::new();
     let warehouse = environment.viewpoint.transaction.warehouse();
     let sweep = environment.context.interrupt.guard(async { Ok(warehouse.begin_sweep().await?) }).await?;
     let mut damage = None;
@@ -73,7 +75,8 @@ pub(crate) async fn vacuum(
     if !statement.is_dry_run {
         let snapshots = removals.iter().filter(|(_, removal)| removal.kind == "snapshot").count();
         let sizes: Vec<_> = removals.iter().filter_map(|(_, removal)| removal.bytes).collect();
-        let (files, bytes) = (sizes.len(), sizes.iter().sum::<u64>());
+        let files = sizes.len();
+        let bytes = sizes.iter().sum::<u64>();
         done.notices.push(format!("snapshots expired: {snapshots}; files removed: {files}; bytes freed: {bytes}"));
     }
     Ok((done, removals))
@@ -94,7 +97,8 @@ async fn vacuum_one(
         Subject::Dropped(dropped) => warehouse.load_table(&dropped.name, &dropped.metadata_location).await?,
     };
     check_owns_identity(environment, table.name(), table.uuid())?;
-    let (window_ms, now_ms) = (table.settings()?.replay_window_ms, chrono::Utc::now().timestamp_millis());
+    let window_ms = table.settings()?.replay_window_ms;
+    let now_ms = chrono::Utc::now().timestamp_millis();
     let within = |age_ms: i64| {
         let queries = needed.get(table.uuid()).into_iter().flatten();
         queries.filter(move |(began_ms, _)| now_ms - began_ms < age_ms).map(|(_, snapshots)| snapshots)

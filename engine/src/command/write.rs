@@ -87,7 +87,8 @@ pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
     rows: Rows,
     feed: impl FnOnce(Sink) -> Fed,
 ) -> Result<(T, Vec<AddedFile>)> {
-    let (interrupt, cancelled) = (&environment.context.interrupt, Arc::new(AtomicBool::new(false)));
+    let interrupt = &environment.context.interrupt;
+    let cancelled = Arc::new(AtomicBool::new(false));
     let task = environment.planner.task_context();
     let buffer_bytes = match task.memory_pool().memory_limit() {
         MemoryLimit::Finite(limit) => BUFFER_BYTES.min(limit / 4),
@@ -97,7 +98,8 @@ pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
         if let Rows::Rewritten(order) = rows { (table.has_lineage(), order) } else { (false, None) };
     let (memory, spill) = (environment.scan.memory.clone(), tarn_common::memory::spill_space(&task));
     let options = WriteOptions { buffer_bytes, memory, spill, cancelled: cancelled.clone(), has_lineage, z_order };
-    let (writer, table) = (TableWriter::new(table.clone(), options)?, table.clone());
+    let writer = TableWriter::new(table.clone(), options)?;
+    let table = table.clone();
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
     let mut task = tokio::task::spawn_blocking(on_this_account(move || run_writer(writer, &table, receiver)));
     let mut ended = None;

@@ -80,7 +80,8 @@ impl<'a> Contract<'a> {
 }
 
 pub(super) fn contents(environment: &Environment) -> Result<Contents> {
-    let (caller, mut rows) = (environment.context.caller(), Vec::new());
+    let caller = environment.context.caller();
+    let mut rows = Vec::new();
     let is_listed = |schema: &str| {
         schema != tarn_storage::TEMPORARY_SCHEMA
             && environment.check_schema(caller.role, Privilege::Usage, schema).is_ok()

@@ -53,7 +53,8 @@ impl Uses {
 }
 
 pub(super) fn contents(environment: &Environment, queries: Queries) -> Result<Contents> {
-    let (caller, state) = (environment.context.caller(), &environment.context.objects.state);
+    let caller = environment.context.caller();
+    let state = &environment.context.objects.state;
     let (mut uses, mut identities) = (Uses::default(), HashMap::new());
     for (name, relation) in &state.relations {
         let (identity, columns) = match (relation, environment.load_table(name)) {

@@ -51,7 +51,9 @@ fn add_column(hashes: &mut [u64], column: &ArrayRef, ty: &SqlType) -> Result<()>
             add_each(hashes, column, |row| XxHash64::oneshot(0, texts.value(row).as_bytes()))
         }
         _ => {
-            let (write, mut text, mut outcome) = (text_writer(column.as_ref(), ty, Zone::UTC), Vec::new(), Ok(()));
+            let write = text_writer(column.as_ref(), ty, Zone::UTC);
+            let mut text = Vec::new();
+            let mut outcome = Ok(());
             add_each(hashes, column, |row| {
                 text.clear();
                 outcome = std::mem::replace(&mut outcome, Ok(())).and(write(row, &mut text));

@@ -35,7 +35,9 @@ fn controls(rules: &Rules, controls: &Controls, column: &dyn Fn(i32) -> Option<S
         with_columns_renamed(&clause.sql, renamed).unwrap_or_else(|_| clause.sql.clone())
     };
     let policies = controls.policies.iter().map(|(name, own)| {
-        let (using, check, command) = (own.using.as_ref().map(text), own.check.as_ref().map(text), own.command);
+        let using = own.using.as_ref().map(text);
+        let check = own.check.as_ref().map(text);
+        let command = own.command;
         (name, json!({"to": names(rules, &own.roles), "for": command, "restrictive": own.is_restrictive, "using": using, "check": check}))
     });
     let masks = controls.masks.iter().map(|(name, own)| {
@@ -52,10 +54,12 @@ fn controls(rules: &Rules, controls: &Controls, column: &dyn Fn(i32) -> Option<S
 }
 
 fn table(rules: &Rules, contract: &Contract) -> Result<Value> {
-    let (table, tags) = (&contract.table, contract.column_tags());
+    let table = &contract.table;
+    let tags = contract.column_tags();
     let mut columns = serde_json::Map::new();
     for ((position, field), (name, ty)) in (1..).zip(&table.schema().fields).zip(columns_of(table)) {
-        let (default, tags) = (rules::default_of(table, field)?.map(|own| own.sql), tags.get(&name));
+        let default = rules::default_of(table, field)?.map(|own| own.sql);
+        let tags = tags.get(&name);
         columns.insert(name, json!({"position": position, "type": ty.to_string(), "not_null": field.required, "default": default, "tags": tags}));
     }
     let constraints = rules::constraints(table)?.into_iter().map(|(name, constraint)| match constraint {
@@ -81,7 +85,8 @@ fn table(rules: &Rules, contract: &Contract) -> Result<Value> {
 }
 
 pub(crate) fn export(environment: &Environment) -> Result<Value> {
-    let (rules, state) = (&environment.context.caller().rules, &environment.context.objects.state);
+    let rules = &environment.context.caller().rules;
+    let state = &environment.context.objects.state;
     let (mut tables, mut views) = (BTreeMap::new(), BTreeMap::new());
     for (name, relation) in &state.relations {
         let (Relation::Table { rollup: Some(_), .. } | Relation::View(_), Some(view)) =
@@ -108,7 +113,8 @@ pub(crate) fn export(environment: &Environment) -> Result<Value> {
         (name, json!({"owner": access["owner"], "grants": access["grants"]}))
     });
     let roles = rules.roles.values().map(|role| {
-        let (settings, groups) = (BTreeMap::from_iter(role.shown_settings(false)), names(rules, &role.member_of));
+        let settings = BTreeMap::from_iter(role.shown_settings(false));
+        let groups = names(rules, &role.member_of);
         let own = json!({"login": role.can_log_in, "superuser": role.is_superuser, "bypassrls": role.bypasses_policies, "member_of": groups, "settings": settings});
         (&role.name, own)
     });

@@ -24,7 +24,8 @@ struct Counts {
 
 impl Metrics {
     pub(super) fn count(&self, record: &Record) {
-        let (mut counts, seconds) = (self.0.lock(), record.elapsed as f64 / 1e6);
+        let mut counts = self.0.lock();
+        let seconds = record.elapsed as f64 / 1e6;
         *counts.queries.entry((record.state, record.route.word())).or_default() += 1;
         // A damaged file can claim any size.
         counts.bytes = counts.bytes.saturating_add(record.bytes_scanned());
@@ -54,7 +55,8 @@ impl Evidence {
         family(&mut text, ("queries_total", "counter", "Statements that have ended."), ended);
         family(&mut text, ("scanned_bytes_total", "counter", "Stored bytes that they scanned."), [format!(" {bytes}")]);
         family(&mut text, ("returned_rows_total", "counter", "Rows that they returned."), [format!(" {rows}")]);
-        let (all, buckets) = (queries.values().sum::<u64>(), BUCKET_SECONDS.iter().zip(within));
+        let all = queries.values().sum::<u64>();
+        let buckets = BUCKET_SECONDS.iter().zip(within);
         let totals = [format!("_bucket{{le=\"+Inf\"}} {all}"), format!("_sum {seconds}"), format!("_count {all}")];
         let buckets = buckets.map(|(most, count)| format!("_bucket{{le=\"{most}\"}} {count}")).chain(totals);
         family(&mut text, ("query_seconds", "histogram", "Their time, queueing included."), buckets);

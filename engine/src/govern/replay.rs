@@ -59,7 +59,8 @@ pub(crate) async fn catalog_of(
     today: &Transaction,
     caller: &Caller,
 ) -> Result<Arc<CatalogState>> {
-    let (rules, now) = (&caller.rules, today.state());
+    let rules = &caller.rules;
+    let now = today.state();
     let mut state = CatalogState { schemas: now.schemas.clone(), ..CatalogState::default() };
     let check = |then: &Name, identity: &str, name: Option<&Name>| {
         let controls = rules.relation(identity);

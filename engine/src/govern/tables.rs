@@ -166,7 +166,8 @@ pub(crate) fn system_table(
     own_id: String,
     name: &str,
 ) -> Option<Result<SystemTable>> {
-    let (caller, evidence) = (environment.context.caller().clone(), evidence.clone());
+    let caller = environment.context.caller().clone();
+    let evidence = evidence.clone();
     let (reader, log) = (caller.clone(), evidence.clone());
     let visible = move |age, visit: &mut dyn FnMut(Record) -> Result<()>| {
         let is_visible = |record: &Record| record.id != own_id && reader.sees_work_of(record.role.0, record.login.0);

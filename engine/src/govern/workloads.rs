@@ -38,7 +38,8 @@ impl Drop for Place<'_> {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let (mut usual, run) = (self.queue.usual_run.lock(), self.since.elapsed());
+        let mut usual = self.queue.usual_run.lock();
+        let run = self.since.elapsed();
         *usual = Some(usual.map_or(run, |usual| usual.mul_f64(1.0 - LATEST_WEIGHT) + run.mul_f64(LATEST_WEIGHT)));
     }
 }
@@ -73,7 +74,8 @@ impl Queue {
         if let Ok(permit) = self.slots.clone().try_acquire_owned() {
             return Ok(slot(permit));
         }
-        let (ahead, _place) = (self.waiting.fetch_add(1, Ordering::Relaxed), Place(&self.waiting));
+        let ahead = self.waiting.fetch_add(1, Ordering::Relaxed);
+        let _place = Place(&self.waiting);
         if ahead >= self.workload.queue {
             return Err(self.refusal(format!("its queue of {} is full", self.workload.queue)));
         }

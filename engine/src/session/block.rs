@@ -115,7 +115,8 @@ impl Session {
     /// Gives the block its view of the catalog, if it has none yet.
     pub(super) async fn pin_block(&mut self) -> Result<()> {
         if let Some(block) = self.block.as_mut().filter(|block| block.transaction.is_none()) {
-            let (warehouse, may_write) = (self.warehouse.clone(), !self.settings.is_on("transaction_read_only"));
+            let warehouse = self.warehouse.clone();
+            let may_write = !self.settings.is_on("transaction_read_only");
             block.transaction =
                 Some(self.engine.resources.handle.spawn(async move { warehouse.begin(may_write).await }).await??);
         }
@@ -189,7 +190,8 @@ impl Session {
             Control::End { chains: true, .. } if !is_explicit => return Err(outside_block("AND CHAIN")),
             Control::End { commits, chains } => {
                 self.notices.lock().extend((!is_explicit).then(|| "there is no transaction in progress".into()));
-                let (ended, has_committed) = (self.settings.clone(), self.end_block(*commits).await?);
+                let ended = self.settings.clone();
+                let has_committed = self.end_block(*commits).await?;
                 if *chains {
                     self.begin_implicit();
                     self.settings.copy_modes(&ended, "");

@@ -115,7 +115,9 @@ fn is_ordered(query: &sqlparser::ast::Query) -> bool {
 
 async fn run_query(workplace: &Workplace, query: &sqlparser::ast::Query, statement: &Statement) -> Result<Outcome> {
     let Workplace { environment, services, results, .. } = workplace;
-    let (bound, trace, context) = (bind_query(environment, query)?, services.trace.clone(), &environment.context);
+    let bound = bind_query(environment, query)?;
+    let trace = services.trace.clone();
+    let context = &environment.context;
     let columns = query_columns(environment, &bound);
     trace.facts.lock().record.columns = bound.depends_on.into_iter().map(|needed| (needed.name, needed.used)).collect();
     trace.reach(State::Planned);
@@ -268,7 +270,8 @@ async fn run_copy(
     copy: &CopyRows,
     input: Option<Input>,
 ) -> Result<Outcome> {
-    let (options, file) = (copy_options(copy)?, copy.file.as_deref());
+    let options = copy_options(copy)?;
+    let file = copy.file.as_deref();
     let query = match &copy.direction {
         Direction::From { table, columns } => {
             return command::copy_from(environment, transaction, (table, columns), (file, input), options)
@@ -283,8 +286,10 @@ async fn run_copy(
             .await
             .map(Outcome::Done);
     }
-    let (layout, count) = (options.layout(query.columns.len()), Arc::<AtomicU64>::default());
-    let (batches, setting) = (run(query.plan).await?, (environment.context.zone, environment.scan.threads));
+    let layout = options.layout(query.columns.len());
+    let count = Arc::<AtomicU64>::default();
+    let batches = run(query.plan).await?;
+    let setting = (environment.context.zone, environment.scan.threads);
     let lines = copy::lines(batches, query.columns, options, setting, count.clone())?;
     let batches = lines.map(|lines| Ok(RecordBatch::try_from_iter([("line", Arc::new(lines?) as ArrayRef)])?));
     Ok(Outcome::Lines(batches.boxed(), layout, count))

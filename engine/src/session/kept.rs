@@ -193,8 +193,8 @@ impl Session {
                 fail!(DUPLICATE_STATEMENT, "prepared statement \"{name}\" already exists")
             }
             Kept::Prepare { name, types, statement } => {
-                let (statement, mut types) =
-                    (statement_of(statement), types.iter().cloned().map(Some).collect::<Vec<_>>());
+                let statement = statement_of(statement);
+                let mut types = types.iter().cloned().map(Some).collect::<Vec<_>>();
                 let described = self.describe_bound(&statement, &types).await?.parameters;
                 types.resize(described.len(), None);
                 self.kept.prepared.insert(name.clone(), Prepared { statement, types, described });
@@ -216,7 +216,8 @@ impl Session {
                 // From here on, each FETCH is the statement that can be cancelled or time out.
                 rows.suspend();
                 self.canceller.aim_at(Default::default());
-                let (columns, depth) = (rows.columns().to_vec(), self.block.as_ref().map(super::Block::depth));
+                let columns = rows.columns().to_vec();
+                let depth = self.block.as_ref().map(super::Block::depth);
                 let reader = Arc::new(Mutex::new(CursorReader { rows, unread: None, rows_read: 0 }));
                 self.kept
                     .cursors
@@ -275,7 +276,8 @@ impl Session {
         returns_rows: bool,
     ) -> Result<Response> {
         let cursor = self.kept.cursors.get(name).ok_or_else(|| unknown_cursor(name))?;
-        let (reader, outlook) = (cursor.reader.clone(), self.outlook().await?);
+        let reader = cursor.reader.clone();
+        let outlook = self.outlook().await?;
         self.check_may_go_on(&reader.lock().await.rows)?;
         let rows_read = reader.lock().await.rows_read;
         let (skipped, count) = match motion {

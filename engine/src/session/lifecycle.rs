@@ -162,8 +162,8 @@ impl Job {
             let transaction = self.pinned_present().await?.unwrap_or(transaction);
             return Ok((Viewpoint { transaction, branch: settings.branch(), as_of_ms, reads, pins: None }, today));
         };
-        let (transaction, pins) =
-            (self.warehouse.statement_at(replay.catalog.clone()), Some(replay.record.pins.as_slice().into()));
+        let transaction = self.warehouse.statement_at(replay.catalog.clone());
+        let pins = Some(replay.record.pins.as_slice().into());
         if replay.past_caller.is_some() {
             today = Today {
                 transaction: transaction.clone(),
@@ -176,13 +176,16 @@ impl Job {
     }
 
     fn cluster(&self, switches: Switches, only_reads: bool) -> Option<Dispatch> {
-        let (members, limits) = (self.engine.members.clone(), &self.outlook.limits);
+        let members = self.engine.members.clone();
+        let limits = &self.outlook.limits;
         let distribution = match self.outlook.settings.get("tarn.distribute") {
             "always" => Distribution::Always,
             "auto" if only_reads && members.is_some() => Distribution::WhereItPays,
             _ => return None,
         };
-        let (scan_bytes, memory, is_low_priority) = (self.trace.meter.limit, limits.memory, limits.is_low_priority());
+        let scan_bytes = self.trace.meter.limit;
+        let memory = limits.memory;
+        let is_low_priority = limits.is_low_priority();
         Some(Dispatch::new(
             members,
             distribution,
@@ -197,7 +200,9 @@ impl Job {
             other => (None, other),
         };
         let only_reads = ast.is_some_and(|ast| ast.write_name().is_none());
-        let (engine, replay, limits) = (&self.engine, self.replay.as_deref(), &self.outlook.limits);
+        let engine = &self.engine;
+        let replay = self.replay.as_deref();
+        let limits = &self.outlook.limits;
         let (settings, started) =
             replay.map_or((&self.outlook.settings, self.started), |own| (&own.settings, own.started));
         let caller = replay.and_then(|own| own.past_caller.as_ref()).unwrap_or(&self.outlook.caller).clone();
@@ -228,9 +233,10 @@ impl Job {
         };
         let [pruning, tuned, column_cache] =
             ["tarn.pruning", "tarn.tuned_operators", "tarn.column_cache"].map(|switch| settings.is_on(switch));
-        let (switches, meter) = (Switches { pruning, tuned, column_cache }, self.trace.meter.clone());
-        let (scan, cluster) =
-            (engine.resources.scan_options(switches, meter.clone()), self.cluster(switches, only_reads));
+        let switches = Switches { pruning, tuned, column_cache };
+        let meter = self.trace.meter.clone();
+        let scan = engine.resources.scan_options(switches, meter.clone());
+        let cluster = self.cluster(switches, only_reads);
         let is_going_to_run = explanation.is_none_or(|options| options.analyze);
         let plan_limits = PlanLimits { meter, is_going_to_run, memory: limits.memory };
         let mut planner =
@@ -276,7 +282,8 @@ impl Job {
                     self.look_again().await?
                 }
                 columns => {
-                    let (columns, copy_in) = (columns?, dispatch::copy_in(&environment, &ast)?);
+                    let columns = columns?;
+                    let copy_in = dispatch::copy_in(&environment, &ast)?;
                     return Ok(Description { columns, parameters: environment.parameter_types(), copy_in });
                 }
             }
@@ -295,8 +302,9 @@ impl Job {
         statement: Statement,
         mut input: Option<Input>,
     ) -> Result<(Outcome, Option<Transaction>)> {
-        let (mut turns, mut attempts, most_attempts) =
-            (Turns::default(), 0, if input.is_some() { 1 } else { MOST_ATTEMPTS });
+        let mut turns = Turns::default();
+        let mut attempts = 0;
+        let most_attempts = if input.is_some() { 1 } else { MOST_ATTEMPTS };
         let mut lost_runs = 0;
         let mut patience = Patience::FULL;
         loop {

@@ -82,7 +82,8 @@ impl Limits {
     }
 
     pub(super) fn of(settings: &Settings, engine: &Shared) -> Result<Self> {
-        let (own, queue) = (|name| amount(name, settings.get(name)), engine.queue(settings.get(WORKLOAD))?);
+        let own = |name| amount(name, settings.get(name));
+        let queue = engine.queue(settings.get(WORKLOAD))?;
         let workload = queue.as_ref().map(|queue| &queue.workload);
         let latency = own("tarn.latency_budget").map(Duration::from_millis);
         Ok(Self {

@@ -114,7 +114,8 @@ impl Session {
 
     /// Sets a setting, and makes that value the one that `RESET` goes back to.
     pub fn set_default(&mut self, name: &str, value: &str) -> Result<()> {
-        let (name, mut changed) = (name.to_lowercase(), self.settings.clone());
+        let name = name.to_lowercase();
+        let mut changed = self.settings.clone();
         changed.set_default(&name, value)?;
         self.check_may_set(&changed, &name)?;
         self.settings = changed;
@@ -142,7 +143,8 @@ impl Session {
     }
 
     fn job(&self, outlook: Outlook, running: &Running, parameters: Parameters) -> Job {
-        let (block, now) = (self.block.as_ref(), chrono::Utc::now().timestamp_micros());
+        let block = self.block.as_ref();
+        let now = chrono::Utc::now().timestamp_micros();
         Job {
             engine: self.engine.clone(),
             warehouse: self.warehouse.clone(),

@@ -54,7 +54,8 @@ impl Session {
         let Some(id) = id.map(str::to_owned).or_else(|| self.ids.lock().last.as_deref().map(str::to_owned)) else {
             fail!(WRONG_STATE, "this connection has run no query yet");
         };
-        let (evidence, caller) = (self.engine.evidence.clone(), outlook.caller.clone());
+        let evidence = self.engine.evidence.clone();
+        let caller = outlook.caller.clone();
         let today = self.warehouse.statement_at(outlook.latest.clone());
         let found = self.engine.resources.handle.spawn(async move {
             let found = tokio::task::block_in_place(|| evidence.queries.find(&id))?;

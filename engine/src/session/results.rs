@@ -124,7 +124,8 @@ impl Rows {
             entry.is_complete = true;
         }
         let ((sender, batches), interrupt) = (mpsc::channel(BATCHES_AHEAD), running.interrupt.clone());
-        let (timeout, clock) = (running.timeout, running.interrupt.clone());
+        let timeout = running.timeout;
+        let clock = running.interrupt.clone();
         let lease = slot.map(|slot| Lease(Arc::new(Mutex::new(Some(slot)))));
         let producers_lease = lease.clone();
         let account = running.account.clone();

@@ -65,7 +65,8 @@ impl Session {
 
     /// `None` unless the log has it, and the session may know of it. This blocks.
     pub fn query_status(&self, id: &str) -> Result<Option<QueryStatus>> {
-        let (caller, found) = (self.caller_now()?, self.engine.evidence.queries.find(id)?);
+        let caller = self.caller_now()?;
+        let found = self.engine.evidence.queries.find(id)?;
         Ok(found.filter(|own| caller.sees_work_of(own.role.0, own.login.0)).map(|own| QueryStatus {
             state: own.state.word().into(),
             route: own.route.word().into(),
@@ -91,7 +92,8 @@ impl Session {
     }
 
     fn new_trace(&self, sql: Arc<str>, outlook: Option<&Outlook>) -> Arc<Trace> {
-        let (mut doing, limits) = (self.activity.doing.lock(), outlook.map(|outlook| &outlook.limits));
+        let mut doing = self.activity.doing.lock();
+        let limits = outlook.map(|outlook| &outlook.limits);
         let record = Record {
             id: self.ids.lock().reserved.take().unwrap_or_else(QueryLog::new_id),
             role: doing.role.clone(),
@@ -231,8 +233,8 @@ impl Session {
             }
             _ => None,
         };
-        let (zone, promised_columns) =
-            (replay.as_ref().map(|own| own.settings.zone()), statement.promised_columns.clone());
+        let zone = replay.as_ref().map(|own| own.settings.zone());
+        let promised_columns = statement.promised_columns.clone();
         let (statement, parameters) =
             replay.as_ref().map_or((statement, parameters), |own| (&own.statement, &own.parameters));
         let job = Job {

@@ -69,7 +69,9 @@ impl StatementServices {
         explains: bool,
     ) {
         let (context, parameters) = (&environment.context, &environment.parameters);
-        let (sources, notes, rules) = (environment.sources.lock(), *context.notes.lock(), &context.caller().rules);
+        let sources = environment.sources.lock();
+        let notes = *context.notes.lock();
+        let rules = &context.caller().rules;
         let findings = if explains { Findings::default() } else { self.rewriter.findings() };
         let facts = &mut *self.trace.facts.lock();
         let record = &mut facts.record;

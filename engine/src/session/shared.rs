@@ -45,8 +45,8 @@ impl Shared {
             .then(|| Members::new(&options.workers, &options.cluster, resources.handle.clone()).map(Arc::new));
         let queues =
             options.workloads.into_iter().map(|(name, own)| Ok((name.clone(), Arc::new(Queue::new(name, own)?))));
-        let (queues, retention) =
-            (queues.collect::<Result<_>>()?, Retention { age: options.log_retention, bytes: options.log_limit });
+        let queues = queues.collect::<Result<_>>()?;
+        let retention = Retention { age: options.log_retention, bytes: options.log_limit };
         let evidence = Evidence::open(&warehouse, retention, options.is_side_command)?;
         Ok(Self {
             warehouse,

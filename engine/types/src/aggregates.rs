@@ -242,7 +242,8 @@ pub fn compact_text(text: Expr) -> Expr {
 }
 
 pub fn collect(value: &Typed, modifiers: &Modifiers) -> Typed {
-    let (mut modifiers, mut argument) = (modifiers.clone(), value.expr.clone());
+    let mut modifiers = modifiers.clone();
+    let mut argument = value.expr.clone();
     if value.ty.is_text() {
         argument = compact_text(argument);
     }
@@ -279,7 +280,8 @@ fn average(context: &Context, value: &Typed, modifiers: &Modifiers) -> Result<Ty
     if value.ty == SqlType::Interval {
         return average_interval(context, value, modifiers);
     }
-    let (total, count) = (total(context, value, modifiers)?, count(value.expr.clone(), modifiers));
+    let total = total(context, value, modifiers)?;
+    let count = count(value.expr.clone(), modifiers);
     // With no rows the total is NULL, so the division by zero is never reached.
     let Some(exact) = as_numeric(&value.ty) else { return arithmetic::apply(context, Operation::Divide, total, count) };
     let result = Numeric::approximate(exact.integer_digits(), exact.scale + AVERAGE_DIGITS);

@@ -100,7 +100,9 @@ pub fn binary_writer<'a>(array: &'a dyn Array, ty: &'a SqlType, zone: Zone) -> W
 /// A count of base-10,000 digits, the first one's weight, the sign, the scale, then the digits.
 fn write_numeric(value: i128, ty: Numeric, out: &mut Vec<u8>) {
     // Least significant first. The lowest group is short when the scale is no multiple of four.
-    let (mut groups, mut count, mut rest) = ([0_u16; 11], 0, value.unsigned_abs());
+    let mut groups = [0_u16; 11];
+    let mut count = 0;
+    let mut rest = value.unsigned_abs();
     while rest > 0 {
         let width = if count == 0 && !ty.scale.is_multiple_of(4) { ty.scale % 4 } else { 4 };
         let unit = numeric::pow10(width) as u64;
@@ -168,8 +170,10 @@ impl<'a> Input<'a> {
     }
 
     fn numeric(&mut self) -> Result<String> {
-        let (count, weight, sign, scale) =
-            (self.int2()?, i32::from(self.int2()?), self.int2()? as u16, self.int2()?.max(0) as usize);
+        let count = self.int2()?;
+        let weight = i32::from(self.int2()?);
+        let sign = self.int2()? as u16;
+        let scale = self.int2()?.max(0) as usize;
         if sign & !NEGATIVE != 0 {
             return Err(numeric::not_finite());
         }

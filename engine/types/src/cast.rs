@@ -214,7 +214,8 @@ impl Conversion {
 
     pub fn apply(&self, array: &ArrayRef, from: &SqlType) -> Result<ArrayRef> {
         use SqlType::*;
-        let (to, zone) = (&self.to, self.zone);
+        let to = &self.to;
+        let zone = self.zone;
         match (from, to) {
             _ if from == to => Ok(array.clone()),
             _ if is_lossless(from, to) => Ok(arrow::compute::cast(array, &to.to_arrow())?),
@@ -393,7 +394,8 @@ pub fn printed(array: &dyn Array, ty: &SqlType, zone: Zone) -> Result<StringView
 }
 
 pub fn printed_by(array: &dyn Array, write: &Writer) -> Result<StringViewArray> {
-    let (mut builder, mut text) = (StringViewBuilder::with_capacity(array.len()), Vec::new());
+    let mut builder = StringViewBuilder::with_capacity(array.len());
+    let mut text = Vec::new();
     for row in 0..array.len() {
         text.clear();
         if array.is_valid(row) {
@@ -406,7 +408,8 @@ pub fn printed_by(array: &dyn Array, write: &Writer) -> Result<StringViewArray> 
 
 /// An expression for [`printed`].
 pub fn print(context: &Context, value: Typed) -> Result<Typed> {
-    let (ty, zone) = (value.ty.clone(), context.zone);
+    let ty = value.ty.clone();
+    let zone = context.zone;
     if ty == SqlType::Char(None) {
         return Ok(value.retyped(SqlType::Text));
     }

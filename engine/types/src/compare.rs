@@ -176,7 +176,8 @@ pub fn keys(context: &Context, left: Typed, symbol: &str, right: Typed) -> Resul
         Some(SqlType::Numeric(_)) => {
             let ((left, l), (right, r)) =
                 (super::arithmetic::exact(context, left)?, super::arithmetic::exact(context, right)?);
-            let (integer_digits, scale) = (l.integer_digits().max(r.integer_digits()), l.scale.max(r.scale));
+            let integer_digits = l.integer_digits().max(r.integer_digits());
+            let scale = l.scale.max(r.scale);
             if integer_digits + scale > WIDEST_DIGITS {
                 return Ok((numeric_key(left, l), numeric_key(right, r)));
             }

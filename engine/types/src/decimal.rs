@@ -68,7 +68,8 @@ fn to_i256(value: &BigInt) -> Option<i256> {
 
 /// Rounded half away from zero, and whether nothing was left over.
 fn divide_rounding(numerator: &BigInt, denominator: &BigInt) -> (BigInt, bool) {
-    let (quotient, remainder) = (numerator / denominator, numerator % denominator);
+    let quotient = numerator / denominator;
+    let remainder = numerator % denominator;
     let step = match remainder.magnitude() * 2_u32 >= *denominator.magnitude() {
         true if numerator.sign() == denominator.sign() => 1,
         true => -1,

@@ -87,7 +87,8 @@ impl DoubleDouble {
 
     #[inline(always)]
     fn times_ten_to(self, exponent: i32) -> Self {
-        let (steps, rest) = (exponent.unsigned_abs() / 22, exponent.unsigned_abs() % 22);
+        let steps = exponent.unsigned_abs() / 22;
+        let rest = exponent.unsigned_abs() % 22;
         let factor = (0..steps).fold(Self::of(POWERS_OF_TEN[rest as usize]), |factor, _| factor * Self::of(1e22));
         fused(
             #[inline(always)]

@@ -136,7 +136,8 @@ pub fn parse(texts: &StringViewArray, ty: &SqlType, zone: Zone) -> Result<ArrayR
 /// The texts of the fields of `(a,"b c",)`, where nothing at all is NULL.
 fn record_fields(text: &str) -> Option<Vec<Option<String>>> {
     let mut chars = text.trim().strip_prefix('(')?.strip_suffix(')')?.chars().peekable();
-    let (mut fields, mut is_quoted) = (vec![None::<String>], false);
+    let mut fields = vec![None::<String>];
+    let mut is_quoted = false;
     while let Some(c) = chars.next() {
         if c == ',' && !is_quoted {
             fields.push(None);
@@ -251,7 +252,8 @@ fn bytea(text: &str) -> Option<Vec<u8>> {
         let hex: Vec<u8> = hex.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
         return hex.chunks(2).map(|pair| digits(pair, 16).filter(|_| pair.len() == 2)).collect();
     }
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    let mut bytes = Vec::new();
+    let mut rest = text.as_bytes();
     while !rest.is_empty() {
         let (byte, used) = match rest {
             [b'\\', b'\\', ..] => (b'\\', 2),
@@ -318,7 +320,11 @@ pub fn array_elements(text: &str, nested: bool) -> Result<Vec<Option<String>>> {
     if inner.trim().is_empty() {
         return Ok(Vec::new());
     }
-    let (mut pieces, mut start, mut depth, mut quoted, mut escaped) = (Vec::new(), 0, 0_i32, false, false);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_i32;
+    let mut quoted = false;
+    let mut escaped = false;
     for (at, c) in inner.char_indices() {
         match c {
             _ if escaped => escaped = false,

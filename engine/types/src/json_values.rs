@@ -14,7 +14,8 @@ use super::{Context, SqlType, Typed, json};
 
 /// What `to_json` gives: NULL stays NULL.
 pub fn to_json(context: &Context, value: Typed) -> Typed {
-    let (ty, zone) = (settled_type(&value.ty), context.zone);
+    let ty = settled_type(&value.ty);
+    let zone = context.zone;
     if ty.is_json() {
         return value.retyped(SqlType::Json);
     }

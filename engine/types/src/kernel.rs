@@ -414,7 +414,8 @@ impl Arguments<'_> {
 
     /// `write` appends the row's text to an empty string.
     pub fn build_text(&self, mut write: impl FnMut(usize, &mut String) -> Result<()>) -> Result<ArrayRef> {
-        let (nulls, mut text) = (self.nulls(), String::new());
+        let nulls = self.nulls();
+        let mut text = String::new();
         let mut builder = StringViewBuilder::with_capacity(self.rows);
         let mut watch = Watch::default();
         for row in 0..self.rows {

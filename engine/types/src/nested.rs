@@ -23,7 +23,8 @@ type ConvertPart<'a> = &'a dyn Fn(&ArrayRef, &SqlType, &SqlType) -> Result<Array
 
 /// Offsets from zero, and the part of `values` that they cover.
 fn trimmed(offsets: &OffsetBuffer<i32>, values: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
-    let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    let first = offsets[0] as usize;
+    let last = offsets[offsets.len() - 1] as usize;
     (OffsetBuffer::from_lengths(offsets.lengths()), values.slice(first, last - first))
 }
 
@@ -263,7 +264,9 @@ pub fn subscript(context: &Context, value: Typed, index: Typed) -> Result<Typed>
         _ => cast(context, index, &index_type)?,
     };
     Ok(call(Identity::Subscript.with(STRUCTURAL), element, [value, index], |a| {
-        let (collections, indexes, nulls) = (a.array(0)?, a.array(1)?, a.nulls());
+        let collections = a.array(0)?;
+        let indexes = a.array(1)?;
+        let nulls = a.nulls();
         let pick =
             |values: &ArrayRef, offsets: &[i32], find: &dyn Fn(usize, std::ops::Range<usize>) -> Option<usize>| {
                 let found = (0..a.rows).map(|row| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {

@@ -265,7 +265,8 @@ pub fn division_by_zero() -> Error {
 }
 
 pub fn divide_rounding(numerator: i128, denominator: i128) -> i128 {
-    let (quotient, remainder) = (numerator / denominator, (numerator % denominator).unsigned_abs());
+    let quotient = numerator / denominator;
+    let remainder = (numerator % denominator).unsigned_abs();
     let rounds_away = remainder >= denominator.unsigned_abs() - remainder;
     quotient + if rounds_away { numerator.signum() * denominator.signum() } else { 0 }
 }

@@ -55,15 +55,17 @@ pub fn ordered_set(
     (value, descending): (Typed, bool),
     modifiers: &Modifiers,
 ) -> Result<Typed> {
-    let (value, interpolates, label) =
-        (settle(context, value)?, name == "percentile_cont", format!("{name}[{descending}]"));
+    let value = settle(context, value)?;
+    let interpolates = name == "percentile_cont";
+    let label = format!("{name}[{descending}]");
     let missing = no_function(name, &[direct.as_slice(), std::slice::from_ref(&value)].concat());
     let value = match interpolates {
         true if !is_implicit(&value.ty, &SqlType::Float8) => return Err(missing),
         true => cast(context, value, &SqlType::Float8)?,
         false => key(value.clone()).map(|_| value)?,
     };
-    let (groups, ty) = (collect(&value, &modifiers.skipping_nulls_of(&value)), value.ty);
+    let groups = collect(&value, &modifiers.skipping_nulls_of(&value));
+    let ty = value.ty;
     let fractions = match (name, direct.as_slice()) {
         ("mode", []) => {
             return Ok(call(label, ty.clone(), [groups], move |a| {
@@ -88,13 +90,15 @@ pub fn ordered_set(
     }
     Ok(call(label, wrapped(ty.clone()), [groups, cast(context, fractions, &wrapped(SqlType::Float8))?], move |a| {
         let (groups, fractions) = (a.array(0)?, a.array(1)?);
-        let (rows, values) = (sorted(&groups, &ty, descending)?.0, groups.as_list::<i32>().values());
+        let rows = sorted(&groups, &ty, descending)?.0;
+        let values = groups.as_list::<i32>().values();
         let places = |row: usize, fractions: &ArrayRef| {
             let place = |fraction: f64| {
                 if !(0.0..=1.0).contains(&fraction) {
                     fail!(OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1");
                 }
-                let (items, count) = (&rows[row], rows[row].len() as f64);
+                let items = &rows[row];
+                let count = rows[row].len() as f64;
                 let at = if interpolates { fraction * (count - 1.0) } else { (fraction * count).ceil() - 1.0 }.max(0.0);
                 Result::<_>::Ok(items.get(at as usize).map(|low| (*low, items[at.ceil() as usize], at.fract())))
             };

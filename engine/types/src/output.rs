@@ -93,8 +93,8 @@ pub fn text_writer<'a>(array: &'a dyn Array, ty: &'a SqlType, zone: Zone) -> Wri
         }
         SqlType::Time => writer(|row, out| format::time(values::<Time64MicrosecondType>(array)[row], out)),
         SqlType::Timestamp | SqlType::Timestamptz => {
-            let (values, zone) =
-                (values::<TimestampMicrosecondType>(array), (*ty == SqlType::Timestamptz).then_some(zone));
+            let values = values::<TimestampMicrosecondType>(array);
+            let zone = (*ty == SqlType::Timestamptz).then_some(zone);
             Box::new(move |row, out| format::timestamp(values[row], zone, out))
         }
         SqlType::Interval => writer(|row, out| interval::write(values::<IntervalMonthDayNanoType>(array)[row], out)),
@@ -238,8 +238,8 @@ fn json_in_style<'a>(array: &'a dyn Array, ty: &'a SqlType, zone: Zone, has_iso_
         }
         SqlType::Map(key, value) => {
             let maps = array.as_map();
-            let (write_key, write_value) =
-                (text_writer(maps.keys(), key, zone), json_writer(maps.values(), value, zone));
+            let write_key = text_writer(maps.keys(), key, zone);
+            let write_value = json_writer(maps.values(), value, zone);
             Box::new(move |row, out| {
                 enclosed(b"{}", span(maps.value_offsets(), row), out, |entry, out| {
                     let mut key = Vec::new();

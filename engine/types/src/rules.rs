@@ -121,7 +121,8 @@ pub fn constraints(table: &Table) -> Result<Vec<(String, Constraint)>> {
         let name = key.strip_prefix(CONSTRAINT_PREFIX)?.to_owned();
         Some(read(table, key, text).map(|constraint| (name, constraint)))
     });
-    let (mut all, fields) = (ours.collect::<Result<Vec<_>>>()?, table.schema().identifier_ids());
+    let mut all = ours.collect::<Result<Vec<_>>>()?;
+    let fields = table.schema().identifier_ids();
     let are_columns = fields.iter().all(|id| table.schema().fields.iter().any(|field| field.id == *id));
     if !fields.is_empty() && are_columns && !all.iter().any(|(_, c)| matches!(c, Constraint::Key(key) if key.primary)) {
         all.push((

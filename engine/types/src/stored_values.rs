@@ -17,8 +17,8 @@ use super::nested::new_map;
 use super::{SqlType, input};
 
 pub fn values_to_array<'a>(ty: &SqlType, values: impl IntoIterator<Item = Option<&'a Value>>) -> Result<ArrayRef> {
-    let (target, values) =
-        (if *ty == SqlType::Interval { DataType::Utf8View } else { ty.to_arrow() }, values.into_iter());
+    let target = if *ty == SqlType::Interval { DataType::Utf8View } else { ty.to_arrow() };
+    let values = values.into_iter();
     let integer = |value| if let Some(&Value::Int(integer)) = value { Some(integer) } else { None };
     let plain: ArrayRef = match &target {
         DataType::Decimal128(..) => {
@@ -57,7 +57,8 @@ pub fn default_value(field: &Field, ty: &SqlType, kind: DefaultKind) -> Result<A
 }
 
 fn from_json(json: &Json, field: &Field, ty: &SqlType, kind: DefaultKind) -> Result<ArrayRef> {
-    let (target, children) = (ty.to_arrow(), field.ty.children());
+    let target = ty.to_arrow();
+    let children = field.ty.children();
     let all = |items: &Json, child: usize, ty: &SqlType| {
         let items = items.as_array().into_iter().flatten().map(|item| from_json(item, &children[child], ty, kind));
         let arrays = std::iter::once(Ok(new_empty_array(&ty.to_arrow()))).chain(items).collect::<Result<Vec<_>>>()?;

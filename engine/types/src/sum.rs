@@ -241,7 +241,8 @@ impl<T: Summable> Total<T> {
 
 impl<T: Summable> Accumulator for Total<T> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> DataFusionResult<()> {
-        let (values, start) = (values[0].as_primitive::<T>(), self.total.unwrap_or_default());
+        let values = values[0].as_primitive::<T>();
+        let start = self.total.unwrap_or_default();
         match values.null_count() {
             nulls if nulls == values.len() => return Ok(()),
             0 => self.total = Some(add_all::<T>(start, values.values().iter().copied())?),
@@ -324,7 +325,9 @@ impl<T: Summable> GroupsAccumulator for Totals<T> {
             self.has_value[0] |= !numbers.is_empty();
             return Ok(());
         }
-        let (totals, has_value, mut overflowed) = (&mut self.totals[..], &mut self.has_value[..group_count], false);
+        let totals = &mut self.totals[..];
+        let has_value = &mut self.has_value[..group_count];
+        let mut overflowed = false;
         let mut add = |group: usize, value| {
             let (total, overflows) = T::add(totals[group], value);
             (totals[group], has_value[group]) = (total, true);
@@ -342,7 +345,8 @@ impl<T: Summable> GroupsAccumulator for Totals<T> {
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> DataFusionResult<ArrayRef> {
-        let (totals, has_value) = (emit.take_needed(&mut self.totals), emit.take_needed(&mut self.has_value));
+        let totals = emit.take_needed(&mut self.totals);
+        let has_value = emit.take_needed(&mut self.has_value);
         check(!totals.iter().all(|total| T::is_in_range(*total)))?;
         let nulls = has_value.contains(&false).then(|| NullBuffer::from(has_value));
         Ok(Arc::new(PrimitiveArray::<T>::new(totals.into(), nulls).with_data_type(self.ty.clone())))

@@ -99,7 +99,8 @@ impl Chunk {
     }
 
     pub fn to_batch(&self, schema: &SchemaRef) -> Result<RecordBatch> {
-        let (arrays, options) = (self.vectors.iter().map(Vector::to_array), RecordBatchOptions::new());
+        let arrays = self.vectors.iter().map(Vector::to_array);
+        let options = RecordBatchOptions::new();
         Ok(RecordBatch::try_new_with_options(
             schema.clone(),
             arrays.collect::<Result<_>>()?,
@@ -109,7 +110,8 @@ impl Chunk {
 
     /// Its rows at the given places, which may repeat. No value is copied.
     pub fn select(&self, rows: Vec<u32>) -> Self {
-        let (chosen, mut composed) = (SelectionVector::of(rows), Vec::<(&Rows, Arc<SelectionVector>)>::new());
+        let chosen = SelectionVector::of(rows);
+        let mut composed = Vec::<(&Rows, Arc<SelectionVector>)>::new();
         let vectors = self.vectors.iter().map(|vector| {
             let known = composed.iter().find(|(rows, _)| rows.is_same(&vector.rows)).map(|(_, picks)| picks.clone());
             let picks = known.unwrap_or_else(|| composed.push_mut((&vector.rows, vector.rows.then(&chosen))).1.clone());

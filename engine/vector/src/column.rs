@@ -122,7 +122,10 @@ fn rebased<'a, T: Offset>(pieces: impl Iterator<Item = (&'a Offsets, i64)>, base
 
 /// The pieces' codes into their dictionaries laid end to end, if all have one and those are short.
 fn joint_codes(ty: &DataType, pieces: &[Column], rows: usize) -> Result<Option<Data>> {
-    let (mut dictionaries, mut firsts, mut parts, mut count) = (Vec::new(), HashMap::new(), Vec::new(), 0);
+    let mut dictionaries = Vec::new();
+    let mut firsts = HashMap::new();
+    let mut parts = Vec::new();
+    let mut count = 0;
     for piece in pieces {
         let Data::Codes { codes, entries } = &piece.data else { return Ok(None) };
         let first = firsts.entry(Arc::as_ptr(entries)).or_insert_with(|| {
@@ -158,7 +161,8 @@ impl Column {
     }
 
     pub fn packed(ty: DataType, Integers { values, bounds, nulls }: Integers) -> Self {
-        let (rows, wide) = (values.len(), Offsets::Wide(values));
+        let rows = values.len();
+        let wide = Offsets::Wide(values);
         let (base, offsets) = with_width!(bounds.1.abs_diff(bounds.0), T => {
             (T::base(bounds.0), rebased::<T>([(&wide, 0)].into_iter(), T::base(bounds.0), rows))
         });

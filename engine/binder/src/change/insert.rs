@@ -30,7 +30,8 @@ pub(super) use tarn_parser::bare_values;
 /// The columns of each key that the clause is about, and whether all of them are enforced.
 fn arbiters(target: &Target, clause: &OnConflict) -> Result<(Vec<Vec<usize>>, bool)> {
     let named = clause.columns.iter().map(|name| target.position(name)).collect::<Result<BTreeSet<_>>>()?;
-    let (mut arbiters, mut are_enforced) = (Vec::new(), true);
+    let mut arbiters = Vec::new();
+    let mut are_enforced = true;
     for (name, key) in rules::keys(&target.table)? {
         let columns = key.columns(&name, &target.table)?;
         let has_columns = named.is_empty() || arbiters.is_empty() && named == columns.iter().copied().collect();
@@ -62,7 +63,8 @@ impl<'q> Binder<'q> {
         };
         let values =
             target.filled(self, &insert.columns, source.columns.iter().map(Output::unsettled_value).collect())?;
-        let (overwrites, manner) = (insert.overwrites, Manner::new("INSERT 0", Operation::Merge));
+        let overwrites = insert.overwrites;
+        let manner = Manner::new("INSERT 0", Operation::Merge);
         let manner = Manner { overwrites, depends_on_all_rows: overwrites, ..manner };
         match &insert.on_conflict {
             Some(clause) => self.on_conflict(target, source.plan, values, clause, manner),
@@ -120,7 +122,8 @@ impl<'q> Binder<'q> {
         let plan = filtered(plan, passes.expr)?;
         columns.push(Output::new("number", self.new_column("number"), SqlType::Int8));
         let fields: Vec<_> = columns.iter().map(|column| column.ty.to_field(&column.column.name)).collect();
-        let (schema, planner) = (Arc::new(Schema::new(fields)), self.environment.planner.clone());
+        let schema = Arc::new(Schema::new(fields));
+        let planner = self.environment.planner.clone();
         let rows = NumberedRows { plan, schema, planner };
         let columns = columns.into_iter().map(|column| (column.name, column.ty)).collect();
         let mut relation = self.scan("excluded", Arc::new(rows), columns)?.named(Some("excluded"), &[])?;
@@ -139,7 +142,8 @@ impl<'q> Binder<'q> {
         let (arbiters, are_enforced) = arbiters(target, clause)?;
         // Of two rows with one key the first wins, so their order must outlast the join.
         let (Relation { mut plan, columns: proposed }, number) = self.proposed_rows(target, source, values)?;
-        let (mut values, mut old) = (target.values_in(&proposed), None);
+        let mut values = target.values_in(&proposed);
+        let mut old = None;
         for key in &arbiters {
             self.check_not_masked(&target.table, key, "look for conflicts in")?;
             let (existing, found) = self.scan_target(target, None)?;
@@ -148,7 +152,8 @@ impl<'q> Binder<'q> {
                 plan = join_plans(plan, existing.plan, JoinType::LeftAnti, is_same)?;
                 continue;
             };
-            let (visible, is_new) = (side_by_side(&existing.columns, &proposed)?, found.address.expr.clone().is_null());
+            let visible = side_by_side(&existing.columns, &proposed)?;
+            let is_new = found.address.expr.clone().is_null();
             plan = join_plans(plan, existing.plan, JoinType::Left, is_same)?;
             if let Some(condition) = condition {
                 let holds = self.condition(condition, &Place::plain(&visible, "WHERE"))?;

@@ -45,7 +45,8 @@ pub fn bind_load(
     names: &[String],
     rows: Loaded,
 ) -> Result<BoundChange> {
-    let (mut binder, target) = (Binder::new(environment), target_of_load(environment, table, names)?);
+    let mut binder = Binder::new(environment);
+    let target = target_of_load(environment, table, names)?;
     let listed = target.listed(names)?;
     let source = match rows {
         Loaded::Rows(rows) => {

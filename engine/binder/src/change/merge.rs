@@ -76,7 +76,8 @@ impl<'q> Binder<'q> {
             };
             let place = Place::plain(visible, "MERGE WHEN conditions");
             let condition = clause.condition.as_ref().map_or(Ok(lit(true)), |c| self.condition(c, &place))?;
-            let (before, is_chosen) = (target.values_in(&old.stored), Expr::Column(number.clone()).eq(lit(own_number)));
+            let before = target.values_in(&old.stored);
+            let is_chosen = Expr::Column(number.clone()).eq(lit(own_number));
             let (name, row) = match &clause.action {
                 MergeAction::Nothing => {
                     conditions.push((clause.when, condition, NO_CLAUSE));
@@ -96,7 +97,8 @@ impl<'q> Binder<'q> {
                     ("UPDATE", row)
                 }
                 MergeAction::Insert { columns, values } => {
-                    let (listed, place) = (target.listed(columns)?, Place::plain(visible, "VALUES"));
+                    let listed = target.listed(columns)?;
+                    let place = Place::plain(visible, "VALUES");
                     let values = values.iter().enumerate().map(|(position, value)| match listed.get(position) {
                         Some(column) => self.assigned_value(value, column, &place),
                         None => self.expr(value, &place),
@@ -109,8 +111,8 @@ impl<'q> Binder<'q> {
                         Some(same) => Ok(same.value()),
                         None => fail!(UNKNOWN_COLUMN, "the source of MERGE has no column \"{}\"", column.name),
                     });
-                    let (row, is_update) =
-                        (target.filled(self, &[], values.collect::<Result<_>>()?)?, clause.when == Matching::Both);
+                    let row = target.filled(self, &[], values.collect::<Result<_>>()?)?;
+                    let is_update = clause.when == Matching::Both;
                     manner.assigned.extend((0..row.len()).filter(|column| is_update && !keeps(*column, &row)));
                     (if is_update { "UPDATE" } else { "INSERT" }, row)
                 }

@@ -26,7 +26,8 @@ impl Binder<'_> {
         has_new_row: &Expr,
     ) -> Result<Vec<(Expr, Error)>> {
         let Some(guarded) = self.guarded_table(&target.table)? else { return Ok(Vec::new()) };
-        let (had_row, mut checks) = (old.map_or(lit(false), |old| old.address.expr.clone().is_not_null()), Vec::new());
+        let had_row = old.map_or(lit(false), |old| old.address.expr.clone().is_not_null());
+        let mut checks = Vec::new();
         for command in [Privilege::Insert, Privilege::Update, Privilege::Delete] {
             if target.needs.iter().all(|(own, _)| *own != command) {
                 continue;

@@ -60,7 +60,9 @@ pub fn check_may_truncate(environment: &Environment, table: &Table) -> Result<()
 
 impl Binder<'_> {
     pub(super) fn check_may_change(&self, table: &Table, needs: &Needs) -> Result<()> {
-        let (name, rules, role) = (table.name(), self.rules(), self.rights.holder);
+        let name = table.name();
+        let rules = self.rules();
+        let role = self.rights.holder;
         if let Some(guarded) = self.guarded_table(table)? {
             // The check of a new key would prune by the bounds of hidden ones.
             if self.hides_rows(&guarded) || self.hides_a_key(&guarded, table)? {

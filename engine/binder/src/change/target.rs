@@ -123,10 +123,12 @@ impl Target {
 impl<'q> Binder<'q> {
     /// The rows that the caller may select and, if there is one, do `command` to.
     pub(super) fn scan_target(&self, target: &Target, command: Option<Privilege>) -> Result<(Relation, OldRows)> {
-        let (targets, name) = (Arc::<Targets>::default(), target.table.name());
+        let targets = Arc::<Targets>::default();
+        let name = target.table.name();
         self.environment.note_read(name);
         let source = self.environment.source(target.table.clone())?.with_addresses(targets.clone());
-        let (mut rows, guarded) = (self.scan_source(&name.name, source)?, self.guarded_table(&target.table)?);
+        let mut rows = self.scan_source(&name.name, source)?;
+        let guarded = self.guarded_table(&target.table)?;
         let commands: Vec<_> = [Privilege::Select].into_iter().chain(command).collect();
         if let Some(guarded) = &guarded {
             rows = self.visible_rows(guarded, rows, &commands)?;

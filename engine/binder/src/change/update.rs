@@ -23,7 +23,8 @@ impl<'q> Binder<'q> {
         mut manner: Manner,
     ) -> Result<(ChangedRows, Vec<Output>, Expr)> {
         let (mut rows, old) = self.scan_target(target, target.needs.first().map(|(command, _)| *command))?;
-        let (values, own) = (target.values_in(&old.stored), rows.columns.len());
+        let values = target.values_in(&old.stored);
+        let own = rows.columns.len();
         if !joined.is_empty() {
             let others = self.from(joined)?;
             rows = self.cross_join(rows, others)?;
@@ -31,7 +32,8 @@ impl<'q> Binder<'q> {
         let condition =
             condition.map_or(Ok(lit(true)), |c| self.condition(c, &Place::plain(&rows.columns, "WHERE")))?;
         manner.depends_on_all_rows = target.table.settings()?.policy(manner.operation).is_serializable;
-        let (plan, others) = (filtered(rows.plan, condition.clone())?, rows.columns[own..].to_vec());
+        let plan = filtered(rows.plan, condition.clone())?;
+        let others = rows.columns[own..].to_vec();
         let has_new_row = lit(manner.operation != Operation::Delete);
         Ok((ChangedRows { plan, old: Some(old), has_new_row, values, others, manner }, rows.columns, condition))
     }

@@ -92,7 +92,8 @@ fn buckets(grain: Unit, ty: &SqlType, (low, high): (i128, i128)) -> Option<f64> 
 
 impl<'a> Draft<'a> {
     fn new(environment: &Environment, tables: &BTreeMap<String, Table>, demand: &'a Demand<'a>) -> Option<Self> {
-        let (shape, schema) = (demand.shape, demand.shape.schema().ok()?);
+        let shape = demand.shape;
+        let schema = demand.shape.schema().ok()?;
         let tables: Vec<_> = shape.tables.iter().map(|uuid| tables.get(uuid)).collect::<Option<_>>()?;
         let sources: Vec<_> =
             tables.iter().map(|table| environment.source((*table).clone()).ok()).collect::<Option<_>>()?;
@@ -107,7 +108,8 @@ impl<'a> Draft<'a> {
         };
         let values = |column: &Column, grain: Option<Unit>| {
             let (origin, at) = find(column)?;
-            let (source, summary) = (&sources[origin.table], &sources[origin.table].summaries[at]);
+            let source = &sources[origin.table];
+            let summary = &sources[origin.table].summaries[at];
             let span = summary.range.map(|(low, high)| (high - low + 1) as f64);
             let by_grain = grain.zip(summary.range).and_then(|(grain, range)| buckets(grain, &origin.ty, range));
             let known = [summary.distinct, span, by_grain, (origin.ty == SqlType::Bool).then_some(2.0)];
@@ -222,14 +224,16 @@ impl<'a> Draft<'a> {
 
     /// Binds the text, and counts only the queries that the result really answers.
     fn advice(&self, outer: &Environment, name: Name) -> Option<Advice> {
-        let (environment, query) = (outer.apart(outer.context.zone, None), self.query());
+        let environment = outer.apart(outer.context.zone, None);
+        let query = self.query();
         let definition =
             Definition::of(&bind_query(&environment, &*parse_query(&query).ok()?).ok()?.plan, outer.context.zone)
                 .ok()?;
         let answered = self.demands.iter().filter(|demand| self.is_answered(&environment, demand.shape, [&definition]));
         let (queries, elapsed_ms) =
             answered.fold((0, 0.0), |(runs, ms), demand| (runs + demand.runs, ms + demand.elapsed_ms));
-        let (groups, saved_share) = (self.groups(), 1.0 - self.groups() / self.base_rows());
+        let groups = self.groups();
+        let saved_share = 1.0 - self.groups() / self.base_rows();
         let estimates = [groups, groups * BYTES_A_VALUE * definition.columns.len() as f64, elapsed_ms * saved_share];
         (queries >= FEWEST_RUNS).then(|| Advice {
             statement: format!("CREATE MATERIALIZED VIEW {} AS {query}", qualified(&name)),
@@ -261,7 +265,8 @@ fn demands<'a>(log: &'a [(Arc<Findings>, f64)]) -> Vec<Demand<'a>> {
 
 /// `log` has what each logged query found, and its milliseconds. `used` names the rollups that any read.
 pub fn advice(environment: &Environment, log: &[(Arc<Findings>, f64)], used: &BTreeSet<Name>) -> Result<Contents> {
-    let (state, demands) = (&environment.context.objects.state, demands(log));
+    let state = &environment.context.objects.state;
+    let demands = demands(log);
     let tables = state.tables().filter_map(|(name, _)| environment.load_table(name).ok());
     let tables = tables.map(|table| (table.uuid().to_owned(), table)).collect();
     let mut drafts: Vec<Draft> = Vec::new();
@@ -279,7 +284,8 @@ pub fn advice(environment: &Environment, log: &[(Arc<Findings>, f64)], used: &BT
             None => drafts.push(draft),
         }
     }
-    let (mut rows, mut numbers) = (Vec::new(), 1..);
+    let mut rows = Vec::new();
+    let mut numbers = 1..;
     for draft in &drafts {
         let largest = draft.sources.iter().max_by_key(|source| source.rows).and_then(Source::whole_table);
         let names = numbers.by_ref().map_while(|number| {

@@ -133,7 +133,8 @@ impl Buckets<'_> {
             _ => return None,
         };
         let at = |expr: &Expr, value: ScalarValue| constant_value(&replaced(expr, time, &lit(value))?);
-        let (own, earlier) = (at(key, first.clone())?, at(key, moved(&first, -1)?)?);
+        let own = at(key, first.clone())?;
+        let earlier = at(key, moved(&first, -1)?)?;
         // Around a change of offset, the local time can go back into the bucket before.
         let instant = i64::try_from(integer_of(&at(fine.time, first)?)?).ok()?;
         let offset = |shift: i64| fine.zone.offset_at(instant.checked_add(shift)?).ok();

@@ -63,7 +63,9 @@ impl Definition {
     /// Fails with the reason why the view's query is not one aggregate that can be kept in parts.
     pub(super) fn of(view: &LogicalPlan, zone: Zone) -> Result<Self, &'static str> {
         const UNSTABLE: &str = "it has a subquery or a volatile function";
-        let (mut meanings, mut order, mut plan) = (Meanings::default(), None, view);
+        let mut meanings = Meanings::default();
+        let mut order = None;
+        let mut plan = view;
         let aggregate = loop {
             match plan {
                 LogicalPlan::Projection(projection) => meanings.add(&projection.expr),
@@ -84,7 +86,8 @@ impl Definition {
         }
         let shape = Shape::of(&block).ok_or("it aggregates more than filters and inner joins of tables")?;
         let mut definition = Self::with_parts(shape, zone).ok_or("one of its aggregates cannot be stored")?;
-        let (results, grouped) = (definition.results().ok_or(UNSTABLE)?, aggregate.schema.columns());
+        let results = definition.results().ok_or(UNSTABLE)?;
+        let grouped = aggregate.schema.columns();
         let mut over_parts = |expr: &Expr| {
             let result_of = |part: &Expr| grouped.iter().position(|own| part.try_as_col() == Some(own));
             let restated = meanings.spelled_out(expr)?.transform_up(|part| {
@@ -103,7 +106,8 @@ impl Definition {
     }
 
     fn with_parts(shape: Shape, zone: Zone) -> Option<Self> {
-        let (schema, mut states) = (shape.schema().ok()?, vec![count_rows()]);
+        let schema = shape.schema().ok()?;
+        let mut states = vec![count_rows()];
         for call in &shape.calls {
             derived(call, &mut |state| {
                 for needed in [state.clone()].into_iter().chain(companions(state, Kind::of(state, &schema))) {
@@ -118,7 +122,8 @@ impl Definition {
                 Some(Part { ty: expr.get_type(&schema).ok()?, is_zoned: is_zoned(&expr), column: 0, expr, kind })
             },
         );
-        let (parts, has_zoned_condition) = (parts.collect::<Option<_>>()?, shape.conditions.iter().any(is_zoned));
+        let parts = parts.collect::<Option<_>>()?;
+        let has_zoned_condition = shape.conditions.iter().any(is_zoned);
         Some(Self {
             shape,
             zone,

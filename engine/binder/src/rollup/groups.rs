@@ -151,7 +151,8 @@ impl Groups<'_> {
             values.push(self.named(part, value));
         }
         for (part, kind) in self.irreversible().filter(|_| delta.loses_rows()) {
-            let (kept, gone) = (self.column(part), column(self.gone(part)));
+            let kept = self.column(part);
+            let gone = column(self.gone(part));
             let (summary, doubt) = match kind {
                 Kind::Extreme { largest } => {
                     let is_as_good = if largest { gone.clone().gt_eq(kept) } else { gone.clone().lt_eq(kept) };

@@ -82,7 +82,9 @@ impl std::fmt::Display for Mismatch {
 
 impl<'a> Question<'a> {
     pub(super) fn new(environment: &'a Environment, block: &'a Block) -> Self {
-        let (schema, mut used, mut seen) = (block.schema(), Vec::new(), HashSet::new());
+        let schema = block.schema();
+        let mut used = Vec::new();
+        let mut seen = HashSet::new();
         let grouped = block.keys.iter().map(|(_, key)| key).chain(&block.conditions).map(|expr| (expr, true));
         for (expr, is_grouped) in grouped.chain(block.calls.iter().map(|call| (call, false))) {
             let fresh = expr.column_refs().into_iter().filter(|column| seen.insert(*column));
@@ -127,7 +129,8 @@ impl<'a> Question<'a> {
     }
 
     fn answer_over(&self, definition: &Definition, prefix: &str, covered: Vec<usize>) -> Result<Answer, Mismatch> {
-        let (block, is_same_zone) = (self.block, definition.zone == self.environment.context.zone);
+        let block = self.block;
+        let is_same_zone = definition.zone == self.environment.context.zone;
         let scans: Vec<LogicalPlan> = covered.iter().map(|input| block.inputs[*input].clone()).collect();
         let placed =
             definition.shape.over(&scans).ok_or(Mismatch::Other("this version of its table has other columns"))?;
@@ -145,7 +148,8 @@ impl<'a> Question<'a> {
         let restater = Restater { question: self, definition, prefix, covered: &covered, equal, parts };
         let each =
             |exprs: Vec<&Expr>| exprs.into_iter().map(|expr| restater.restate(expr)).collect::<Result<Vec<_>, _>>();
-        let (conditions, keys) = (each(rest)?, each(block.keys.iter().map(|(_, key)| key).collect())?);
+        let conditions = each(rest)?;
+        let keys = each(block.keys.iter().map(|(_, key)| key).collect())?;
         let optional_conditions = each(block.optional.iter().map(|(_, condition)| condition).collect())?;
         let is_one_to_one = covered.len() == block.inputs.len()
             && block.optional.is_empty()
@@ -200,7 +204,8 @@ impl Restater<'_> {
 
     fn call(&self, call: &Expr, is_one_to_one: bool) -> Option<Expr> {
         derived(&self.equal.apply(call), &mut |state| {
-            let (kind, schema) = (Kind::of(state, &self.question.schema), &self.question.schema);
+            let kind = Kind::of(state, &self.question.schema);
+            let schema = &self.question.schema;
             let from_stored = |state: &Expr, filter| merged(state, kind, filter, &|own| self.column_of(own));
             let over_keys = |mut own: Expr| {
                 own = own

@@ -52,7 +52,9 @@ impl Accumulator for Pool {
         let [sums, variances] = [1, 2].map(|position| values[position].as_primitive::<Float64Type>());
         for ((count, sum), variance) in values[0].as_primitive::<Int64Type>().iter().zip(sums).zip(variances) {
             let (Some(count @ 1..), Some(sum), Some(variance)) = (count, sum, variance) else { continue };
-            let (before, own, gap) = (self.count as f64, count as f64, sum / count as f64 - self.mean);
+            let before = self.count as f64;
+            let own = count as f64;
+            let gap = sum / count as f64 - self.mean;
             let share = own / (before + own);
             self.squared_deviations += variance * own + gap * (gap * before * share);
             (self.count, self.mean) = (self.count + count, self.mean + gap * share);

@@ -75,7 +75,8 @@ impl Refresh {
         let owner = view.materialized.as_ref().map(|own| outer.context.caller().rules.relation(&own.table_uuid).owner);
         let environment = outer.apart(zone, owner);
         let (plan, columns) = bind_view(&environment, name, view)?;
-        let (is_repeatable, sources) = (environment.context.is_repeatable(), environment.sources.lock().clone());
+        let is_repeatable = environment.context.is_repeatable();
+        let sources = environment.sources.lock().clone();
         // Its rows answer for whole tables, whoever asks.
         if let Some(policy) = sources.policies.first() {
             return Err(denied(format!("for materialized view {}, whose owner is subject to {policy}", name.name)));
@@ -150,9 +151,11 @@ impl Refresh {
         };
         let by_uuid = |uuid: &String| self.bases.iter().find(|base| base.uuid() == uuid).cloned();
         let tables: Vec<_> = definition.shape.tables.iter().filter_map(by_uuid).collect();
-        let (environment, parts) = (&self.environment, (0..definition.parts.len()).collect());
+        let environment = &self.environment;
+        let parts = (0..definition.parts.len()).collect();
         let groups = Groups { environment, definition, prefix: String::new(), parts };
-        let (mut scans, mut base_rows) = (Vec::new(), 0);
+        let mut scans = Vec::new();
+        let mut base_rows = 0;
         for table in &tables {
             let source = environment.source(table.clone())?;
             base_rows += source.rows;
@@ -199,7 +202,8 @@ impl Refresh {
         let wanted = |key: usize| Column::new_unqualified(format!("doubted {key}"));
         let doubted = project(doubted, groups.keys().map(|key| groups.column(key).alias(wanted(key).name)).collect())?;
         let on = groups.keys().map(|key| (Expr::Column(wanted(key)), groups.column(key))).collect();
-        let (rows, nulls) = (project(rows, [kept, keys].concat())?.into(), NullEquality::NullEqualsNull);
+        let rows = project(rows, [kept, keys].concat())?.into();
+        let nulls = NullEquality::NullEqualsNull;
         let rows =
             Join::try_new(doubted.into(), rows, on, None, JoinType::RightSemi, JoinConstraint::On, nulls, false)?;
         union(vec![sure, groups.grouped(LogicalPlan::Join(rows), Vec::new(), states)?])

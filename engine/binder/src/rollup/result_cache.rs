@@ -64,7 +64,8 @@ impl ResultCache {
     /// For a query that has just been bound from `sql`, and so has found its views and versions. These, the
     /// settings, the role and its rules decide its plan. `None` if they do not decide its rows.
     pub fn key(environment: &Environment, sql: &str) -> Option<String> {
-        let (sources, parameters) = (environment.sources.lock(), &environment.parameters);
+        let sources = environment.sources.lock();
+        let parameters = &environment.parameters;
         if !environment.context.is_repeatable() || sources.tables.is_empty() {
             return None;
         }
@@ -91,7 +92,9 @@ impl ResultCache {
             Ok(None) => return Ok((run.await?, false)),
             Err(turn) => turn,
         };
-        let (mut rest, mut read, mut bytes) = (run.await?, Vec::new(), 0);
+        let mut rest = run.await?;
+        let mut read = Vec::new();
+        let mut bytes = 0;
         while let Some(batch) = rest.next().await {
             let batch = match batch.and_then(trimmed) {
                 Ok(batch) => batch,

@@ -170,7 +170,8 @@ impl Rewriter {
         block: &Block,
         rollups: impl Iterator<Item = (&'a Name, &'a String, &'a View)>,
     ) -> Result<Option<LogicalPlan>> {
-        let (question, prefix) = (Question::new(environment, block), environment.unique_name("rollup") + " ");
+        let question = Question::new(environment, block);
+        let prefix = environment.unique_name("rollup") + " ";
         let is_read = |uuid: &String| block.inputs.iter().filter_map(table_of).any(|(_, table)| table.uuid() == uuid);
         let names_an_input = |view: &View| {
             let mut tables = block.inputs.iter().filter_map(table_of);
@@ -196,7 +197,8 @@ impl Rewriter {
         choices.sort_by_key(|choice| (std::cmp::Reverse(choice.answer.covered.len()), choice.rows));
         let mut best = None;
         for choice in choices {
-            let (name, changed) = (choice.name, choice.delta.rows());
+            let name = choice.name;
+            let changed = choice.delta.rows();
             if best.is_some() {
                 decline(name, &"another is cheaper");
                 continue;
@@ -226,9 +228,11 @@ fn choose<'a>(
     bound: &Bound,
     prefix: &str,
 ) -> Result<Choice<'a>, Mismatch> {
-    let (refuse, block) = (|reason| Err(Mismatch::Other(reason)), question.block);
+    let refuse = |reason| Err(Mismatch::Other(reason));
+    let block = question.block;
     let definition = bound.definition.as_ref().map_err(|reason| Mismatch::Other(reason))?;
-    let (answer, rollup) = (question.answer(definition, prefix)?, environment.load_table(name)?);
+    let answer = question.answer(definition, prefix)?;
+    let rollup = environment.load_table(name)?;
     if environment.controls(name, rollup.uuid()).is_some_and(|controls| controls.status.is_some()) {
         return refuse("it is marked as stale, blocked or retired");
     }
@@ -275,7 +279,8 @@ impl Choice<'_> {
         block: &Block,
         prefix: String,
     ) -> Result<LogicalPlan> {
-        let (definition, answer) = (&self.definition, self.answer);
+        let definition = &self.definition;
+        let answer = self.answer;
         let groups =
             Groups { environment, definition, prefix, parts: answer.parts }.for_query(self.snapshot, &self.delta)?;
         let others = block.inputs.iter().enumerate().filter(|(input, _)| !answer.covered.contains(input));

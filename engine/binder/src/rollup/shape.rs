@@ -67,8 +67,9 @@ impl Shape {
         let mut inputs = block.inputs.clone();
         inputs.sort_by_key(|input| table_of(input).map(|(_, table)| table.uuid().to_owned()));
         let tables = inputs.iter().map(|input| Some(table_of(input)?.1.uuid().to_owned())).collect::<Option<_>>()?;
-        let (keys, mut origins, mut renaming) =
-            (block.keys.iter().map(|(_, key)| key), BTreeMap::new(), Renaming::default());
+        let keys = block.keys.iter().map(|(_, key)| key);
+        let mut origins = BTreeMap::new();
+        let mut renaming = Renaming::default();
         let grouped = keys.clone().chain(&block.conditions).map(|expr| (expr, true));
         for (expr, is_grouped) in grouped.chain(block.calls.iter().map(|call| (call, false))) {
             for column in expr.column_refs() {

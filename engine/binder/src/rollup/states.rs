@@ -145,7 +145,8 @@ pub(super) fn merged(
     filter: Option<Expr>,
     column_of: &dyn Fn(&Expr) -> Option<Expr>,
 ) -> Option<Expr> {
-    let (function, own) = (as_call(state)?.func.clone(), column_of(state)?);
+    let function = as_call(state)?.func.clone();
+    let own = column_of(state)?;
     Some(match kind {
         Kind::Count => or_zero(called(sum(), vec![own], filter)),
         Kind::ExactSum | Kind::Additive | Kind::Extreme { .. } => called(function, vec![own], filter),

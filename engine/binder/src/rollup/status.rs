@@ -27,18 +27,21 @@ fn lag(refresh: &Refresh, table: &Table) -> Option<(i64, Option<i64>)> {
     if !refresh.environment.sources.lock().remotes.is_empty() {
         return None;
     }
-    let (record, mut steps) = (refresh.record_of(table)?, Vec::new());
+    let record = refresh.record_of(table)?;
+    let mut steps = Vec::new();
     for (base, now) in record.bases.iter().zip(&refresh.bases).filter(|(base, now)| !base.is(now)) {
         steps.extend(now.steps_since(&base.version_of(now)?));
     }
     let committed =
         steps.iter().filter(|step| !step.after.has_uncommitted_rows()).filter_map(|step| step.after.snapshot());
-    let (first, count) = (committed.map(|snapshot| snapshot.timestamp_ms).min(), steps.len() as i64);
+    let first = committed.map(|snapshot| snapshot.timestamp_ms).min();
+    let count = steps.len() as i64;
     Some((count, first))
 }
 
 fn status_of(environment: &Environment, name: &Name, view: &View) -> Result<Status> {
-    let (table, refresh) = (environment.load_table(name)?, Refresh::bind(environment, name, view)?);
+    let table = environment.load_table(name)?;
+    let refresh = Refresh::bind(environment, name, view)?;
     Ok(Status {
         reason: refresh.incremental().err().map(str::to_owned),
         answers_queries: refresh.definition.is_ok(),

@@ -57,7 +57,8 @@ fn differing(groups: &Groups, stored: LogicalPlan, computed: LogicalPlan) -> Res
         }
         // This tells a number from NULL, and from NaN or an infinity.
         keys.push((value.clone() - value.clone()).eq(lit(0.0)));
-        let (low, high) = (min(value.clone()), max(value));
+        let low = min(value.clone());
+        let high = max(value);
         let is_far = (high.clone() / low.clone()).not_between(lit(1.0 - TOLERANCE), lit(1.0 + TOLERANCE));
         differs = differs.or(low.not_eq(high).and(is_far));
     }

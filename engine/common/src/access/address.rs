@@ -141,7 +141,8 @@ impl Address {
             self.timeout_seconds.map(|seconds| format!("connect_timeout={seconds}")),
         ];
         let options = Vec::from_iter(options.into_iter().flatten()).join("&");
-        let (scheme, mark) = (self.scheme.name(), if options.is_empty() { "" } else { "?" });
+        let scheme = self.scheme.name();
+        let mark = if options.is_empty() { "" } else { "?" };
         format!("{scheme}://{login}{}:{}/{}{mark}{options}", self.host, self.port, encoded(&self.database))
     }
 }

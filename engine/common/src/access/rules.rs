@@ -103,7 +103,8 @@ impl Rules {
     }
 
     fn reached_from(&self, role: RoleId) -> BTreeSet<RoleId> {
-        let (mut reached, mut next) = (BTreeSet::from([PUBLIC]), vec![role]);
+        let mut reached = BTreeSet::from([PUBLIC]);
+        let mut next = vec![role];
         while let Some(id) = next.pop() {
             next.extend(self.roles.get(&id).filter(|_| reached.insert(id)).iter().flat_map(|role| &role.member_of));
         }

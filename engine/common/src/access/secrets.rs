@@ -46,7 +46,8 @@ pub fn without_keys_in_urls(text: &str) -> Cow<'_, str> {
 
 /// In PostgreSQL's form.
 fn verifier(password: &str, salt: &[u8], iterations: NonZeroU32) -> String {
-    let (password, mut salted) = (stringprep::saslprep(password).unwrap_or(password.into()), [0; 32]);
+    let password = stringprep::saslprep(password).unwrap_or(password.into());
+    let mut salted = [0; 32];
     pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, iterations, salt, password.as_bytes(), &mut salted);
     let key = |name: &str| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &salted), name.as_bytes());
     let stored_key = BASE64.encode(digest::digest(&digest::SHA256, key("Client Key").as_ref()));

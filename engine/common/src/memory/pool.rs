@@ -73,14 +73,16 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let (limit, consumer) = (self.memory.limit(), reservation.consumer());
+        let limit = self.memory.limit();
+        let consumer = reservation.consumer();
         let ceiling = match should_spill(reservation, bytes, limit) {
             true if self.within.is_none() && is_crowded() => 0,
             true => limit / 3 * 2,
             false => limit,
         };
         if !self.memory.take_below(ceiling, bytes) {
-            let (purpose, limit) = (consumer.name(), readable_size(limit as u64));
+            let purpose = consumer.name();
+            let limit = readable_size(limit as u64);
             let message = format!("with {purpose}, the statement needs more than {self}, {limit}");
             return Err(DataFusionError::ResourcesExhausted(message));
         }

@@ -95,7 +95,9 @@ impl Dispatch {
             live => live?,
         };
         self.is_used.store(true, Relaxed);
-        let (terms, meter, has_lost_a_worker) = (self.terms, self.meter.clone(), self.has_lost_a_worker.clone());
+        let terms = self.terms;
+        let meter = self.meter.clone();
+        let has_lost_a_worker = self.has_lost_a_worker.clone();
         leaf_in_place_of(like, |schema| {
             Gather { part, schema, is_ordered, workers, members, terms, meter, has_lost_a_worker }.into_plan()
         })

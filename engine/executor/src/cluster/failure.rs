@@ -45,7 +45,8 @@ impl Failure {
             return Self { error, is_lost_worker: sent.is_lost_worker };
         }
         // The library's own operators can run out of memory or of disk.
-        let (reason, own) = (cause(&error), Error::from(error));
+        let reason = cause(&error);
+        let own = Error::from(error);
         if own.state.code().starts_with("53") {
             return Self { error: own, is_lost_worker: false };
         }

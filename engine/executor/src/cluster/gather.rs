@@ -75,8 +75,8 @@ struct Cutter<'a> {
 fn deal(files: &[DataFile], workers: &[Url], may_split: bool) -> Vec<Vec<(DataFile, Portion)>> {
     let mut shares = vec![Vec::new(); workers.len()];
     for (place, file) in files.iter().enumerate() {
-        let (seed, mut ranked) =
-            (twox_hash::XxHash64::oneshot(0, file.location.as_bytes()), Vec::from_iter(0..workers.len()));
+        let seed = twox_hash::XxHash64::oneshot(0, file.location.as_bytes());
+        let mut ranked = Vec::from_iter(0..workers.len());
         ranked.sort_by_cached_key(|worker| twox_hash::XxHash64::oneshot(seed, workers[*worker].as_str().as_bytes()));
         let every = if may_split { (file.size.div_ceil(PORTION_BYTES) as usize).clamp(1, workers.len()) } else { 1 };
         for (first_group, worker) in ranked.into_iter().rev().take(every).enumerate() {
@@ -99,7 +99,8 @@ impl Cutter<'_> {
     fn stage(&mut self, part: &Part) -> Result<Arc<dyn ExecutionPlan>> {
         let Gather { terms, is_ordered, ref workers, .. } = *self.gather;
         let empty = || Parcel { terms, is_ordered, operations: Vec::new(), scans: Vec::new() };
-        let (mut parcels, mut exchanges) = (Vec::from_iter(workers.iter().map(|_| empty())), Vec::new());
+        let mut parcels = Vec::from_iter(workers.iter().map(|_| empty()));
+        let mut exchanges = Vec::new();
         self.add(part, &mut parcels, &mut exchanges)?;
         let parcels = parcels.iter().map(|parcel| serde_json::to_vec(parcel).map(StageExec::parcel).map_err(garbled));
         let own = DistributedLeafExec::try_new(StageExec::parcel(Vec::new()), parcels.collect::<Result<Vec<_>>>()?)?;
@@ -126,7 +127,8 @@ impl Cutter<'_> {
                 operation
             }
             Work::Exchange(movement) => {
-                let (input, tasks) = (self.stage(&part.inputs[0])?, parcels.len());
+                let input = self.stage(&part.inputs[0])?;
+                let tasks = parcels.len();
                 exchanges.push(match movement {
                     Movement::Broadcast => {
                         self.numbered(NetworkBroadcastExec::try_new(Arc::new(BroadcastExec::new(input, 1)), tasks)?)?
@@ -148,7 +150,8 @@ impl Cutter<'_> {
 
     /// The library's own numbering would also run a stage of one task on the coordinator.
     fn numbered(&mut self, boundary: impl NetworkBoundary) -> Result<Arc<dyn ExecutionPlan>> {
-        let (mut stage, number) = (boundary.input_stage().clone(), self.stages + 1);
+        let mut stage = boundary.input_stage().clone();
+        let number = self.stages + 1;
         if let Stage::Local(own) = &mut stage {
             (own.query_id, own.num, self.stages) = (self.query, number, number);
         }

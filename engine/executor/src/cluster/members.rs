@@ -63,7 +63,8 @@ impl Member {
 
 impl Members {
     pub fn new(urls: &[String], access: &ClusterAccess, handle: Handle) -> Result<Self> {
-        let (channels, mut all) = (Channels::new(access, handle.clone())?, Vec::<Arc<Member>>::new());
+        let channels = Channels::new(access, handle.clone())?;
+        let mut all = Vec::<Arc<Member>>::new();
         for url in urls.iter().map(|text| parse_url(text.trim())) {
             let url = url?;
             if all.iter().any(|known| known.url == url) {
@@ -81,10 +82,12 @@ impl Members {
 
     /// Those that answered last time, or do now. It fails if there is none.
     pub(super) async fn live(&self) -> Result<Vec<Url>> {
-        let (mut asked, is_known) = (Vec::new(), self.all.iter().all(|own| own.health.lock().is_some()));
+        let mut asked = Vec::new();
+        let is_known = self.all.iter().all(|own| own.health.lock().is_some());
         let can_go_on = is_known && self.all.iter().any(|own| own.is_up());
         for member in self.all.iter().filter(|own| !own.is_up()).cloned() {
-            let (channels, turn) = (self.channels.clone(), member.asking.clone().try_lock_owned());
+            let channels = self.channels.clone();
+            let turn = member.asking.clone().try_lock_owned();
             match turn {
                 Ok(turn) => asked.push(self.handle.spawn(async move { (member.ask(&channels).await, drop(turn)).0 })),
                 Err(_) if !can_go_on => asked.push(self.handle.spawn(async move { drop(member.asking.lock().await) })),

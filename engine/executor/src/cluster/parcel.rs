@@ -91,21 +91,26 @@ fn join(operation: &Operation, left: LogicalPlan, right: LogicalPlan) -> Result<
     };
     let both = [left.schema().columns(), right.schema().columns()].concat();
     let keys = keys.iter().map(|(left, right)| Ok((left.decode_over(&both)?, right.decode_over(&both)?)));
-    let (keys, condition) = (keys.collect::<Result<_>>()?, decode_all(condition.as_slice(), &both)?.pop());
+    let keys = keys.collect::<Result<_>>()?;
+    let condition = decode_all(condition.as_slice(), &both)?.pop();
     let nulls = if *matches_nulls { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
-    let (left, right, kind) = (left.into(), right.into(), kind.parse::<JoinType>()?);
+    let left = left.into();
+    let right = right.into();
+    let kind = kind.parse::<JoinType>()?;
     Ok(LogicalPlan::Join(logical::Join::try_new(left, right, keys, condition, kind, JoinConstraint::On, nulls, false)?))
 }
 
 impl Builder<'_> {
     pub(super) async fn build(mut self, parcel: Parcel) -> Result<LogicalPlan> {
-        let (mut stack, mut scans) = (Vec::<LogicalPlan>::new(), parcel.scans.into_iter());
+        let mut stack = Vec::<LogicalPlan>::new();
+        let mut scans = parcel.scans.into_iter();
         let missing = || garbled("an input is missing");
         for (step, operation) in parcel.operations.iter().enumerate() {
             let table = |provider| TableScanBuilder::new(format!("s{step}"), provider_as_source(provider));
             let plan = match operation {
                 Operation::Scan { projection, filters, limit } => {
-                    let (scan, options) = (scans.next().ok_or_else(missing)?, self.options.clone());
+                    let scan = scans.next().ok_or_else(missing)?;
+                    let options = self.options.clone();
                     let source = Source::of_portable(scan, parcel.is_ordered, self.reader, options).await?;
                     let address = parcel.is_ordered.then(|| source.types.len() - 1);
                     let scan = table(Arc::new(source) as _)
@@ -136,7 +141,8 @@ impl Builder<'_> {
     }
 
     async fn over(&self, operation: &Operation, step: usize, input: LogicalPlan) -> Result<LogicalPlan> {
-        let (columns, input) = (input.schema().columns(), Arc::new(input));
+        let columns = input.schema().columns();
+        let input = Arc::new(input);
         Ok(match operation {
             Operation::Filter(condition) => {
                 LogicalPlan::Filter(logical::Filter::try_new(condition.decode_over(&columns)?, input)?)

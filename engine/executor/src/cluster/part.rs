@@ -90,7 +90,8 @@ impl Part {
 
     pub(super) fn moved(self: Arc<Self>, movement: Movement) -> Arc<Self> {
         let purpose = if let Movement::Broadcast = movement { Purpose::Broadcast } else { Purpose::Shuffle };
-        let (types, rows) = (self.types.clone(), self.rows);
+        let types = self.types.clone();
+        let rows = self.rows;
         Self::new(Work::Exchange(movement), vec![self], types, rows, Some(purpose))
     }
 

@@ -75,7 +75,8 @@ fn grouping(aggregate: &logical::Aggregate) -> Option<Operation> {
     let columns = aggregate.input.schema().columns();
     let is_plain = !aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)))
         && aggregate.schema.fields().len() == aggregate.group_expr.len() + aggregate.aggr_expr.len();
-    let (keys, calls) = (pack_all(&aggregate.group_expr, &columns)?, pack_all(&aggregate.aggr_expr, &columns)?);
+    let keys = pack_all(&aggregate.group_expr, &columns)?;
+    let calls = pack_all(&aggregate.aggr_expr, &columns)?;
     is_plain.then_some(Operation::Aggregate { keys, calls })
 }
 
@@ -105,7 +106,8 @@ impl Placement<'_> {
     }
 
     async fn scan(&self, scan: &logical::TableScan, rows: f64) -> Result<Option<Arc<Part>>> {
-        let (provider, types) = (source_as_provider(&scan.source)?, types_of(&scan.projected_schema));
+        let provider = source_as_provider(&scan.source)?;
+        let types = types_of(&scan.projected_schema);
         let node = Arc::new(LogicalPlan::TableScan(scan.clone()));
         if let Some(fence) = provider.downcast_ref::<Fence>().filter(|_| !self.is_ordered) {
             let inside =
@@ -210,7 +212,8 @@ impl Placement<'_> {
                 return partial_groups(totals, input, self.workers as f64);
             }
             LogicalPlan::Sort(sort) => {
-                let (columns, count) = (sort.input.schema().columns(), sort.fetch?);
+                let columns = sort.input.schema().columns();
+                let count = sort.fetch?;
                 let keys =
                     sort.expr.iter().map(|key| Some((Packed::over(&key.expr, &columns)?, key.asc, key.nulls_first)));
                 (Operation::Top { keys: keys.collect::<Option<_>>()?, count }, count)
@@ -223,7 +226,8 @@ impl Placement<'_> {
             }
             _ => return None,
         };
-        let (types, rows) = (input.types.clone(), input.rows.min(count as f64 * self.workers as f64));
+        let types = input.types.clone();
+        let rows = input.rows.min(count as f64 * self.workers as f64);
         Some(input.then(operation, types, rows, Some(Purpose::Partial(plan.clone().into()))))
     }
 }

@@ -78,7 +78,8 @@ impl From<MetricsSet> for Report {
 
 impl StageExec {
     fn with(schema: SchemaRef, parcel: Option<Vec<u8>>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
-        let (equivalences, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let equivalences = EquivalenceProperties::new(schema);
+        let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
         Arc::new(Self { parcel, inputs, properties: properties.into(), task: OnceLock::new() })

@@ -74,7 +74,8 @@ impl Host {
         exchanges: Vec<SendableRecordBatchStream>,
         schema: SchemaRef,
     ) -> Result<(Arc<Task>, SendableRecordBatchStream)> {
-        let (terms, meter) = (parcel.terms, Arc::new(Meter::new(parcel.terms.scan_bytes)));
+        let terms = parcel.terms;
+        let meter = Arc::new(Meter::new(parcel.terms.scan_bytes));
         let task =
             Arc::new(Task { interrupt: Interrupt::default(), meter, rows: 0.into(), has_lost_a_worker: false.into() });
         let exchanges = exchanges.into_iter().map(|rows| {
@@ -85,10 +86,11 @@ impl Host {
             });
             SingleUse::table(schema, received.boxed())
         });
-        let (exchanges, mut output) =
-            (exchanges.collect::<Result<Vec<_>>>()?, RecordBatchReceiverStream::builder(schema.clone(), BATCHES_AHEAD));
-        let (sender, own, threads) =
-            (output.tx(), StopOnDrop(task.clone()), self.resources.threads_for(terms.is_low_priority));
+        let exchanges = exchanges.collect::<Result<Vec<_>>>()?;
+        let mut output = RecordBatchReceiverStream::builder(schema.clone(), BATCHES_AHEAD);
+        let sender = output.tx();
+        let own = StopOnDrop(task.clone());
+        let threads = self.resources.threads_for(terms.is_low_priority);
         let account = Account::open(task.interrupt.clone());
         let work = async move {
             let (task, Self { resources, reader }) = (&own.0, &*self);
@@ -100,8 +102,8 @@ impl Host {
                 limits,
             );
             let run = async {
-                let (options, is_ordered) =
-                    (resources.scan_options(terms.switches, task.meter.clone()), parcel.is_ordered);
+                let options = resources.scan_options(terms.switches, task.meter.clone());
+                let is_ordered = parcel.is_ordered;
                 let plan = Builder { planner: &planner, reader, options, exchanges: exchanges.into_iter() }
                     .build(parcel)
                     .await?;
@@ -157,7 +159,8 @@ impl Worker {
     /// Ends only if the listener fails.
     pub async fn serve(self, listener: TcpListener) -> Result<()> {
         let Self { host, channels, mut server } = self;
-        let (runtime, door) = (host.resources.planner_state.runtime(), channels.clone());
+        let runtime = host.resources.planner_state.runtime();
+        let door = channels.clone();
         let session = move |mut context: WorkerQueryContext| {
             let config = context.builder.config().take().unwrap_or_default().with_extension(host.clone());
             let config =

@@ -142,7 +142,8 @@ impl Explainer<'_> {
                 let facts = self.facts(node);
                 let computed = projection.expr.iter().zip(&facts.columns).filter(|(expr, _)| is_computed(expr));
                 let computed = computed.map(|(expr, column)| {
-                    let (sql, name) = (self.names.sql(expr, scope), self.names.printed(column));
+                    let sql = self.names.sql(expr, scope);
+                    let name = self.names.printed(column);
                     if sql == name { sql } else { format!("{sql} AS {name}") }
                 });
                 (Kind::Project, vec![("", "Expressions", Value::List(computed.collect()))])

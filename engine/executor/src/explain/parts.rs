@@ -82,7 +82,8 @@ impl Explainer<'_> {
         if fields.iter().all(|field| self.names.is_written(field.name())) {
             return None;
         }
-        let (inside, schema) = (self.facts(&shared.plan), shared.schema());
+        let inside = self.facts(&shared.plan);
+        let schema = shared.schema();
         fields.iter().map(|field| inside.columns.get(schema.index_of(field.name()).ok()?).cloned()).collect()
     }
 

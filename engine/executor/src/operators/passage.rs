@@ -70,7 +70,8 @@ impl PassageExec {
     }
 
     fn replacing(operator: &dyn ExecutionPlan, change: Change) -> Arc<dyn ExecutionPlan> {
-        let (input, properties) = (operator.children()[0].clone(), operator.properties().clone());
+        let input = operator.children()[0].clone();
+        let properties = operator.properties().clone();
         Arc::new(Self { input, properties, replaced: Some(operator.name().into()), change, probe: None })
     }
 

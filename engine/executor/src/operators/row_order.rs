@@ -26,12 +26,15 @@ pub(super) fn of(keys: &Rows) -> Vec<u32> {
         }
         // No key is the start of another, so a short one can be padded.
         let window = |entry: u128| {
-            let (mut bytes, key) = ([0; WINDOW], rest(entry));
+            let mut bytes = [0; WINDOW];
+            let key = rest(entry);
             let length = key.len().min(WINDOW);
             bytes[..length].copy_from_slice(&key[..length]);
             bytes
         };
-        let (first, mut differs, mut longest) = (window(group[0]), [0; WINDOW], 0);
+        let first = window(group[0]);
+        let mut differs = [0; WINDOW];
+        let mut longest = 0;
         for &entry in group.iter() {
             differs.iter_mut().zip(window(entry).iter().zip(&first)).for_each(|(seen, (a, b))| *seen |= a ^ b);
             longest = longest.max(rest(entry).len());
@@ -65,7 +68,8 @@ pub(super) fn of_integers<'a>(keys: impl Iterator<Item = (&'a ArrayRef, SortOpti
     let bits = row_bits + keys.iter().map(|(key, _)| bits_for(last_place(key))).sum::<u32>();
     let mut entries = (bits <= u128::BITS).then(|| vec![0_u128; rows])?;
     for (key, options) in &keys {
-        let (shift, origin) = (bits_for(last_place(key)), if options.descending { key.bounds.1 } else { key.bounds.0 });
+        let shift = bits_for(last_place(key));
+        let origin = if options.descending { key.bounds.1 } else { key.bounds.0 };
         let null = if options.nulls_first { 0 } else { last_place(key) };
         for (row, (entry, value)) in entries.iter_mut().zip(&key.values).enumerate() {
             let is_null = key.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
@@ -95,9 +99,12 @@ mod tests {
 
     #[test]
     fn the_order_is_that_of_a_stable_sort_of_the_keys() {
-        let (mut random, mut packed_rounds) = (StdRng::seed_from_u64(1), 0);
+        let mut random = StdRng::seed_from_u64(1);
+        let mut packed_rounds = 0;
         for round in 0..60 {
-            let (rows, spread, stem) = (round * 40, 1 << random.random_range(0..62), random.random_range(0..150));
+            let rows = round * 40;
+            let spread = 1 << random.random_range(0..62);
+            let stem = random.random_range(0..150);
             let mut text = || "x".repeat(stem * random.random_range(0..3)) + &"\0é".repeat(random.random_range(0..9));
             let texts = StringArray::from_iter((0..rows).map(|row| (row % 9 > 0).then(&mut text)));
             let mut number = |row| Some(random.random_range(-spread..spread)).filter(|_| row % 7 > 0);

@@ -44,7 +44,9 @@ struct Runs {
 
 /// `None` if `operator` is better left as it is.
 pub fn spilling_sort(operator: &SortExec, task: &TaskContext) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-    let (order, schema, fetch) = (operator.expr().clone(), operator.schema(), operator.fetch());
+    let order = operator.expr().clone();
+    let schema = operator.schema();
+    let fetch = operator.fetch();
     let fields = order.iter().map(|key| Ok(SortField::new_with_options(key.expr.data_type(&schema)?, key.options)));
     let fields = fields.collect::<Result<Vec<_>>>()?;
     let heap_rows = (assured_bytes(task) / WIDE_ROW_BYTES).clamp(*HEAP_ROWS.start(), *HEAP_ROWS.end());
@@ -59,9 +61,13 @@ pub fn spilling_sort(operator: &SortExec, task: &TaskContext) -> Result<Option<A
 
 impl Sort {
     async fn sorted(self: Arc<Self>, mut input: Batches, task: Arc<TaskContext>) -> Result<Batches> {
-        let (memory, mut batch_rows) = (reserve_to_spill(&task, PURPOSE), task.session_config().batch_size());
+        let memory = reserve_to_spill(&task, PURPOSE);
+        let mut batch_rows = task.session_config().batch_size();
         let mut runs = Runs { spool: Spool::new(&task, PURPOSE), ranges: Vec::new(), batch_rows };
-        let (mut unsorted, mut rows, mut bytes, mut size) = (Vec::new(), 0, 0, RowSize::default());
+        let mut unsorted = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
+        let mut size = RowSize::default();
         while let Some(batch) = input.try_next().await? {
             let batch = trimmed(batch)?;
             rows += batch.num_rows();
@@ -82,7 +88,8 @@ impl Sort {
         while runs.ranges.len() > MERGED_AT_ONCE {
             let shorter = Arc::new(std::mem::replace(&mut runs.spool, Spool::new(&task, PURPOSE)));
             for ranges in std::mem::take(&mut runs.ranges).chunks(MERGED_AT_ONCE) {
-                let (first, mut merged) = (runs.spool.batches(), self.merged(&shorter, ranges, runs.batch_rows)?);
+                let first = runs.spool.batches();
+                let mut merged = self.merged(&shorter, ranges, runs.batch_rows)?;
                 while let Some(batch) = merged.try_next().await? {
                     runs.spool.push(batch)?;
                 }
@@ -109,7 +116,8 @@ impl Sort {
             }
         };
         order.truncate(self.merge.fetch.unwrap_or(usize::MAX));
-        let (order, first) = (UInt32Array::from(order), runs.spool.batches());
+        let order = UInt32Array::from(order);
+        let first = runs.spool.batches();
         runs.batch_rows = runs.batch_rows.min(batch_rows);
         for start in (0..order.len()).step_by(runs.batch_rows) {
             runs.spool.push(take_record_batch(&all, &order.slice(start, runs.batch_rows.min(order.len() - start)))?)?;

@@ -42,7 +42,8 @@ impl Sink for Output {
 
 impl PipelineExec {
     pub fn new(pipeline: Pipeline, schema: SchemaRef, threads: usize) -> Self {
-        let (equivalences, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let equivalences = EquivalenceProperties::new(schema);
+        let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
         Self { pipeline: Arc::new(pipeline), top: None, threads, properties: Arc::new(properties) }
@@ -95,9 +96,11 @@ impl ExecutionPlan for PipelineExec {
     }
 
     fn execute(&self, _partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let (pipeline, schema) = (self.pipeline.clone(), self.schema());
+        let pipeline = self.pipeline.clone();
+        let schema = self.schema();
         let mut stream = RecordBatchReceiverStream::builder(schema.clone(), 2 * self.threads);
-        let (batches, context) = (stream.tx(), Context { task, threads: self.threads });
+        let batches = stream.tx();
+        let context = Context { task, threads: self.threads };
         let top = self.top.clone();
         stream.spawn(async move {
             let output = || Ok(Output { schema: schema.clone(), batches: batches.clone() });

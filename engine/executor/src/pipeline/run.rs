@@ -135,7 +135,8 @@ pub(super) fn run<'a, S: Sink>(
 ) -> BoxFuture<'a, Result<Vec<S>>> {
     async move {
         // The last join first, so that its keys can thin out the tables of the earlier ones.
-        let (mut tables, mut first_needed) = (vec![None; pipeline.steps.len()], None);
+        let mut tables = vec![None; pipeline.steps.len()];
+        let mut first_needed = None;
         for (position, (step, _)) in pipeline.steps.iter().enumerate().rev() {
             let Step::Join(join) = step else { continue };
             let table = tables[position].insert(join.build(context).await?);
@@ -220,9 +221,11 @@ impl Ready {
         mut sink: S,
     ) -> Result<S> {
         // A chunk can match any number of rows, so each probe gives its matches a chunk at a time.
-        let (mut probes, mut turn) = (Vec::<(usize, Probe)>::new(), Turn::start());
+        let mut probes = Vec::<(usize, Probe)>::new();
+        let mut turn = Turn::start();
         let mut parked = BTreeMap::<usize, Collector>::new();
-        let (pace, mut rests) = (&self.pipeline.pace, Vec::<Rest>::new());
+        let pace = &self.pipeline.pace;
+        let mut rests = Vec::<Rest>::new();
         loop {
             turn.end_if_due().await;
             let started = Instant::now();
@@ -233,7 +236,8 @@ impl Ready {
                     (rest.next_step, rest.chunk)
                 }
                 (None, Some((position, probe))) => {
-                    let (position, joined) = (*position, probe.next()?);
+                    let position = *position;
+                    let joined = probe.next()?;
                     self.pipeline.steps[position].1.add(joined.as_ref().map_or(0, |chunk| chunk.len), started);
                     let Some(joined) = joined else {
                         probes.pop();

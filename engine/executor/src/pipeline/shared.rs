@@ -51,7 +51,8 @@ impl SharedRows {
     /// A stream for each thread.
     pub(super) async fn read(&self, context: &Context) -> Result<Vec<Chunks>> {
         let start = || {
-            let (input, context) = (self.input.clone(), context.clone());
+            let input = self.input.clone();
+            let context = context.clone();
             let keep_all = async move {
                 let file = Arc::<FileSlot>::default();
                 let sink = || {

@@ -47,7 +47,8 @@ fn stored(column: &Arc<Column>, rows: &Range<usize>) -> Result<ArrayRef> {
     let Data::Integers { offsets, .. } = &column.data else {
         return Vector::range(column.clone(), rows.start, rows.len()).to_array();
     };
-    let (start, len) = (rows.start, rows.len());
+    let start = rows.start;
+    let len = rows.len();
     let nulls = column.nulls.as_ref().map(|nulls| nulls.slice(start, len));
     Ok(match offsets {
         Offsets::U8(all) => Arc::new(PrimitiveArray::<UInt8Type>::new(all.slice(start, len), nulls)),
@@ -90,7 +91,9 @@ impl Run {
         starts: Vec<usize>,
         go_on: impl Fn() -> Result<()>,
     ) -> Result<Self> {
-        let (total, mut pieces, mut first) = (starts.last().copied().unwrap_or(0), Vec::new(), 0);
+        let total = starts.last().copied().unwrap_or(0);
+        let mut pieces = Vec::new();
+        let mut first = 0;
         while first < total {
             go_on()?;
             let next_start = starts.get(starts.partition_point(|start| *start < first + FEWEST_PIECE_ROWS));
@@ -120,7 +123,8 @@ impl Run {
             if wanted.is_empty() { first } else { self.pieces.partition_point(|(rows, _)| rows.start < wanted.end) };
         (first..end).map(move |piece| {
             let (rows, place) = &self.pieces[piece];
-            let (start, end) = (wanted.start.max(rows.start) - rows.start, wanted.end.min(rows.end) - rows.start);
+            let start = wanted.start.max(rows.start) - rows.start;
+            let end = wanted.end.min(rows.end) - rows.start;
             let arrays = self.file.get(place.clone())?.into_parts().1.into_iter().zip(&self.packings);
             let columns = arrays.map(|(array, packing)| Arc::new(restored(array, packing.as_ref())));
             Ok(Chunk {

@@ -27,7 +27,8 @@ pub(super) fn check_in_join_conditions(plan: LogicalPlan, interrupt: &Interrupt)
     let rewritten = plan.transform_up(|node| {
         let LogicalPlan::Join(mut join) = node else { return Ok(Transformed::no(node)) };
         join.filter = join.filter.map(|condition| {
-            let (interrupt, turn_started) = (interrupt.clone(), Mutex::new(Instant::now()));
+            let interrupt = interrupt.clone();
+            let turn_started = Mutex::new(Instant::now());
             let checked = call("checked", SqlType::Bool, [Typed::boolean(condition)], move |a| {
                 if turn_started.try_lock().is_some_and(|mut started| {
                     started.elapsed() > TURN && {

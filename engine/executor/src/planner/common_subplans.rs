@@ -88,7 +88,8 @@ impl Numbering {
         };
         let columns: Vec<_> = plan.inputs().iter().flat_map(|input| input.schema().columns()).collect();
         let plain = |expr| if inputs.is_empty() { Some(unnormalize_col(expr)) } else { by_position(expr, &columns) };
-        let (exprs, next) = (exprs.into_iter().map(plain).collect::<Option<_>>()?, self.shapes.len());
+        let exprs = exprs.into_iter().map(plain).collect::<Option<_>>()?;
+        let next = self.shapes.len();
         Some(*self.shapes.entry(Shape { kind, exprs, inputs }).or_insert(next))
     }
 }

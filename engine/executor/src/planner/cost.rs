@@ -70,7 +70,8 @@ impl Scans {
         position: Position,
         prepare: &dyn Fn(LogicalPlan) -> Result<LogicalPlan>,
     ) -> Result<()> {
-        let (mut parts, mut above) = (Vec::new(), None);
+        let mut parts = Vec::new();
+        let mut above = None;
         let mut prepared = Vec::new();
         let apart = Position { is_admitted_later: position.is_admitted_later || position.fences == 0, ..position };
         plan.apply(|node| {

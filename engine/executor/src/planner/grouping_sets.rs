@@ -68,7 +68,8 @@ fn rows_to_pair(
     keys: &[&Expr],
     mut calls: Vec<AggregateFunction>,
 ) -> Result<(LogicalPlan, Vec<AggregateFunction>)> {
-    let (mut columns, mut input) = (named("key", keys.iter().copied().cloned()), aggregate.input.clone());
+    let mut columns = named("key", keys.iter().copied().cloned());
+    let mut input = aggregate.input.clone();
     let merging = |call: &AggregateFunction| AggregateKind::of(&call.func).filter(|_| !call.params.distinct)?.merging();
     if let Some(merges) = calls.iter().map(merging).collect::<Option<Vec<_>>>().filter(|_| !keys.is_empty()) {
         let finest = Aggregate::try_new(input, columns, named("part", results(calls.clone())))?;

@@ -62,7 +62,8 @@ pub struct PlannerState {
 impl PlannerState {
     pub fn new(threads: usize, memory: Arc<Memory>, spill: Arc<SpillSpace>) -> Result<Self> {
         let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(NamelessFiles(spill.clone())));
-        let (limit, pool) = (memory.limit(), Arc::new(Pool::of_engine(memory)));
+        let limit = memory.limit();
+        let pool = Arc::new(Pool::of_engine(memory));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc()?;
         let state = |partitions| {
             let mut config = SessionConfig::new().with_target_partitions(partitions).with_repartition_joins(false);

@@ -145,14 +145,15 @@ impl Tuner<'_> {
         else {
             return Ok(None);
         };
-        let (ty, source) = (input.schema().field(column).data_type(), beneath(input));
+        let ty = input.schema().field(column).data_type();
+        let source = beneath(input);
         if !(is_integer_like(ty) || matches!(ty, DataType::Decimal128(..)))
             || !(self.is_ours(source) || matches!(source, LogicalPlan::TableScan(_)))
         {
             return Ok(None);
         }
-        let (mut pipeline, filter) =
-            (self.pipeline(input).await?, Arc::new(TopFilter::new(!expr[0].asc, expr[0].nulls_first)));
+        let mut pipeline = self.pipeline(input).await?;
+        let filter = Arc::new(TopFilter::new(!expr[0].asc, expr[0].nulls_first));
         for (scan, column) in scans_of(&mut pipeline, column, false).into_iter().flatten() {
             scan.add_top_filter(column, filter.clone());
         }
@@ -231,14 +232,17 @@ impl Tuner<'_> {
         let key_filters = probe_keys.iter().zip(&build_keys).map(|(key, (_, ty))| {
             let column =
                 key.as_stored_integer().filter(|_| Join::needs_partner(join.join_type) && is_integer_like(ty))?;
-            let (scans, filter) = (scans_of(&mut probe, column, true)?, Arc::new(KeyFilter::default()));
+            let scans = scans_of(&mut probe, column, true)?;
+            let filter = Arc::new(KeyFilter::default());
             scans.into_iter().for_each(|(scan, column)| scan.add_key_filter(column, filter.clone()));
             Some(filter)
         });
         let key_filters = key_filters.collect();
         let conditions = conjunction(others)
             .map_or(Ok(Vec::new()), |filter| Expression::conjuncts(&filter, &left.join(right)?, self.state))?;
-        let (kind, build, types) = (join.join_type, Arc::new(build), [types(left), types(right)]);
+        let kind = join.join_type;
+        let build = Arc::new(build);
+        let types = [types(left), types(right)];
         Ok(probe.then(Step::Join(Arc::new(Join {
             kind,
             build,

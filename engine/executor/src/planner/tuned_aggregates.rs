@@ -48,7 +48,8 @@ fn distinct_argument(aggregate: &Aggregate) -> Option<&Expr> {
 }
 
 pub(super) fn is_tunable(aggregate: &Aggregate) -> bool {
-    let (schema, distinct) = (aggregate.input.schema(), distinct_argument(aggregate));
+    let schema = aggregate.input.schema();
+    let distinct = distinct_argument(aggregate);
     let is_key = |key: &Expr| {
         !matches!(key, Expr::GroupingSet(_))
             && key
@@ -109,7 +110,8 @@ fn grouped(input: Pipeline, keys: Vec<(Expression, DataType)>, calls: Vec<Call>)
 pub(super) async fn aggregate(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
     let mut input = tuner.pipeline(&aggregate.input).await?;
     input.pace.heed(gauges_in(aggregate.group_expr.iter().chain(&aggregate.aggr_expr))?);
-    let (schema, distinct) = (aggregate.input.schema(), distinct_argument(aggregate));
+    let schema = aggregate.input.schema();
+    let distinct = distinct_argument(aggregate);
     let keys = aggregate
         .group_expr
         .iter()
@@ -124,7 +126,8 @@ pub(super) async fn aggregate(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Resul
     }
 
     let outer_keys = keys.iter().enumerate().map(|(position, (_, ty))| (Expression::column(position), ty.clone()));
-    let (outer_keys, mut partial) = (outer_keys.take(keys.len() - 1).collect(), (keys.len()..).zip(&calls));
+    let outer_keys = outer_keys.take(keys.len() - 1).collect();
+    let mut partial = (keys.len()..).zip(&calls);
     let outer_calls = aggregate.aggr_expr.iter().map(|expr| {
         let (column, function) = match (!is_distinct(expr)).then(|| partial.next()).flatten() {
             None => (keys.len() - 1, Function::Count),

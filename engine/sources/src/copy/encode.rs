@@ -41,7 +41,8 @@ pub fn lines(
         std::array::from_fn(|byte| specials.contains(&(byte as u8)) || byte == usize::from(options.delimiter));
     let always_quoted = chosen(&options.force_quote, columns.iter().map(|(name, _)| name))?;
     let encoder = Arc::new(Encoder { options, columns, always_quoted, is_special, zone });
-    let (header, is_binary) = (encoder.header()?, encoder.options.format == Format::Binary);
+    let header = encoder.header()?;
+    let is_binary = encoder.options.format == Format::Binary;
     let encoded = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).map_ok(move |batch| {
         count.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
         let encoder = encoder.clone();
@@ -65,7 +66,8 @@ pub fn lines(
 }
 
 fn each_row(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<BinaryArray> {
-    let (mut bytes, mut ends) = (Vec::new(), vec![0]);
+    let mut bytes = Vec::new();
+    let mut ends = vec![0];
     for row in 0..rows {
         write(row, &mut bytes)?;
         if row == 0 {

@@ -47,7 +47,10 @@ impl Options {
 
     /// The first field's value, and its length as written.
     fn unquoted<'a>(&self, rest: &'a str) -> Result<(Cow<'a, str>, usize)> {
-        let (bytes, mut value, mut at, mut is_quoted) = (rest.as_bytes(), Cow::Borrowed(""), 0, false);
+        let bytes = rest.as_bytes();
+        let mut value = Cow::Borrowed("");
+        let mut at = 0;
+        let mut is_quoted = false;
         loop {
             let end = at + find_either(&rest[at..], if is_quoted { self.escape } else { self.delimiter }, self.quote);
             value += &rest[at..end];

@@ -98,7 +98,8 @@ impl Options {
             return Err(unsupported("a Parquet file that is compressed as a whole")
                 .with_hint("Parquet compresses its own pages. End the name in .parquet."));
         }
-        let (is_csv, is_delimited) = (format == Format::Csv, matches!(format, Format::Csv | Format::Text));
+        let is_csv = format == Format::Csv;
+        let is_delimited = matches!(format, Format::Csv | Format::Text);
         let (force_quote, force_not_null, force_null, mut seen): (_, _, _, HashSet<_>) = Default::default();
         let mut options = Self {
             format,
@@ -117,7 +118,8 @@ impl Options {
             // As in PostgreSQL 18, it is a value in a CSV file. Older clients still send it.
             has_end_marker: format == Format::Text || is_csv && file.is_none(),
         };
-        let (mut skips, is_text_load) = (false, is_load && (is_delimited || format == Format::Json));
+        let mut skips = false;
+        let is_text_load = is_load && (is_delimited || format == Format::Json);
         for (name, values) in given {
             let value = values.concat();
             let invalid =

@@ -52,7 +52,8 @@ pub(super) struct RemoteExec {
 
 impl RemoteExec {
     pub(super) fn new(request: Request, schema: SchemaRef) -> Self {
-        let (equivalences, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let equivalences = EquivalenceProperties::new(schema);
+        let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
         Self { request, properties: properties.into() }
@@ -96,8 +97,10 @@ impl ExecutionPlan for RemoteExec {
     }
 
     fn execute(&self, _: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let (request, schema) = (self.request.clone(), self.schema());
-        let (meter, table) = (request.origin.meter.clone(), request.origin.to_string());
+        let request = self.request.clone();
+        let schema = self.schema();
+        let meter = request.origin.meter.clone();
+        let table = request.origin.to_string();
         let charge = move |bytes: usize| meter.charge(&table, Scanned { files: 0, bytes: bytes as u64 });
         let rows = stream::once(async move {
             request.check_columns().await?;

@@ -64,7 +64,8 @@ impl<'a> Translator<'a> {
         match (expr, plan) {
             (Expr::Alias(alias), _) => self.column_in(plan, &alias.expr),
             (Expr::Cast(cast), _) => {
-                let (from, to) = (cast.expr.get_type(plan.schema()).ok()?, expr.get_type(plan.schema()).ok()?);
+                let from = cast.expr.get_type(plan.schema()).ok()?;
+                let to = expr.get_type(plan.schema()).ok()?;
                 self.column_in(plan, &cast.expr).filter(|_| widens(&from, &to))
             }
             (Expr::Column(column), LogicalPlan::TableScan(_)) => {
@@ -138,9 +139,11 @@ impl<'a> Translator<'a> {
 
     /// The pattern's escape is the backslash.
     fn like(&self, text: &Expr, pattern: &Expr) -> Option<String> {
-        let (dialect, exact) = (self.table.dialect(), self.compared(text)?);
+        let dialect = self.table.dialect();
+        let exact = self.compared(text)?;
         let pattern = pattern.as_literal()?.try_as_str()??;
-        let (mut chars, mut respelled) = (pattern.chars(), String::new());
+        let mut chars = pattern.chars();
+        let mut respelled = String::new();
         while let Some(c) = chars.next() {
             match c {
                 '\\' => match chars.next().filter(|escaped| matches!(escaped, '%' | '_' | '\\'))? {
@@ -205,7 +208,8 @@ impl<'a> Translator<'a> {
             Expr::IsNotFalse(inner) => tested(inner, "NOT FALSE"),
             Expr::InList(list) if !list.list.is_empty() => {
                 let items = list.list.iter().map(|item| self.table.dialect().constant(item.as_literal()?));
-                let (items, not) = (items.collect::<Option<Vec<_>>>()?, if list.negated { "NOT " } else { "" });
+                let items = items.collect::<Option<Vec<_>>>()?;
+                let not = if list.negated { "NOT " } else { "" };
                 self.comparison(
                     &list.expr,
                     &format!("{not}IN ({})", items.join(", ")),
@@ -227,7 +231,9 @@ impl<'a> Translator<'a> {
 
     /// The table under the `conditions` that it can take, and then those and the rest.
     pub fn filtered(&self, conditions: Vec<&Expr>) -> Option<(RemoteTable, Vec<Expr>, Vec<Expr>)> {
-        let (mut table, mut taken, mut rest) = (self.table.clone(), Vec::new(), Vec::new());
+        let mut table = self.table.clone();
+        let mut taken = Vec::new();
+        let mut rest = Vec::new();
         let mut room = MOST_CONDITION_BYTES;
         for condition in conditions {
             match self.condition(condition, TOP).filter(|sql| sql.len() <= room && table.groups.is_none()) {
@@ -245,7 +251,8 @@ impl<'a> Translator<'a> {
     /// The table's first `rows` in `order`.
     pub fn limited(&self, order: &[SortExpr], rows: usize) -> Option<RemoteTable> {
         let keys = order.iter().map(|key| {
-            let (value, direction) = (self.sorted(&key.expr)?, if key.asc { "ASC" } else { "DESC" });
+            let value = self.sorted(&key.expr)?;
+            let direction = if key.asc { "ASC" } else { "DESC" };
             Some(match (self.table.dialect(), key.nulls_first) {
                 (Dialect::Postgres, true) => format!("{value} {direction} NULLS FIRST"),
                 (Dialect::Postgres, false) => format!("{value} {direction} NULLS LAST"),

@@ -68,7 +68,8 @@ fn taken_apart(declared: &str) -> (String, Vec<i64>) {
 /// A precision past 38 is cut, so a value that needs it is an error.
 fn numeric(numbers: &[i64]) -> Option<SqlType> {
     let [precision, scale] = *numbers else { return Some(SqlType::NUMERIC) };
-    let (digits, scale) = (precision.saturating_sub(scale.min(0)).max(scale), u8::try_from(scale.max(0)).ok()?);
+    let digits = precision.saturating_sub(scale.min(0)).max(scale);
+    let scale = u8::try_from(scale.max(0)).ok()?;
     (scale <= MAX_DIGITS).then(|| SqlType::Numeric(Numeric::exact(digits.clamp(1, MAX_DIGITS.into()) as u8, scale)))
 }
 
@@ -158,7 +159,8 @@ impl RemoteColumn {
 
     fn of_mysql(declared: &Declared, is_of_view: bool) -> Option<Self> {
         let ((words, numbers), column) = (taken_apart(&declared.ty), Dialect::Mysql.column(&declared.name));
-        let (name, is_unsigned) = (words.split(' ').next()?, words.contains(" unsigned"));
+        let name = words.split(' ').next()?;
+        let is_unsigned = words.contains(" unsigned");
         let computed = |ty, value| Self::plain(&declared.name, ty, value);
         let plain = |ty| computed(ty, column.clone());
         let is_short = numbers.first().is_some_and(|length| *length <= MYSQL_LONGEST_SORTED);

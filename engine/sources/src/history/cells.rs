@@ -90,7 +90,8 @@ fn to_array(ty: &SqlType, cells: &[&Cell]) -> Result<ArrayRef> {
     };
     let is_valid: BooleanArray = cells.iter().map(|cell| !matches!(cell, Cell::Null)).collect::<Vec<_>>().into();
     let offsets = || OffsetBuffer::from_lengths(cells.iter().map(|cell| cell.parts().len()));
-    let (items, nulls) = (cells.iter().flat_map(|cell| cell.parts()), Some(is_valid.values().clone().into()));
+    let items = cells.iter().flat_map(|cell| cell.parts());
+    let nulls = Some(is_valid.values().clone().into());
     Ok(match ty {
         SqlType::Array(element) => {
             let elements = to_array(element, &items.collect::<Vec<_>>())?;

@@ -41,7 +41,8 @@ impl Changes {
     pub const SYSTEM_COLUMNS: usize = 2;
 
     pub fn new(from: &Table, to: Table, held: Option<Table>, options: ScanOptions) -> Result<Self> {
-        let (steps, mut columns) = (to.steps_since(from), columns_of(&to));
+        let steps = to.steps_since(from);
+        let mut columns = columns_of(&to);
         if let Some(column) = steps.iter().find_map(|step| unreadable_column(&to, &step.before, false)) {
             return Err(unsupported(format!("listing changes across the rewrite of column \"{}\"", column.name))
                 .with_hint("Ask for the versions before it and those after it separately."));
@@ -84,7 +85,8 @@ impl Changes {
         hashers: &[RandomState; 2],
         memory: &MemoryReservation,
     ) -> Result<Vec<Fingerprint>> {
-        let (mut batches, mut all) = (self.read(files.to_vec(), width).await?, Vec::new());
+        let mut batches = self.read(files.to_vec(), width).await?;
+        let mut all = Vec::new();
         while let Some(batch) = batches.try_next().await? {
             memory.try_grow(BYTES_A_ROW * batch.num_rows())?;
             let keys = hashes(batch.project(identity)?.columns(), batch.num_rows(), hashers)?;
@@ -101,9 +103,10 @@ impl Changes {
             return self.labelled(&step, files, std::iter::repeat(Some(label))).await;
         }
         let has_row_ids = self.table.has_lineage() && gone.iter().chain(&come).all(|file| file.first_row_id.is_some());
-        let (identity, width) = (self.identity(&step, has_row_ids)?, self.width() + usize::from(has_row_ids));
-        let (hashers, memory) =
-            (Default::default(), MemoryConsumer::new("table_changes").register(context.memory_pool()));
+        let identity = self.identity(&step, has_row_ids)?;
+        let width = self.width() + usize::from(has_row_ids);
+        let hashers = Default::default();
+        let memory = MemoryConsumer::new("table_changes").register(context.memory_pool());
         let key = identity.as_deref().unwrap_or_default();
         let old = self.fingerprints(&gone, width, key, &hashers, &memory).await?;
         let new = self.fingerprints(&come, width, key, &hashers, &memory).await?;

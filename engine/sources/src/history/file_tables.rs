@@ -21,7 +21,8 @@ fn struct_of<'a>(fields: impl IntoIterator<Item = (&'a str, SqlType)>) -> SqlTyp
 }
 
 fn bound_text(bytes: Option<&Vec<u8>>, ty: &Type) -> Option<Cell> {
-    let (value, ty) = (Value::from_bytes(bytes?, ty)?, sql_type(ty));
+    let value = Value::from_bytes(bytes?, ty)?;
+    let ty = sql_type(ty);
     let texts = printed(&values_to_array(&ty, [Some(&value)]).ok()?, &ty, Zone::UTC).ok()?;
     Some(texts.value(0).into())
 }
@@ -130,7 +131,8 @@ fn column_summary(field: &Field, files: &[FileEntry]) -> Cell {
             .map(|file| Value::from_bytes(bound(file.metrics(field.id)?).as_ref()?, &field.ty));
         each.collect::<Option<Vec<_>>>().into_iter().flatten()
     };
-    let (min, max) = (bounds(|metrics| &metrics.lower).min(), bounds(|metrics| &metrics.upper).max());
+    let min = bounds(|metrics| &metrics.lower).min();
+    let max = bounds(|metrics| &metrics.upper).max();
     Cell::Many(vec![
         min.into(),
         max.into(),
@@ -140,7 +142,8 @@ fn column_summary(field: &Field, files: &[FileEntry]) -> Cell {
 }
 
 pub(super) async fn partitions(table: &Table) -> Result<Vec<Column>> {
-    let (partitioning, mut groups) = (Partitioning::of(table)?, BTreeMap::<_, Vec<_>>::new());
+    let partitioning = Partitioning::of(table)?;
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
     for file in table.files().await?.into_iter().filter(|file| file.content == Content::Data) {
         groups.entry(partitioning.values(&file.partition)).or_default().push(file);
     }

@@ -31,7 +31,8 @@ pub(super) fn is_comparable(stored: &DataType, ty: &Type) -> bool {
 
 /// Converts to the Arrow form of `ty`. With `ids`, a struct's fields are matched by id.
 pub(super) fn adapt(array: &ArrayRef, ty: &SqlType, ids: Option<&Type>) -> Result<ArrayRef> {
-    let (target, exact) = (ty.to_arrow(), CastOptions { safe: false, ..CastOptions::default() });
+    let target = ty.to_arrow();
+    let exact = CastOptions { safe: false, ..CastOptions::default() };
     let child = |position: usize| ids.and_then(|ids| ids.children().get(position));
     let child_ids = |position| child(position).map(|field| &field.ty);
     Ok(match (array.data_type(), ty, &target) {

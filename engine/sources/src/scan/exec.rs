@@ -85,7 +85,8 @@ impl Run {
 
     /// The places in the plan of the files to read.
     pub(super) async fn files(&self) -> Result<Vec<usize>> {
-        let (planned, source) = (&self.scan.plan.files, &self.scan.source);
+        let planned = &self.scan.plan.files;
+        let source = &self.scan.source;
         let mut files: Vec<_> = (0..planned.len()).collect();
         if let Files::Iceberg(table) = &source.files
             && source.options.pruning

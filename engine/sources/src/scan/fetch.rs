@@ -113,7 +113,8 @@ impl Selection {
 
     /// Puts a bit for each row of the runs in its place in a row group of `rows` rows.
     pub(super) fn spread(&self, bits: &BooleanBuffer, rows: usize) -> BooleanBuffer {
-        let (mut spread, mut taken) = (BooleanBufferBuilder::new(rows), 0);
+        let mut spread = BooleanBufferBuilder::new(rows);
+        let mut taken = 0;
         for run in &self.runs {
             spread.append_n(run.start - spread.len(), false);
             spread.append_buffer(&bits.slice(taken, run.len()));

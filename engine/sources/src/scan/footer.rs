@@ -71,7 +71,8 @@ impl FooterCache {
     }
 
     pub(super) async fn get(&self, store: &Store, file: &DataFile, bytes_read: &Counter) -> Result<Arc<Footer>> {
-        let (location, size) = (file.location.as_str(), file.size);
+        let location = file.location.as_str();
+        let size = file.size;
         let key = (location.to_owned(), size, file.stamp);
         if let Some(footer) = self.0.get(&key) {
             return Ok(footer);

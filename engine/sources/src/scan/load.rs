@@ -29,12 +29,13 @@ impl Morsel {
 
     /// A value for each row of the group. Only those of `wanted` rows are sure to be right.
     pub(super) async fn load(&self, column: usize, wanted: &BooleanBuffer) -> Result<Arc<Column>> {
-        let (file, source) = (&self.file, &self.file.run.scan.source);
+        let file = &self.file;
+        let source = &self.file.run.scan.source;
         let Some(leaf) = file.comparable_column(column).filter(|_| source.options.kernels) else {
             return Ok(Arc::new(Column::of_array(self.read_generally(column, &Selection::new(wanted)).await?)));
         };
-        let (ty, chunk) =
-            (source.arrow_schema.field(column).data_type(), file.footer.metadata().row_group(self.group).column(leaf));
+        let ty = source.arrow_schema.field(column).data_type();
+        let chunk = file.footer.metadata().row_group(self.group).column(leaf);
         let key = self.cache_key(column, leaf);
         if let Some(cached) = source.options.columns.as_ref().and_then(|cache| cache.0.get(&key)) {
             file.run.metrics.columns_cached.add(1);
@@ -42,7 +43,9 @@ impl Morsel {
         }
 
         // Filling the cache may cost a query half as much again as reading only its own pages.
-        let (mut selection, rows, pages) = (Selection::new(wanted), wanted.len(), file.pages(self.group, leaf));
+        let mut selection = Selection::new(wanted);
+        let rows = wanted.len();
+        let pages = file.pages(self.group, leaf);
         let needed = fetch::ranges(file, self.group, leaf, &selection).into_iter();
         let needed: u64 = needed.map(|range| range.end.saturating_sub(range.start)).fold(0, u64::saturating_add);
         let is_mostly_needed = needed >= chunk.byte_range().1 / 3 * 2;
@@ -71,7 +74,8 @@ impl Morsel {
             Some(field) => self.read_field(field, selection).await?,
             None => self.unstored(column, selection).await?,
         };
-        let (values, rows) = (self.convert(column, &stored)?, self.rows());
+        let values = self.convert(column, &stored)?;
+        let rows = self.rows();
         if values.len() == rows {
             return Ok(values);
         }
@@ -98,7 +102,8 @@ impl Morsel {
 
     pub(super) fn convert(&self, column: usize, stored: &ArrayRef) -> Result<ArrayRef> {
         let source = &self.file.run.scan.source;
-        let (field, ty) = (&source.schema.fields[column], &source.types[column]);
+        let field = &source.schema.fields[column];
+        let ty = &source.types[column];
         let restated = self.file.restated(column, stored);
         restated.and_then(|values| adapt(&values, ty, source.table().map(|_| &field.ty))).map_err(|error| {
             error.state.error(format!(

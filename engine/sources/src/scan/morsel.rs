@@ -65,7 +65,8 @@ impl Survivors {
             self.keep(&passing);
             return Ok(());
         }
-        let (picks, mut words) = (SelectionVector::of(positions(&self.rows)), vec![0_u64; rows.div_ceil(64)]);
+        let picks = SelectionVector::of(positions(&self.rows));
+        let mut words = vec![0_u64; rows.div_ceil(64)];
         for place in positions(&test(&Chunk::picked(&columns, &picks))?) {
             let row = picks.rows[place as usize] as usize;
             words[row / 64] |= 1 << (row % 64);
@@ -104,7 +105,8 @@ impl Morsel {
     }
 
     async fn open(self) -> Result<Option<Output>> {
-        let (run, group) = (self.file.run.clone(), self.group);
+        let run = self.file.run.clone();
+        let group = self.group;
         let best_so_far =
             run.top.as_ref().filter(|_| run.scan.source.options.pruning).map(|(id, top)| top.predicate(*id));
         if best_so_far.as_ref().is_some_and(|predicate| !self.file.may_match(predicate, group..group + 1).value(0)) {
@@ -123,7 +125,8 @@ impl Morsel {
         let mut survivors = Survivors { count: Kernels::best().count(&rows), rows, columns: BTreeMap::new() };
         self.count_pages(&survivors.rows)?;
         let memory = self.count_memory()?;
-        let (before, _rest) = (survivors.count, self.prefetch(true));
+        let before = survivors.count;
+        let _rest = self.prefetch(true);
         if !self.file.deleted.is_empty() {
             survivors.keep(&surviving(&self.file.deleted, self.first_row..self.first_row + self.rows() as u64));
         }
@@ -142,8 +145,10 @@ impl Morsel {
 
     /// For the columns that it will decode. A footer can claim any size, so only so much of that is believed.
     fn count_memory(&self) -> Result<Buffer> {
-        let (file, scan) = (&self.file, &self.file.run.scan);
-        let (memory, chunks) = (&scan.source.options.memory, file.footer.metadata().row_group(self.group));
+        let file = &self.file;
+        let scan = &self.file.run.scan;
+        let memory = &scan.source.options.memory;
+        let chunks = file.footer.metadata().row_group(self.group);
         let decoded = file.leaves(|column| scan.reads(*column) && !self.is_cached(*column));
         let bytes = decoded.map(|leaf| chunks.column(leaf).uncompressed_size() as usize).fold(0, usize::saturating_add);
         let mut buffer = memory.buffer();
@@ -152,7 +157,8 @@ impl Morsel {
     }
 
     fn count_pages(&self, rows: &BooleanBuffer) -> Result<()> {
-        let (file, scan) = (&self.file, &self.file.run.scan);
+        let file = &self.file;
+        let scan = &self.file.run.scan;
         let is_read = |column: &usize| scan.reads(*column);
         let bytes = file.stored_bytes(self.group, is_read);
         scan.source.options.meter.charge(&scan.source.name, Scanned { files: 0, bytes })?;
@@ -161,8 +167,8 @@ impl Morsel {
             .filter_map(|leaf| file.pages(self.group, leaf))
             .flat_map(|pages| page_rows(pages, rows.len()))
         {
-            let (metrics, is_kept) =
-                (&file.run.metrics, rows.slice(page.start, page.len()).set_indices().next().is_some());
+            let metrics = &file.run.metrics;
+            let is_kept = rows.slice(page.start, page.len()).set_indices().next().is_some();
             if is_kept { &metrics.pages_kept } else { &metrics.pages_skipped }.add(1);
         }
         Ok(())
@@ -170,12 +176,14 @@ impl Morsel {
 
     /// Before any filter, which must not see a deleted row.
     async fn apply_equality_deletes(&self, survivors: &mut Survivors) -> Result<()> {
-        let (run, data) = (&self.file.run, self.file.data());
+        let run = &self.file.run;
+        let data = self.file.data();
         for deletes in run.scan.equality.for_file(data) {
             if survivors.count == 0 {
                 break;
             }
-            let (selection, mut stored) = (Selection::new(&survivors.rows), Vec::new());
+            let selection = Selection::new(&survivors.rows);
+            let mut stored = Vec::new();
             for (field, ty) in &deletes.columns {
                 stored.push(self.stored_or_absent(field, ty, &selection).await?);
             }
@@ -245,7 +253,8 @@ impl Morsel {
     }
 
     async fn output(self, mut survivors: Survivors) -> Result<Output> {
-        let (file, scan) = (self.file.clone(), self.file.run.scan.clone());
+        let file = self.file.clone();
+        let scan = self.file.run.scan.clone();
         let is_held = |column: &usize| {
             let is_narrow = scan.source.options.kernels && file.comparable_column(*column).is_some();
             file.fields[*column].is_none() || is_narrow && self.rows() <= LARGEST_HELD_ROWS
@@ -266,7 +275,8 @@ impl Morsel {
 
     /// Decodes the columns that are not `held` a chunk at a time.
     async fn stream(self, held: Vec<Option<Arc<Column>>>, survivors: &Survivors) -> Result<Output> {
-        let (file, selection) = (self.file.clone(), Selection::new(&survivors.rows));
+        let file = self.file.clone();
+        let selection = Selection::new(&survivors.rows);
         let streamed = file.run.scan.projection.iter().zip(&held).filter(|(_, held)| held.is_none());
         let mut fields: Vec<_> = streamed.filter_map(|(column, _)| file.fields[*column]).collect();
         fields.sort_unstable();
@@ -278,8 +288,8 @@ impl Morsel {
         let mut rows_in_group = positions(&survivors.rows).into_iter();
         Ok(Box::new((0..decoded).step_by(step).map(move |start| {
             let wanted = selection.wanted.slice(start, step.min(decoded - start));
-            let (fresh, len) =
-                (fetch::keep(self.next_columns(&mut reader, wanted.len())?, &wanted)?, wanted.count_set_bits());
+            let fresh = fetch::keep(self.next_columns(&mut reader, wanted.len())?, &wanted)?;
+            let len = wanted.count_set_bits();
             let picks = SelectionVector::of(rows_in_group.by_ref().take(len).collect());
             let vectors = file.run.scan.projection.iter().zip(&held).map(|(column, held)| match held {
                 Some(held) => Ok(Vector::picked(held.clone(), picks.clone())),

@@ -55,9 +55,10 @@ fn next_page<'a>(pages: &mut Header<'a>) -> Option<(u64, &'a [u8])> {
 
 /// `pages` starts at a page. What cannot be followed is left for the decoder to call damaged.
 pub(super) fn check(location: &str, pages: &[u8], codec: Compression) -> Result<()> {
-    let (mut pages, overflows) = (Header(pages), |expanding: &mut dyn Read| {
+    let mut pages = Header(pages);
+    let overflows = |expanding: &mut dyn Read| {
         io::copy(&mut expanding.take(MOST_PAGE_BYTES + 1), &mut io::sink()).is_ok_and(|bytes| bytes > MOST_PAGE_BYTES)
-    });
+    };
     while let Some((claimed, body)) = next_page(&mut pages) {
         // These two decoders go on past the size that is claimed.
         let is_too_large = claimed > MOST_PAGE_BYTES

@@ -138,8 +138,9 @@ async fn parquet_source(name: String, store: Store, stored: Vec<Stored>, options
             footer.metadata().row_groups().iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add);
         Result::<_>::Ok((DataFile { rows, ..file }, footer))
     };
-    let (mut opened, mut files, mut columns) =
-        (stream::iter(stored).map(open).buffered(FOOTERS_AT_ONCE), Vec::new(), Vec::new());
+    let mut opened = stream::iter(stored).map(open).buffered(FOOTERS_AT_ONCE);
+    let mut files = Vec::new();
+    let mut columns = Vec::new();
     while let Some((file, footer)) = opened.try_next().await? {
         if files.is_empty() {
             columns = columns_of(&footer)?;

@@ -8,7 +8,8 @@ use super::morsel::Morsel;
 impl Morsel {
     /// Whether it is sure enough to be read, unless the whole statement stops.
     fn is_worth_reading_ahead(&self) -> bool {
-        let (run, chunks) = (&self.file.run, self.file.footer.metadata().row_group(self.group));
+        let run = &self.file.run;
+        let chunks = self.file.footer.metadata().row_group(self.group);
         let may_be_ruled_out =
             !run.scan.predicate.is_true() && chunks.columns().iter().any(|own| own.bloom_filter_offset().is_some());
         run.top.is_none() && run.scan.limit.is_none() && !may_be_ruled_out
@@ -16,7 +17,8 @@ impl Morsel {
 
     /// Of the pages that statistics leave, in the columns that are not cached.
     pub(super) fn prefetch(&self, is_due: bool) -> Prefetch {
-        let (file, scan) = (&self.file, &self.file.run.scan);
+        let file = &self.file;
+        let scan = &self.file.run.scan;
         if !file.is_remote || !is_due && !self.is_worth_reading_ahead() {
             return Prefetch::default();
         }

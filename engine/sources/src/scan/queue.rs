@@ -38,7 +38,8 @@ pub(super) struct Queue {
 impl Queue {
     /// A file is opened only when the queue nears it.
     pub(super) fn new(run: Arc<Run>) -> Self {
-        let (scan, threads) = (run.scan.clone(), run.scan.source.options.threads);
+        let scan = run.scan.clone();
+        let threads = run.scan.source.options.threads;
         // With no filter and no deletes, a limit says exactly which rows are needed.
         let is_exact = |_: &usize| scan.filters.is_empty() && !scan.plan.files.iter().any(|file| file.has_deletes());
         let mut wanted = scan.limit.filter(is_exact).map_or(u64::MAX, |limit| limit as u64);
@@ -130,7 +131,8 @@ fn share_of(chunks: Arc<Mutex<Chunks>>) -> Chunks {
 fn read_ahead(morsel: Morsel) -> Batches {
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
     let task = SpawnedTask::spawn(async move {
-        let (scan, mut chunks) = (morsel.file.run.scan.clone(), morsel.read());
+        let scan = morsel.file.run.scan.clone();
+        let mut chunks = morsel.read();
         let memory = &scan.source.options.memory;
         while let Some(chunk) = chunks.try_next().await? {
             // When memory is short, it stays only one batch ahead.

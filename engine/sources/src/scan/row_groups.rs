@@ -38,7 +38,8 @@ pub(super) struct OpenFile {
 /// The row groups of the scan's file that may match, up to its first `wanted_rows` rows.
 pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) -> Result<Vec<Morsel>> {
     let mut file = OpenFile::new(run.clone(), file).await?;
-    let (source, portion) = (&run.scan.source, run.scan.source.portion(file.index));
+    let source = &run.scan.source;
+    let portion = run.scan.source.portion(file.index);
     source.options.meter.charge(&source.name, Scanned { files: (portion.first_group == 0).into(), bytes: 0 })?;
     run.metrics.files_opened.add(1);
     if let Some(table) = source.table() {
@@ -67,7 +68,8 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
 
 /// Where the file stores each column of the source.
 fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<Vec<Option<usize>>> {
-    let (stored, groups) = (footer.values.schema().fields(), footer.metadata().row_groups());
+    let stored = footer.values.schema().fields();
+    let groups = footer.metadata().row_groups();
     let rows = groups.iter().try_fold(0_u64, |rows, group| rows.checked_add(group.num_rows().try_into().ok()?));
     if rows != Some(data.rows) {
         return Err(damaged(
@@ -118,7 +120,8 @@ fn sought_values(test: &Test) -> Option<&[Value]> {
 impl OpenFile {
     /// Without its deletes.
     pub(super) async fn new(run: Arc<Run>, index: usize) -> Result<Self> {
-        let (source, data) = (&run.scan.source, &run.scan.plan.files[index]);
+        let source = &run.scan.source;
+        let data = &run.scan.plan.files[index];
         let footer = source.options.footers.get(&source.store, data, &run.metrics.bytes_read).await?;
         let fields = match_fields(source, data, &footer)?;
         let is_remote = source.store.is_remote(data.bytes());
@@ -150,7 +153,8 @@ impl OpenFile {
 
     /// The Parquet column of a table column, if it can be compared as it is stored.
     pub(super) fn comparable_column(&self, column: usize) -> Option<usize> {
-        let (field, ty) = (self.fields[column]?, &self.run.scan.source.schema.fields[column].ty);
+        let field = self.fields[column]?;
+        let ty = &self.run.scan.source.schema.fields[column].ty;
         let leaf = self.footer.leaves[field][0];
         let stored = self.footer.values.schema().field(field).data_type();
         (is_comparable(stored, ty) && !self.conventions.changes(leaf)).then_some(leaf)
@@ -188,7 +192,8 @@ impl OpenFile {
     pub(super) async fn passes_bloom_filters(&self, group: usize) -> Result<bool> {
         /// For writers that do not record a filter's length, which its header then gives.
         const LONGEST_GUESSED_BYTES: u64 = 2 << 20;
-        let (predicate, chunks) = (self.run.predicate(), self.footer.metadata().row_group(group));
+        let predicate = self.run.predicate();
+        let chunks = self.footer.metadata().row_group(group);
         let mut ranges = HashMap::new();
         predicate.evaluate(0, &mut |id, test| {
             let (leaf, _) = self.comparable_leaf(id).filter(|_| sought_values(test).is_some())?;
@@ -217,7 +222,8 @@ impl OpenFile {
         }
         let verdict = predicate.evaluate(1, &mut |id, test| {
             let (leaf, _) = self.comparable_leaf(id)?;
-            let (filter, column) = (filters.get(&leaf)?, chunks.column(leaf).column_descr());
+            let filter = filters.get(&leaf)?;
+            let column = chunks.column(leaf).column_descr();
             let may_hold =
                 sought_values(test)?.iter().any(|value| parquet_zones::bloom_may_contain(filter, column, value));
             Some(BooleanBuffer::from(vec![may_hold]))

@@ -42,7 +42,8 @@ pub struct Trial {
 fn spread(rows: usize) -> impl Iterator<Item = usize> {
     let count = rows.min(SAMPLE_ROWS);
     (0..count).map(move |at| {
-        let (start, end) = (at * rows / count, (at + 1) * rows / count);
+        let start = at * rows / count;
+        let end = (at + 1) * rows / count;
         start + ((at as f64 * 0.618_033_988_749_895).fract() * (end - start) as f64) as usize
     })
 }

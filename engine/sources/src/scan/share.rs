@@ -63,7 +63,8 @@ impl Source {
     ) -> Result<Self> {
         let (table, (files, portions)): (_, (Vec<_>, Vec<_>)) =
             (reader.open(scan.table).await?, scan.files.into_iter().unzip());
-        let (store, files) = (table.store().clone(), Files::Chosen(table.into(), files.into(), Predicate::TRUE));
+        let store = table.store().clone();
+        let files = Files::Chosen(table.into(), files.into(), Predicate::TRUE);
         let source = Self::new(scan.name, scan.schema.into(), scan.types, store, files, options);
         let source = if is_addressed { source.with_addresses(Arc::default()) } else { source };
         Ok(Self { portions: Some(portions.into()), ..source })

@@ -30,7 +30,8 @@ impl Morsel {
         ty: &SqlType,
         selection: &Selection,
     ) -> Result<ArrayRef> {
-        let (file, rows) = (&self.file, selection.wanted.len());
+        let file = &self.file;
+        let rows = selection.wanted.len();
         if let Some(stored) = stored_field(&file.run.scan.source, file.data(), &file.footer, field) {
             return self.read_field(stored, selection).await;
         }
@@ -44,7 +45,8 @@ impl Morsel {
     }
 
     pub(super) async fn unstored(&self, column: usize, selection: &Selection) -> Result<ArrayRef> {
-        let (source, data) = (&self.file.run.scan.source, self.file.data());
+        let source = &self.file.run.scan.source;
+        let data = self.file.data();
         let field = &source.schema.fields[column];
         if field.id == Field::POSITION_ID {
             let place = source.portion(self.file.index).place;

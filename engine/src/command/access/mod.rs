@@ -26,7 +26,8 @@ pub(crate) fn govern(
     statement: &Govern,
     check_setting: CheckSetting,
 ) -> Result<(Done, Option<String>)> {
-    let (mut changing, mut token) = (Changing { environment, transaction, notices: Vec::new() }, None);
+    let mut changing = Changing { environment, transaction, notices: Vec::new() };
+    let mut token = None;
     match statement {
         Govern::CreateRole { name, options } => changing.create_role(name, options, check_setting),
         Govern::AlterRole { name, options } => changing.alter_role(name, options, check_setting),

@@ -81,8 +81,9 @@ impl Changing<'_> {
         let bind = |sql: &Option<String>| {
             sql.as_ref().map(|sql| bind_clause(environment, &table, sql, &SqlType::Bool)).transpose()
         };
-        let (roles, using, check) =
-            (self.role_ids(&statement.roles)?, bind(&statement.using)?, bind(&statement.check)?);
+        let roles = self.role_ids(&statement.roles)?;
+        let using = bind(&statement.using)?;
+        let check = bind(&statement.check)?;
         let policy = Policy { roles, command: *command, is_restrictive: *is_restrictive, using, check };
         if subject.controls.policies.insert(name.clone(), policy).is_some() {
             fail!(DUPLICATE_OBJECT, "policy \"{name}\" for table \"{}\" already exists", subject.name.name);
@@ -97,13 +98,15 @@ impl Changing<'_> {
         (column, sql): (&str, &str),
         roles: &[RoleName],
     ) -> Result<()> {
-        let (environment, roles) = (self.environment, check_name(name).and_then(|()| self.role_ids(roles))?);
+        let environment = self.environment;
+        let roles = check_name(name).and_then(|()| self.role_ids(roles))?;
         let caller = environment.context.caller();
         let replaced = match on {
             Covered::Table(written) => {
                 let mut subject = self.relation(environment.resolve(written)?)?;
                 self.check_is_table(&subject, "masks")?;
-                let (table, id) = (environment.load_table(&subject.name)?, subject.column(column)?);
+                let table = environment.load_table(&subject.name)?;
+                let id = subject.column(column)?;
                 let ty =
                     columns_of(&table).into_iter().find(|(own, _)| own == column).map_or(SqlType::Text, |(_, ty)| ty);
                 let mask = Mask { roles, column: id, value: bind_clause(environment, &table, sql, &ty)? };

@@ -69,7 +69,8 @@ impl Changing<'_> {
         options: &[RoleOption],
         check_setting: CheckSetting,
     ) -> Result<()> {
-        let (role, caller) = (self.role(name)?, self.environment.context.caller());
+        let role = self.role(name)?;
+        let caller = self.environment.context.caller();
         // Whoever holds a token must not outlast its revocation, nor whoever was lent a lesser role take the login.
         let is_own = [caller.login, caller.role] == [role.id; 2] && !caller.has_token;
         if !is_own || !matches!(options, [RoleOption::Password(_)]) {
@@ -147,7 +148,8 @@ impl Changing<'_> {
 
     /// Its grants and memberships go with it. Dropping a policy's only role could open a table, so that is refused.
     pub(super) fn drop_roles(&mut self, names: &[String], if_exists: bool) -> Result<()> {
-        let (caller, mut ids) = (self.environment.context.caller(), Vec::new());
+        let caller = self.environment.context.caller();
+        let mut ids = Vec::new();
         caller.check_is_superuser("drop a role")?;
         let rules = &caller.rules;
         for name in names {

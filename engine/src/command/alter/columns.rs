@@ -55,11 +55,14 @@ impl Altering<'_> {
     }
 
     pub(super) async fn add_column(&mut self, column: &ColumnDefinition, if_not_exists: bool) -> Result<()> {
-        let (before, mut schema, path) = (self.table.clone(), self.table.schema().clone(), &column.path);
+        let before = self.table.clone();
+        let mut schema = self.table.schema().clone();
+        let path = &column.path;
         let Some(ty) = &column.ty else { fail!(SYNTAX_ERROR, "a new column needs a type") };
         let has_rules = column.not_null || column.default.is_some() || !column.constraints.is_empty();
         refuse_any(&[(path.len() > 1 && has_rules, "a default or a constraint on a nested field")])?;
-        let (siblings, name) = (self.siblings(&mut schema.fields, path)?, &path[path.len() - 1]);
+        let siblings = self.siblings(&mut schema.fields, path)?;
+        let name = &path[path.len() - 1];
         if siblings.iter().any(|field| field.name == *name) {
             return if if_not_exists { self.skip(self.column_exists(path)) } else { Err(self.column_exists(path)) };
         }
@@ -114,12 +117,14 @@ impl Altering<'_> {
         }
         let batches = self.environment.run(bind_rewrite(self.environment, before, &self.table, using)?).await?;
         let added = write_batches(self.environment, &self.table, Rows::Rewritten(None), batches).await?;
-        let (removed, meaning) = (before.all_data_files().await?, Meaning::UpdatesBy(Vec::new()));
+        let removed = before.all_data_files().await?;
+        let meaning = Meaning::UpdatesBy(Vec::new());
         Ok(self.table.change_rows(RowChange { added, removed, meaning, ..RowChange::default() })?)
     }
 
     pub(super) async fn change_column(&mut self, path: &[String], change: &ColumnChange) -> Result<()> {
-        let (before, mut schema) = (self.table.clone(), self.table.schema().clone());
+        let before = self.table.clone();
+        let mut schema = self.table.schema().clone();
         let column = schema.fields.iter().position(|field| field.name == path[0]);
         let Some((column, field)) = column.zip(field_at(&mut schema.fields, path)) else {
             let error = self.no_such_column(path);
@@ -129,7 +134,8 @@ impl Altering<'_> {
                 Err(error)
             };
         };
-        let (id, is_nested) = (field.id, path.len() > 1);
+        let id = field.id;
+        let is_nested = path.len() > 1;
         match change {
             ColumnChange::Drop { cascade, .. } => {
                 let siblings = self.siblings(&mut schema.fields, path)?;

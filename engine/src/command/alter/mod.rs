@@ -72,7 +72,8 @@ fn alter_rollup(
     name: &Name,
     actions: &[Alteration],
 ) -> Result<()> {
-    let (mut view, mut table) = (rollup_named(environment, name)?, environment.load_table(name)?);
+    let mut view = rollup_named(environment, name)?;
+    let mut table = environment.load_table(name)?;
     for action in actions {
         let is_auto = match action {
             Alteration::SetOptions(given) => {
@@ -165,7 +166,8 @@ impl Altering<'_> {
     }
 
     fn repartition(&mut self, dropped: Option<&Term>, added: Option<&Term>) -> Result<()> {
-        let (schema, mut terms) = (self.table.schema(), self.table.partitioned_by()?);
+        let schema = self.table.schema();
+        let mut terms = self.table.partitioned_by()?;
         let mut place = terms.len();
         if let Some(dropped) = dropped {
             let term = options::partition_term(schema, dropped)?;

@@ -84,7 +84,8 @@ impl Altering<'_> {
     }
 
     pub(super) async fn fast_forward(&mut self, [branch, target]: &[ast::Expr; 2]) -> Result<()> {
-        let (branch, target) = (bind_constant(self.environment, branch)?, bind_constant(self.environment, target)?);
+        let branch = bind_constant(self.environment, branch)?;
+        let target = bind_constant(self.environment, target)?;
         self.table.seal().await?;
         let version = self.environment.hold(self.table.at_version(&target)?)?;
         let is_unchecked = !self.is_a_head(&version);

@@ -31,7 +31,8 @@ pub(crate) async fn restore(
     statement: &Restore,
 ) -> Result<Done> {
     let table = own_table(environment, &statement.table)?;
-    let (before, branch) = (table.clone(), table.branch().unwrap_or(MAIN).to_owned());
+    let before = table.clone();
+    let branch = table.branch().unwrap_or(MAIN).to_owned();
     let mut altering = Altering { environment, transaction, table, notices: Vec::new() };
     altering.table.seal().await?;
     let version = bind_version(environment, &altering.table, statement.version.0, &statement.version.1)?;

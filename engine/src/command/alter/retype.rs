@@ -76,10 +76,11 @@ impl Altering<'_> {
         using: Option<&ast::Expr>,
         cascade: bool,
     ) -> Result<()> {
-        let (before, mut schema) = (self.table.clone(), self.table.schema().clone());
+        let before = self.table.clone();
+        let mut schema = self.table.schema().clone();
         let field = field_at(&mut schema.fields, path).ok_or_else(|| self.no_such_column(path))?;
-        let (old, mut new) =
-            (from_storage(field, before.properties()), Field::new(&field.name, to_storage(ty)?, field.required));
+        let old = from_storage(field, before.properties());
+        let mut new = Field::new(&field.name, to_storage(ty)?, field.required);
         check_field_names(ty)?;
         match (widening(&old, ty), using) {
             (_, Some(_)) if path.len() > 1 => {
@@ -105,7 +106,8 @@ impl Altering<'_> {
         let mut declared: BTreeMap<_, _> = before.properties().clone();
         record_declared(&new, ty, &mut declared);
         *field = new;
-        let (old, whole) = (&before.schema().fields[column], from_storage(&schema.fields[column], &declared));
+        let old = &before.schema().fields[column];
+        let whole = from_storage(&schema.fields[column], &declared);
         let field = self.table.with_new_ids(Field::new(&old.name, to_storage(&whole)?, old.required))?;
         record_declared(&field, &whole, self.table.properties_mut()?);
         for id in [old.id, field.id] {

@@ -110,7 +110,8 @@ impl Altering<'_> {
 
     /// The views over the table, directly or not. One that is already broken is no reason to refuse.
     fn views_that_work(&self) -> Vec<(Name, View)> {
-        let (now, state) = (self.environment.after(self.transaction), self.transaction.state());
+        let now = self.environment.after(self.transaction);
+        let state = self.transaction.state();
         let views = with_dependents(state, [self.table.name()]).into_iter().rev().filter_map(|name| {
             let view = state.relations.get(&name)?.definition().filter(|_| name != *self.table.name())?;
             view_columns(&now, &name, view).ok().map(|_| (name, view.clone()))
@@ -124,7 +125,8 @@ impl Altering<'_> {
             *id = successors.id(*id).ok_or_else(|| needed_by(&format!("column \"{name}\""), user.into(), hint))?;
             Result::<_>::Ok(())
         };
-        let (mut partitioning, mut order) = (before.partitioned_by()?, before.sorted_by());
+        let mut partitioning = before.partitioned_by()?;
+        let mut order = before.sorted_by();
         for term in &mut partitioning {
             follow(&mut term.source_id, "the table's partitioning", "Use DROP PARTITION FIELD first.")?;
         }
@@ -139,7 +141,8 @@ impl Altering<'_> {
         }
 
         let bloom_key = |field: &Field| format!("{}{}", Properties::BLOOM_FILTER_PREFIX, field.name);
-        let (columns, properties) = (&before.schema().fields, self.table.properties_mut()?);
+        let columns = &before.schema().fields;
+        let properties = self.table.properties_mut()?;
         let filters: Vec<_> =
             columns.iter().filter_map(|field| Some((field.id, properties.remove(&bloom_key(field))?))).collect();
         for (id, value) in filters {
@@ -152,7 +155,8 @@ impl Altering<'_> {
     /// As in PostgreSQL, a constraint goes with any of its columns.
     fn carry_constraints(&mut self, before: &Table, successors: &Successors) -> Result<()> {
         for (name, mut constraint) in rules::constraints(before)? {
-            let (columns, key) = (&before.schema().fields, rules::constraint_key(&name));
+            let columns = &before.schema().fields;
+            let key = rules::constraint_key(&name);
             let is_stored = self.table.properties_mut()?.remove(&key).is_some();
             let ids = match &constraint {
                 Constraint::Key(key) => key.fields.clone(),

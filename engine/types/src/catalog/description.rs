@@ -97,7 +97,8 @@ impl Description {
     pub fn of_table(table: &Table, columns_in: fn(&str) -> Vec<String>) -> Result<Self> {
         let fields = &table.schema().fields;
         let attributes = fields.iter().map(|field| {
-            let (ty, default) = (from_storage(field, table.properties()), rules::default_of(table, field)?);
+            let ty = from_storage(field, table.properties());
+            let default = rules::default_of(table, field)?;
             let default = default.map(|own| with_type(own.sql, &ty));
             Ok(Attribute { name: field.name.clone(), ty, not_null: field.required, default })
         });

@@ -98,7 +98,8 @@ impl Subject<'_> {
     }
 
     fn attribute(&self, owner: i64, Attribute { name, ty, not_null, default, .. }: &Attribute, position: usize) -> Row {
-        let (is_own, element) = (owner == self.oid, ty.wire_element());
+        let is_own = owner == self.oid;
+        let element = ty.wire_element();
         row![
             attrelid: owner, attname: name, atttypid: self.objects.type_oid(ty), attstattarget: -1, attlen: ty.size(), attnum: position,
             attndims: u8::from(element.is_some()), atttypmod: ty.modifier(), attstorage: 'p', attnotnull: *not_null && is_own,
@@ -133,7 +134,8 @@ impl Subject<'_> {
 
     fn constraints(&self) -> Vec<Row> {
         let rows = self.description.constraints.iter().filter(|constraint| !constraint.is_index).map(|constraint| {
-            let (own, is_key) = (self.objects.constraint_oid(self.name, constraint), constraint.kind != 'c');
+            let own = self.objects.constraint_oid(self.name, constraint);
+            let is_key = constraint.kind != 'c';
             let mut row = row![
                 oid: own, conname: constraint.name, connamespace: self.schema_oid(), contype: constraint.kind, conrelid: self.oid,
                 conindid: if is_key { own } else { 0 }, conkey: format!("{{{}}}", joined(constraint.columns.iter().copied(), ",")),
@@ -147,7 +149,8 @@ impl Subject<'_> {
 
     fn indexes(&self) -> Vec<Row> {
         let rows = self.keys().map(|(oid, key)| {
-            let (count, zeros) = (key.columns.len(), joined(key.columns.iter().map(|_| 0), " "));
+            let count = key.columns.len();
+            let zeros = joined(key.columns.iter().map(|_| 0), " ");
             row![
                 indexrelid: oid, indrelid: self.oid, indnatts: count, indnkeyatts: count, indisunique: key.kind != 'i', indisprimary: key.kind == 'p',
                 indimmediate: true, indisvalid: true, indisready: true, indislive: true, indkey: joined(key.columns.iter().copied(), " "),

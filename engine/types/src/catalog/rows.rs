@@ -33,7 +33,8 @@ macro_rules! row {
 
 impl SystemTable {
     pub fn contents(&self, context: &Context, describe: Describe) -> Result<RecordBatch> {
-        let (table, is_standard) = (self.name.name.as_str(), self.name.schema == "information_schema");
+        let table = self.name.name.as_str();
+        let is_standard = self.name.schema == "information_schema";
         let rows = match of_the_server(table, context)
             .or_else(|| builtins::rows(table, &context.objects, describe))
             .or_else(|| access::of_roles(table, context.caller()))
@@ -60,7 +61,8 @@ impl SystemTable {
 }
 
 fn of_the_server(table: &str, context: &Context) -> Option<Vec<Row>> {
-    let (rules, owner) = (&context.caller().rules, ADMINISTRATOR_ID);
+    let rules = &context.caller().rules;
+    let owner = ADMINISTRATOR_ID;
     let schemas = || context.objects.oids().schemas.iter().map(|(oid, name)| (oid, name, rules.schema(name)));
     Some(match table {
         "pg_namespace" => schemas().map(|(oid, name, own)| [row![oid: oid, nspname: name, nspowner: own.owner], access::list("nspacl", rules, own, None)].concat()).collect(),
@@ -84,7 +86,8 @@ fn of_the_server(table: &str, context: &Context) -> Option<Vec<Row>> {
         "pg_cursors" => context.cursors.iter().map(|own| row![name: own.name, statement: own.sql, is_holdable: own.holds]).collect(),
         "pg_timezone_names" => {
             let zones = chrono_tz::TZ_VARIANTS.iter().filter_map(|named| {
-                let (zone, now) = (Zone::Named(*named), context.now);
+                let zone = Zone::Named(*named);
+                let now = context.now;
                 let offset = format!("{} microseconds", i64::from(zone.offset_at(now).ok()?) * SECOND);
                 Some(row![name: named.name(), abbrev: zone.abbreviation_at(now).ok()?, utc_offset: offset, is_dst: zone.is_saving_at(now)])
             });

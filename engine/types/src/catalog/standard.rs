@@ -16,7 +16,8 @@ fn yes_or_no(is_so: bool) -> &'static str {
 pub(super) fn rows(table: &str, objects: &Objects, describe: Describe) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for name in objects.oids().relations.values().filter(|name| objects.kind_of(name) != 'm') {
-        let (description, view) = (objects.description(name, table == "columns", describe)?, objects.view(name));
+        let description = objects.description(name, table == "columns", describe)?;
+        let view = objects.view(name);
         let controls = objects.controls_of(name).map(|(controls, _)| controls);
         if controls.is_some_and(|controls| !objects.caller.has_any_privilege(controls)) {
             continue;

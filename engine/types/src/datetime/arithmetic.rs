@@ -20,7 +20,8 @@ const OVERFLOWS: Properties = Properties::STRICT.failing(Failure::Overflow);
 /// Months and days move the local calendar; the time part is elapsed time.
 pub fn shift(mut timestamp: i64, by: Interval, zone: Zone) -> Result<i64> {
     if by.months != 0 {
-        let (local, months) = (to_datetime(zone.to_local(timestamp)?)?, Months::new(by.months.unsigned_abs()));
+        let local = to_datetime(zone.to_local(timestamp)?)?;
+        let months = Months::new(by.months.unsigned_abs());
         let moved = if by.months > 0 { local.checked_add_months(months) } else { local.checked_sub_months(months) };
         timestamp = zone.to_instant(moved.ok_or_else(|| out_of_range("timestamp"))?.and_utc().timestamp_micros())?;
     }

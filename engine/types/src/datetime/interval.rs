@@ -148,11 +148,12 @@ pub fn parse(text: &str, default_unit: Option<Unit>) -> Result<Interval> {
 }
 
 pub fn write(interval: Interval, out: &mut Vec<u8>) {
-    let (start, mut after_negative) = (out.len(), false);
+    let start = out.len();
+    let mut after_negative = false;
     for (count, unit) in [(interval.months / 12, "year"), (interval.months % 12, "mon"), (interval.days, "day")] {
         if count != 0 {
-            let (space, plus) =
-                (if out.len() > start { " " } else { "" }, if after_negative && count > 0 { "+" } else { "" });
+            let space = if out.len() > start { " " } else { "" };
+            let plus = if after_negative && count > 0 { "+" } else { "" };
             out.extend_from_slice(
                 format!("{space}{plus}{count} {unit}{}", if count == 1 { "" } else { "s" }).as_bytes(),
             );

@@ -140,10 +140,12 @@ impl Zone {
     pub fn steady_phase(self, unit: i64, (first, last): (i64, i64)) -> Option<i64> {
         const LONGEST_RANGE: i64 = 200 * 365 * DAY;
         let offset = |at| self.offset_at(at).ok().map(|seconds| i64::from(seconds) * SECOND);
-        let (mut at, phase) = (first.checked_sub(DAY)?, offset(first)?.rem_euclid(unit));
+        let mut at = first.checked_sub(DAY)?;
+        let phase = offset(first)?.rem_euclid(unit);
         last.checked_sub(first).filter(|span| *span <= LONGEST_RANGE)?;
         while at <= last {
-            let (before, mut next) = (offset(at)?, at + DAY);
+            let before = offset(at)?;
+            let mut next = at + DAY;
             if offset(next)? != before {
                 while next - at > 1 {
                     let middle = at.midpoint(next);
@@ -172,7 +174,8 @@ impl Zone {
 
 /// `+hh`, with minutes and seconds only where needed.
 pub(super) fn offset_text(seconds: i32) -> String {
-    let (sign, magnitude) = (if seconds < 0 { '-' } else { '+' }, seconds.abs());
+    let sign = if seconds < 0 { '-' } else { '+' };
+    let magnitude = seconds.abs();
     let parts = [magnitude / 3600, magnitude / 60 % 60, magnitude % 60];
     let shown = parts.iter().rposition(|part| *part != 0).unwrap_or(0);
     format!("{sign}{}", parts[..=shown].iter().map(|part| format!("{part:02}")).collect::<Vec<_>>().join(":"))

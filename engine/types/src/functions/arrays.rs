@@ -57,8 +57,8 @@ pub fn containment(context: &Context, left: Typed, symbol: &str, right: Typed) -
 /// `array[first:last]`
 pub fn slice(context: &Context, array: Typed, first: Option<Typed>, last: Option<Typed>) -> Resolved {
     let SqlType::Array(_) = &array.ty else { return Ok(None) };
-    let (ty, arguments) =
-        (array.ty.clone(), vec![array, first.unwrap_or(Typed::int4(1)), last.unwrap_or(Typed::int4(i32::MAX))]);
+    let ty = array.ty.clone();
+    let arguments = vec![array, first.unwrap_or(Typed::int4(1)), last.unwrap_or(Typed::int4(i32::MAX))];
     Call::opaque(context, "slice", arguments).kernel(&[ty.clone(), SqlType::Int8, SqlType::Int8], ty, |a| {
         let (arrays, [firsts, lasts]) =
             (a.array(0)?, [a.values::<arrow::datatypes::Int64Type>(1)?, a.values::<arrow::datatypes::Int64Type>(2)?]);
@@ -86,7 +86,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
     else {
         return Ok(None);
     };
-    let (array_type, name) = (SqlType::array_of(element.clone()), name.to_owned());
+    let array_type = SqlType::array_of(element.clone());
+    let name = name.to_owned();
     let types = std::iter::once(&array_type).chain(std::iter::repeat(&element));
     let arguments = call
         .arguments

@@ -51,8 +51,8 @@ fn with_constant_format(call: &Call) -> Resolved {
             Ok(Arc::new(joined.collect::<BinaryArray>()))
         }),
         "substr" | "substring" if is_bytes => call.by_row(call.leading(2, &[Bytea, Int4, Int4]), Bytea, |v| {
-            let (skipped, length) =
-                (integer_at(v, 1) - 1, if v.len() > 2 { integer_at(v, 2) } else { u32::MAX.into() });
+            let skipped = integer_at(v, 1) - 1;
+            let length = if v.len() > 2 { integer_at(v, 2) } else { u32::MAX.into() };
             if length < 0 {
                 fail!(SUBSTRING_ERROR, "negative substring length not allowed");
             }

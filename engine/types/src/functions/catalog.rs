@@ -26,7 +26,8 @@ pub fn needs_descriptions(name: &str) -> bool {
 }
 
 fn size_pretty(bytes: i64) -> String {
-    let (mut halves, mut units) = (2 * i128::from(bytes), ["bytes", "kB", "MB", "GB", "TB", "PB"].as_slice());
+    let mut halves = 2 * i128::from(bytes);
+    let mut units = ["bytes", "kB", "MB", "GB", "TB", "PB"].as_slice();
     while units.len() > 1 && halves.abs() >= 2 * 10 * 1024 - i128::from(units[0] != "bytes") {
         (halves, units) = (halves / 1024, &units[1..]);
     }
@@ -135,8 +136,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             text_value(objects.comment(integer_at(v, 0), integer_at(v, 1) as usize))
         }),
         ("pg_relation_size" | "pg_table_size" | "pg_total_relation_size" | "pg_indexes_size", [table]) => {
-            let (arguments, counts_rows) =
-                (vec![cast(call.context, table.clone(), &CLASS)?], call.name != "pg_indexes_size");
+            let arguments = vec![cast(call.context, table.clone(), &CLASS)?];
+            let counts_rows = call.name != "pg_indexes_size";
             call.on(arguments).by_row(&[CLASS], Int8, move |v| {
                 Ok((if counts_rows { objects.bytes(Some(integer_at(v, 0))) } else { 0 }).into())
             })

@@ -63,7 +63,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
                 &[first_type.clone(), Int4],
                 Int4,
                 move |a| {
-                    let (lists, wanted) = (a.array(0)?, a.values::<Int32Type>(1)?);
+                    let lists = a.array(0)?;
+                    let wanted = a.values::<Int32Type>(1)?;
                     let lengths = a.each(|row| dimensions::length(lists.as_list::<i32>(), row, wanted[row]))?;
                     Ok(Arc::new(lengths.into_iter().map(|length| Some(length?.min(most))).collect::<Int32Array>()))
                 },
@@ -86,7 +87,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             }
         }
         ("array_to_string", [array, separator, null], SqlType::Array(element)) if !element.is_nested() => {
-            let (element, zone) = ((**element).clone(), context.zone);
+            let element = (**element).clone();
+            let zone = context.zone;
             let function = call.variant(format!("each {element}")).function(Properties::TOTAL.converting());
             let texts = kernel(function, SqlType::array_of(Text), [array.clone()], move |a| {
                 nested::convert(
@@ -104,7 +106,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             super::call(context, "array_replace", vec![pieces, null.clone(), Typed::null(Text)?])?
         }
         ("array_to_string", [array, separator], SqlType::Array(element)) if !element.is_nested() => {
-            let (element, zone) = ((**element).clone(), context.zone);
+            let element = (**element).clone();
+            let zone = context.zone;
             kernel(
                 call.variant(&element).function(Properties::TOTAL.converting()),
                 Text,
@@ -153,7 +156,7 @@ fn split(a: &crate::kernel::Arguments) -> Result<arrow::array::ArrayRef> {
         (Some(text), Some(separator)) => text.split(separator).collect(),
     });
     let rows: Vec<Vec<&str>> = rows.collect();
-    let (offsets, values) =
-        (OffsetBuffer::from_lengths(rows.iter().map(Vec::len)), StringViewArray::from(rows.concat()));
+    let offsets = OffsetBuffer::from_lengths(rows.iter().map(Vec::len));
+    let values = StringViewArray::from(rows.concat());
     Ok(Arc::new(ListArray::try_new(Text.to_field("item"), offsets, Arc::new(values), texts.nulls().cloned())?))
 }

@@ -41,7 +41,8 @@ fn quote_literal(text: &str) -> String {
 }
 
 pub(super) fn resolve(call: &Call) -> Resolved {
-    let (context, zone) = (call.context, call.context.zone);
+    let context = call.context;
+    let zone = call.context.zone;
     let offset_of = move |abbreviation: &str| offset_of(abbreviation, zone);
     match (call.name, call.arguments.as_slice()) {
         ("to_char", [value, _]) if value.ty.is_number() => {
@@ -51,13 +52,17 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             time_to_char(call, if value.ty == Date { Timestamptz } else { value.ty.clone() })
         }
         ("to_date", _) => call.kernel(&[Text, Text], Date, move |a| {
-            let (texts, templates, mut last) = (a.strings(0)?, a.strings(1)?, None);
+            let texts = a.strings(0)?;
+            let templates = a.strings(1)?;
+            let mut last = None;
             a.build::<Date32Type>(|row| {
                 cached(&mut last, templates.value(row), date_template)?.read_date(texts.value(row), &offset_of)
             })
         }),
         ("to_timestamp", [_, _]) => call.kernel(&[Text, Text], Timestamptz, move |a| {
-            let (texts, templates, mut last) = (a.strings(0)?, a.strings(1)?, None);
+            let texts = a.strings(0)?;
+            let templates = a.strings(1)?;
+            let mut last = None;
             a.build::<TimestampMicrosecondType>(|row| {
                 match cached(&mut last, templates.value(row), date_template)?
                     .read_timestamp(texts.value(row), &offset_of)?
@@ -69,7 +74,9 @@ pub(super) fn resolve(call: &Call) -> Resolved {
         }),
         ("to_number", _) => {
             let digits = call.kernel(&[Text, Text], Text, |a| {
-                let (texts, templates, mut last) = (a.strings(0)?, a.strings(1)?, None);
+                let texts = a.strings(0)?;
+                let templates = a.strings(1)?;
+                let mut last = None;
                 a.build_optional_text(|row| match templates.value(row) {
                     "" => Ok(None),
                     template => {
@@ -112,7 +119,9 @@ pub(super) fn resolve(call: &Call) -> Resolved {
 fn number_to_char(call: &Call, ty: SqlType) -> Resolved {
     let own = ty.clone();
     call.variant(&own).kernel(&[ty, Text], Text, move |a| {
-        let (values, templates, mut last) = (a.array(0)?, a.strings(1)?, None);
+        let values = a.array(0)?;
+        let templates = a.strings(1)?;
+        let mut last = None;
         let digits = printed(&values, &own, Zone::UTC)?;
         a.build_text(|row, out| {
             let number = match own {
@@ -128,11 +137,15 @@ fn number_to_char(call: &Call, ty: SqlType) -> Resolved {
 }
 
 fn time_to_char(call: &Call, ty: SqlType) -> Resolved {
-    let (own, zone) = (ty.clone(), call.context.zone);
+    let own = ty.clone();
+    let zone = call.context.zone;
     call.kernel(&[ty, Text], Text, move |a| {
-        let (values, templates, mut last) = (a.array(0)?, a.strings(1)?, None);
+        let values = a.array(0)?;
+        let templates = a.strings(1)?;
+        let mut last = None;
         a.build_optional_text(|row| {
-            let (template, mut out) = (cached(&mut last, templates.value(row), date_template)?, String::new());
+            let template = cached(&mut last, templates.value(row), date_template)?;
+            let mut out = String::new();
             let at = || values.as_primitive::<TimestampMicrosecondType>().value(row);
             match own {
                 Timestamp => template.write_timestamp(at(), None, &mut out),
@@ -156,7 +169,8 @@ fn time_to_char(call: &Call, ty: SqlType) -> Resolved {
 
 /// `values` starts with the template itself, so that positions count from 1.
 fn format(mut rest: &str, values: &[Option<&str>]) -> Result<String> {
-    let (mut out, mut position) = (String::new(), 0);
+    let mut out = String::new();
+    let mut position = 0;
     while let Some((plain, after)) = rest.split_once('%') {
         out.push_str(plain);
         let letter_at = after.find(|c: char| !c.is_ascii_digit() && !"$-".contains(c)).unwrap_or(after.len());

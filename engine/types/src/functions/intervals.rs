@@ -49,7 +49,9 @@ fn carried(large: i64, small: i64, unit: i64) -> (i64, i64) {
 }
 
 fn justified(name: &str, value: IntervalMonthDayNano) -> Result<IntervalMonthDayNano> {
-    let (mut months, mut days, mut time) = (i64::from(value.months), i64::from(value.days), interval::micros(value));
+    let mut months = i64::from(value.months);
+    let mut days = i64::from(value.days);
+    let mut time = interval::micros(value);
     match name {
         "justify_hours" => (days, time) = carried(days, time, DAY),
         "justify_days" => (months, days) = carried(months, days, 30),
@@ -94,7 +96,8 @@ fn zone_or_offset(name: &str, session: Zone) -> Result<WrittenZone> {
 }
 
 pub(super) fn resolve(call: &Call) -> Resolved {
-    let (context, name) = (call.context, call.name.to_owned());
+    let context = call.context;
+    let name = call.name.to_owned();
     let instant_type = |values: &[Typed]| {
         let is_local =
             values.iter().any(|value| value.ty == Timestamp) && values.iter().all(|value| value.ty != Timestamptz);
@@ -116,7 +119,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             call.kernel(&[Interval], Interval, move |a| a.map::<Intervals, Intervals>(|value| justified(&name, value)))
         }
         ("date_trunc", [_, Typed { ty: Interval, .. }]) => call.kernel(&[SqlType::Text, Interval], Interval, |a| {
-            let (fields, values) = (a.strings(0)?, a.values::<Intervals>(1)?);
+            let fields = a.strings(0)?;
+            let values = a.values::<Intervals>(1)?;
             a.build::<Intervals>(|row| truncated(fields.value(row), values[row]))
         }),
         (ROUND, [_, digits]) if let Some(digits @ 0..=6) = digits.literal_integer() => {
@@ -128,10 +132,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             let arguments =
                 given.iter().cloned().chain(std::iter::repeat(Typed::int4(0))).take(INTERVAL_PARTS.len()).collect();
             call.on(arguments).kernel(&[Int4, Int4, Int4, Int4, Int4, Int4, Float8], Interval, |a| {
-                let (whole, seconds) = (
-                    (0..6).map(|at| a.values::<Int32Type>(at)).collect::<Result<Vec<_>>>()?,
-                    a.values::<Float64Type>(6)?,
-                );
+                let whole = (0..6).map(|at| a.values::<Int32Type>(at)).collect::<Result<Vec<_>>>()?;
+                let seconds = a.values::<Float64Type>(6)?;
                 a.build::<Intervals>(|row| {
                     let [years, months, weeks, days, hours, minutes] =
                         std::array::from_fn(|at| i64::from(whole[at][row]));
@@ -147,8 +149,9 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             })
         }
         ("make_time", _) => call.kernel(&[Int4, Int4, Float8], Time, |a| {
-            let (hours, minutes, seconds) =
-                (a.values::<Int32Type>(0)?, a.values::<Int32Type>(1)?, a.values::<Float64Type>(2)?);
+            let hours = a.values::<Int32Type>(0)?;
+            let minutes = a.values::<Int32Type>(1)?;
+            let seconds = a.values::<Float64Type>(2)?;
             a.build::<Time64MicrosecondType>(|row| {
                 let are_valid = (0..=24).contains(&hours[row])
                     && (0..60).contains(&minutes[row])
@@ -163,10 +166,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
         }),
         ("make_timestamp", parts @ [_, _, _, _, _, _])
         | ("make_timestamptz", parts @ ([_, _, _, _, _, _] | [_, _, _, _, _, _, _])) => {
-            let (day, time) = (
-                super::call(context, "make_date", parts[..3].to_vec())?,
-                super::call(context, "make_time", parts[3..6].to_vec())?,
-            );
+            let day = super::call(context, "make_date", parts[..3].to_vec())?;
+            let time = super::call(context, "make_time", parts[3..6].to_vec())?;
             match (arithmetic::apply(context, Operation::Add, day, time)?, parts.get(6)) {
                 (local, Some(zone)) => {
                     let session = context.zone;
@@ -182,8 +183,9 @@ pub(super) fn resolve(call: &Call) -> Resolved {
         ("date_bin", [_, times @ ..]) => {
             let ty = instant_type(times);
             call.kernel(&[Interval, ty.clone(), ty.clone()], ty, |a| {
-                let (strides, times, origins) =
-                    (a.values::<Intervals>(0)?, a.values::<Timestamps>(1)?, a.values::<Timestamps>(2)?);
+                let strides = a.values::<Intervals>(0)?;
+                let times = a.values::<Timestamps>(1)?;
+                let origins = a.values::<Timestamps>(2)?;
                 a.build::<Timestamps>(|row| match (strides[row].months, interval::span(strides[row])) {
                     (0, stride @ 1..) => {
                         let time = i128::from(times[row]);
@@ -226,8 +228,8 @@ fn overlaps(context: &Context, ends: &[Typed]) -> Result<Typed> {
         Result::<_>::Ok((super::call(context, "least", pair.to_vec())?, last))
     };
     let ((start, end), (other_start, other_end)) = (period(&ends[..2])?, period(&ends[2..])?);
-    let (are_known, unknown) =
-        (end.expr.clone().is_not_null().and(other_end.expr.clone().is_not_null()), Typed::null(SqlType::Bool)?.expr);
+    let are_known = end.expr.clone().is_not_null().and(other_end.expr.clone().is_not_null());
+    let unknown = Typed::null(SqlType::Bool)?.expr;
     let doubt = when(are_known.clone(), lit(false)).otherwise(unknown.clone())?;
     let verdict =
         when(holds(&start, Operator::Gt, &other_start)?, holds(&start, Operator::Lt, &other_end)?.or(doubt.clone()))

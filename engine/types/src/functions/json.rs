@@ -78,7 +78,8 @@ fn edit(
     change: impl Fn(&str, &[ArrayRef], usize) -> Result<String> + Send + Sync + 'static,
 ) -> Resolved {
     call.kernel(types, types[0].clone(), move |a| {
-        let (values, others) = (a.strings(0)?, (1..a.len()).map(|at| a.array(at)).collect::<Result<Vec<_>>>()?);
+        let values = a.strings(0)?;
+        let others = (1..a.len()).map(|at| a.array(at)).collect::<Result<Vec<_>>>()?;
         a.build_text(|row, out| change(values.value(row), &others, row).map(|changed| *out = changed))
     })
 }
@@ -225,7 +226,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             Ok(edit(call, &[Jsonb], |value, _, _| json::pretty(value))?.map(|text| text.retyped(Text)))
         }
         ("set" | "insert", _) if ty == Jsonb => {
-            let (put, by_default) = (if name == "set" { json::set } else { json::insert }, name == "set");
+            let put = if name == "set" { json::set } else { json::insert };
+            let by_default = name == "set";
             edit(call, call.leading(3, &[Jsonb, text_array(), Jsonb, Bool]), move |value, others, row| {
                 with_path(&others[0], row, |path| {
                     put(value, path, text_in(&others[1], row), flag_in(others.get(2), row, by_default))
@@ -263,9 +265,8 @@ fn write_key(key: Option<&str>, out: &mut String) -> Result<()> {
 fn built(a: &Arguments, is_object: bool) -> Result<ArrayRef> {
     let items = (0..a.len()).map(|at| a.strings(at)).collect::<Result<Vec<_>>>()?;
     let rows = (0..a.rows).map(|row| {
-        let (mut out, item) = (String::from(if is_object { '{' } else { '[' }), |at: usize| {
-            items[at].is_valid(row).then(|| items[at].value(row))
-        });
+        let mut out = String::from(if is_object { '{' } else { '[' });
+        let item = |at: usize| items[at].is_valid(row).then(|| items[at].value(row));
         for at in (0..items.len()).step_by(1 + usize::from(is_object)) {
             out.push_str(if at > 0 { ", " } else { "" });
             if is_object {
@@ -340,13 +341,15 @@ pub(super) fn returns_set(name: &str) -> bool {
 
 pub(super) fn set_as_array(call: &Call) -> Resolved {
     let Some((name, ty)) = family(call.name) else { return Ok(None) };
-    let (as_text, function) = (name.ends_with("_text"), call.name.to_owned());
+    let as_text = name.ends_with("_text");
+    let function = call.name.to_owned();
     let part = |label: &str,
                 element: SqlType,
                 pick: for<'a> fn(&'a str) -> Result<Vec<Cow<'a, str>>>,
                 kind: &'static str,
                 unquotes: bool| {
-        let (function, call) = (function.clone(), call.variant(label));
+        let function = function.clone();
+        let call = call.variant(label);
         call.kernel(std::slice::from_ref(&ty), SqlType::array_of(element), move |a| {
             let values = a.strings(0)?;
             text_lists(a, |row| {

@@ -125,7 +125,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             let ty = value.ty.clone();
             let failure = if ty.is_integer() { Failure::Overflow } else { Failure::Never };
             kernel(call.function(Properties::STRICT.failing(failure)), ty.clone(), [value.clone()], move |a| {
-                let (values, zero) = (a.array(0)?, ScalarValue::new_zero(a.result)?.to_scalar()?);
+                let values = a.array(0)?;
+                let zero = ScalarValue::new_zero(a.result)?.to_scalar()?;
                 let negated = numeric::neg(&values).map_err(|_| out_of_range(&ty))?;
                 Ok(zip::zip(&cmp::lt(&values, &zero)?, &negated, &values)?)
             })
@@ -149,7 +150,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             value.retyped(SqlType::Numeric(Numeric::unpadded(own.precision, own.scale)))
         }
         ("gcd" | "lcm", [left, right], _) if left.ty.is_integer() && right.ty.is_integer() => {
-            let (is_divisor, ty) = (call.name == "gcd", if left.ty == Int8 || right.ty == Int8 { Int8 } else { Int4 });
+            let is_divisor = call.name == "gcd";
+            let ty = if left.ty == Int8 || right.ty == Int8 { Int8 } else { Int4 };
             let wide = call.kernel(&[Int8, Int8], Int8, move |a| {
                 a.zip::<Int64Type, Int64Type, Int64Type>(|l, r| {
                     let [l, r] = [l, r].map(|value| u128::from(value.unsigned_abs()));
@@ -201,10 +203,8 @@ fn width_bucket(call: &Call) -> Resolved {
     let types = || call.arguments[..3].iter().map(|argument| &argument.ty);
     if types().any(SqlType::is_float) || !types().any(|ty| matches!(ty, SqlType::Numeric(_))) {
         return call.kernel(&[Float8, Float8, Float8, Int4], Int4, |a| {
-            let (ends, counts) = (
-                [a.values::<Float64Type>(0)?, a.values::<Float64Type>(1)?, a.values::<Float64Type>(2)?],
-                a.values::<Int32Type>(3)?,
-            );
+            let ends = [a.values::<Float64Type>(0)?, a.values::<Float64Type>(1)?, a.values::<Float64Type>(2)?];
+            let counts = a.values::<Int32Type>(3)?;
             let within = |[value, low, high]: [f64; 3], count: i32| {
                 Some(f64::from(count) * ((value - low) / (high - low)))
                     .filter(|_| (high - low).is_finite())
@@ -274,7 +274,8 @@ fn round(call: &Call, value: &Typed, places: Typed, mode: Rounding) -> Result<Ty
         Failure::Overflow
     };
     Ok(kernel(call.function(Properties::STRICT.failing(failure)), SqlType::Numeric(to), [value, places], move |a| {
-        let (values, places) = (unscaled_values(&a.array(0)?), a.values::<Int32Type>(1)?);
+        let values = unscaled_values(&a.array(0)?);
+        let places = a.values::<Int32Type>(1)?;
         decimal::build(a, to, |row| {
             let places = places[row].clamp(-100, from.scale.min(to.scale).into());
             let power = |digits: i32| u8::try_from(digits).ok().filter(|own| *own <= WIDEST_DIGITS).map(wide_pow10);

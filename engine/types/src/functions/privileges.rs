@@ -40,7 +40,8 @@ fn any_of(list: &str, is_owner: bool, allows: impl Fn(Privilege) -> bool) -> Res
 
 /// `arguments` come after the role. `None` if there is no such object.
 fn answer(objects: &Objects, subject: &str, role: RoleId, arguments: &[ScalarValue]) -> Result<Option<bool>> {
-    let (rules, list) = (&objects.caller.rules, text_at(arguments, arguments.len() - 1));
+    let rules = &objects.caller.rules;
+    let list = text_at(arguments, arguments.len() - 1);
     let on = |controls: &Controls, column| {
         any_of(list, rules.owns(role, controls), |privilege| match subject {
             "any_column" => rules.allows_on_any_column(role, privilege, controls),

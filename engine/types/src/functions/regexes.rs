@@ -49,12 +49,14 @@ fn with_constant_flags(call: &Call) -> Resolved {
         "regexp_like" => {
             let (_, flags) = flags(call, 2, false)?;
             call.kernel(&texts(2, 3), Bool, move |a| {
-                let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, flags)?);
+                let texts = a.strings(0)?;
+                let mut regexes = Regexes::new(a, flags)?;
                 a.build_bool(|row| Ok(regexes.get(row)?.is_match(texts.value(row))))
             })
         }
         "regexp_count" => call.kernel(&texts(2, 2), Int4, |a| {
-            let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, Flags::default())?);
+            let texts = a.strings(0)?;
+            let mut regexes = Regexes::new(a, Flags::default())?;
             a.build::<Int32Type>(|row| {
                 regexes.get(row)?.matches(texts.value(row), false).map(|found| found.map(|_| 1)).sum()
             })
@@ -63,7 +65,8 @@ fn with_constant_flags(call: &Call) -> Resolved {
         "substring" | "regexp_substr" => {
             let takes_group = call.name == "substring";
             call.kernel(&texts(2, 2), Text, move |a| {
-                let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, Flags::default())?);
+                let texts = a.strings(0)?;
+                let mut regexes = Regexes::new(a, Flags::default())?;
                 a.build_optional_text(|row| {
                     let found = regexes.get(row)?.matches(texts.value(row), takes_group).next().transpose()?;
                     let part = found.and_then(|groups| groups[usize::from(groups.len() > 1)].clone());
@@ -74,7 +77,8 @@ fn with_constant_flags(call: &Call) -> Resolved {
         "regexp_match" => {
             let (_, flags) = flags(call, 2, false)?;
             call.kernel(&texts(2, 3), SqlType::array_of(Text), move |a| {
-                let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, flags)?);
+                let texts = a.strings(0)?;
+                let mut regexes = Regexes::new(a, flags)?;
                 text_lists(a, |row| {
                     let found = regexes.get(row)?.matches(texts.value(row), true).next().transpose()?;
                     Ok(found.map(|groups| shown(texts.value(row), &groups)))
@@ -84,7 +88,8 @@ fn with_constant_flags(call: &Call) -> Resolved {
         "regexp_matches" => {
             let (most, flags) = flags(call, 2, true)?;
             call.kernel(&texts(2, 3), SqlType::array_of(SqlType::array_of(Text)), move |a| {
-                let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, flags)?);
+                let texts = a.strings(0)?;
+                let mut regexes = Regexes::new(a, flags)?;
                 let rows = a.each(|row| {
                     let found = regexes.get(row)?.matches(texts.value(row), true).take(most);
                     found.map(|groups| Ok(Some(shown(texts.value(row), &groups?)))).collect::<Result<_>>().map(Some)
@@ -97,9 +102,12 @@ fn with_constant_flags(call: &Call) -> Resolved {
         "regexp_split_to_array" | "regexp_split_to_table" => {
             let (_, flags) = flags(call, 2, false)?;
             call.kernel(&texts(2, 3), SqlType::array_of(Text), move |a| {
-                let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, flags)?);
+                let texts = a.strings(0)?;
+                let mut regexes = Regexes::new(a, flags)?;
                 text_lists(a, |row| {
-                    let (text, mut pieces, mut start) = (texts.value(row), Vec::new(), 0);
+                    let text = texts.value(row);
+                    let mut pieces = Vec::new();
+                    let mut start = 0;
                     for groups in regexes.get(row)?.matches(text, false) {
                         let found = groups?[0].clone().unwrap_or_default();
                         // An empty match splits nothing off at either end, or straight after another.
@@ -114,9 +122,13 @@ fn with_constant_flags(call: &Call) -> Resolved {
         "regexp_replace" => {
             let (most, flags) = flags(call, 3, true)?;
             call.kernel(&texts(3, 4), Text, move |a| {
-                let (texts, replacements, mut regexes) = (a.strings(0)?, a.strings(2)?, Regexes::new(a, flags)?);
+                let texts = a.strings(0)?;
+                let replacements = a.strings(2)?;
+                let mut regexes = Regexes::new(a, flags)?;
                 a.build_text(|row, out| {
-                    let (text, replacement, mut start) = (texts.value(row), replacements.value(row), 0);
+                    let text = texts.value(row);
+                    let replacement = replacements.value(row);
+                    let mut start = 0;
                     for groups in regexes.get(row)?.matches(text, replacement.contains('\\')).take(most) {
                         let groups = groups?;
                         let found = groups[0].clone().unwrap_or_default();

@@ -174,11 +174,15 @@ fn series<T: ArrowPrimitiveType<Native: Into<i128>>>(
     let stride = if part == Some(Part::Starts as i32) { PIECE_VALUES } else { 1 };
     let most_a_row = if part == Some(Part::Piece as i32) { PIECE_VALUES } else { usize::MAX };
     let most = if a.is_binding { MOST_FOLDED_VALUES } else { MOST_SERIES_VALUES };
-    let (starts, ends, nulls) = (a.values::<T>(0)?, a.values::<T>(1)?, a.nulls());
-    let (mut values, mut lengths) = (Vec::new(), vec![0; a.rows]);
+    let starts = a.values::<T>(0)?;
+    let ends = a.values::<T>(1)?;
+    let nulls = a.nulls();
+    let mut values = Vec::new();
+    let mut lengths = vec![0; a.rows];
     let mut watch = Watch::default();
     for row in (0..a.rows).filter(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row))) {
-        let (direction, before) = (direction(row), values.len());
+        let direction = direction(row);
+        let before = values.len();
         if direction == 0 {
             return Err(zero_step());
         }

@@ -16,7 +16,8 @@ use crate::kernel::{call_volatile, text_lists};
 use crate::{Assignments, Typed};
 
 pub(super) fn resolve(call: &Call) -> Resolved {
-    let (context, objects) = (call.context, call.context.objects.clone());
+    let context = call.context;
+    let objects = call.context.objects.clone();
     let name = |text: Option<&str>| Ok(Some(Typed::untyped(text.map(str::to_owned)).retyped(Name)));
     if ["pg_backend_pid", "pg_cancel_backend", "last_query_id", "gen_random_uuid"].contains(&call.name) {
         context.note_may_differ("it calls a volatile function");

@@ -100,7 +100,8 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             })
         }),
         "repeat" => call.declared(SWELLING).kernel(&[Text, Int4], Text, |a| {
-            let (texts, counts) = (a.strings(0)?, a.values::<Int32Type>(1)?);
+            let texts = a.strings(0)?;
+            let counts = a.values::<Int32Type>(1)?;
             a.build_text(|row, out| append(out, texts.value(row), counts[row].max(0) as usize))
         }),
         "lpad" | "rpad" => {
@@ -174,7 +175,8 @@ fn split_chars(text: &str, count: usize) -> (&str, &str) {
 }
 
 fn substring(a: &Arguments) -> Result<arrow::array::ArrayRef> {
-    let (texts, starts) = (a.strings(0)?, a.values::<Int32Type>(1)?);
+    let texts = a.strings(0)?;
+    let starts = a.values::<Int32Type>(1)?;
     let lengths = (a.len() > 2).then(|| a.values::<Int32Type>(2)).transpose()?;
     a.build_text(|row, out| {
         let skipped = i64::from(starts[row]) - 1;
@@ -189,12 +191,15 @@ fn substring(a: &Arguments) -> Result<arrow::array::ArrayRef> {
 }
 
 fn pad(a: &Arguments, on_left: bool) -> Result<arrow::array::ArrayRef> {
-    let (texts, widths, fills) =
-        (a.strings(0)?, a.values::<Int32Type>(1)?, (a.len() > 2).then(|| a.strings(2)).transpose()?);
+    let texts = a.strings(0)?;
+    let widths = a.values::<Int32Type>(1)?;
+    let fills = (a.len() > 2).then(|| a.strings(2)).transpose()?;
     a.build_text(|row, out| {
-        let (width, fill) = (widths[row].max(0) as usize, fills.as_ref().map_or(" ", |fills| fills.value(row)));
+        let width = widths[row].max(0) as usize;
+        let fill = fills.as_ref().map_or(" ", |fills| fills.value(row));
         let text = split_chars(texts.value(row), width).0;
-        let (missing, fill_width) = (width - text.chars().count(), fill.chars().count().max(1));
+        let missing = width - text.chars().count();
+        let fill_width = fill.chars().count().max(1);
         append(out, text, (!on_left).into())?;
         append(out, fill, missing / fill_width)?;
         append(out, split_chars(fill, missing % fill_width).0, 1)?;

@@ -23,7 +23,8 @@ use crate::numeric::{divide_rounding, pow10};
 pub fn rounded_time(value: Typed, digits: u8) -> Typed {
     /// PostgreSQL rounds away from 2000-01-01.
     const ORIGIN: i128 = 946_684_800_000_000;
-    let (unit, origin) = (pow10(6 - digits), if value.ty == Time { 0 } else { ORIGIN });
+    let unit = pow10(6 - digits);
+    let origin = if value.ty == Time { 0 } else { ORIGIN };
     crate::kernel::call(Identity::RoundTime(digits).with(Properties::TOTAL), value.ty.clone(), [value], move |a| {
         let micros = arrow::compute::cast(&a.array(0)?, &DataType::Int64)?;
         let rounded = micros
@@ -39,7 +40,9 @@ pub(super) fn in_each_zone(
     parse: impl Fn(&str) -> Result<WrittenZone>,
     convert: impl Fn(WrittenZone, i64) -> Result<i64>,
 ) -> Result<ArrayRef> {
-    let (names, times, mut last) = (a.strings(0)?, a.values::<Timestamps>(1)?, None);
+    let names = a.strings(0)?;
+    let times = a.values::<Timestamps>(1)?;
+    let mut last = None;
     a.build::<Timestamps>(|row| {
         let name = names.value(row);
         let zone =
@@ -50,13 +53,15 @@ pub(super) fn in_each_zone(
 }
 
 fn date_part(call: &Call) -> Resolved {
-    let (context, value) = (call.context, call.arguments[1].clone());
+    let context = call.context;
+    let value = call.arguments[1].clone();
     let value = if value.ty == Date { cast(context, value, &Timestamp)? } else { value };
     cast(context, fields::extract(&call.constant_text(0, "epoch")?, value, context.zone)?, &Float8).map(Some)
 }
 
 fn date_trunc(call: &Call) -> Resolved {
-    let (context, value) = (call.context, call.arguments[1].clone());
+    let context = call.context;
+    let value = call.arguments[1].clone();
     let (ty, zone) = match call.arguments.len() {
         2 => (if value.ty == Timestamp { Timestamp } else { Timestamptz }, context.zone),
         _ => (Timestamptz, WrittenZone::parse(&call.constant_text(2, "UTC")?, context.zone)?.zone()),
@@ -65,7 +70,8 @@ fn date_trunc(call: &Call) -> Resolved {
 }
 
 pub(super) fn resolve(call: &Call) -> Resolved {
-    let (context, zone) = (call.context, call.context.zone);
+    let context = call.context;
+    let zone = call.context.zone;
     let instant = |micros| {
         context.note_unrepeatable();
         Typed::new(lit(ScalarValue::TimestampMicrosecond(Some(micros), Some("+00:00".into()))), Timestamptz)

@@ -82,7 +82,8 @@ pub fn sort_key(jsonb: &str) -> Result<Vec<u8>> {
         return Ok(Vec::new());
     }
     // Containers compare by size first, so each open one has a place kept for its count.
-    let (mut key, mut open) = (Vec::with_capacity(jsonb.len()), Vec::<(usize, u32)>::new());
+    let mut key = Vec::with_capacity(jsonb.len());
+    let mut open = Vec::<(usize, u32)>::new();
     walk(jsonb, |role, token| {
         match role {
             Role::Colon | Role::Comma => {}

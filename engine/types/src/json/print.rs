@@ -30,7 +30,8 @@ fn write_number(token: &str, out: &mut String) -> Result<()> {
     let exponent = exponent.parse::<i32>().unwrap_or(i32::MAX);
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = || whole.chars().chain(fraction.chars()).skip_while(|c| matches!(c, '-' | '0'));
-    let (count, scale) = (digits().count() as i64, fraction.len() as i64 - i64::from(exponent));
+    let count = digits().count() as i64;
+    let scale = fraction.len() as i64 - i64::from(exponent);
     let whole_digits = if count == 0 { 0 } else { (count - scale).max(0) };
     if exponent.unsigned_abs() > LARGEST_EXPONENT || scale > LARGEST_SCALE || whole_digits > MOST_WHOLE_DIGITS {
         fail!(OUT_OF_RANGE, "value overflows numeric format");
@@ -62,7 +63,9 @@ fn sort_members(keys: &[(Cow<str>, usize)], out: &mut String) {
 
 /// Validates any text, and gives it as `jsonb`.
 pub fn normalise(text: &str) -> Result<String> {
-    let (mut out, mut keys, mut first_keys) = (String::with_capacity(text.len()), Vec::new(), Vec::new());
+    let mut out = String::with_capacity(text.len());
+    let mut keys = Vec::new();
+    let mut first_keys = Vec::new();
     walk(text, |role, token| {
         match role {
             Role::Open => first_keys.push(keys.len()),
@@ -86,7 +89,9 @@ pub fn normalise(text: &str) -> Result<String> {
 }
 
 pub fn pretty(jsonb: &str) -> Result<String> {
-    let (mut out, mut depth, mut starts_line) = (String::new(), 0, false);
+    let mut out = String::new();
+    let mut depth = 0;
+    let mut starts_line = false;
     walk(jsonb, |role, token| {
         depth -= usize::from(role == Role::Close);
         if starts_line || role == Role::Close {
@@ -102,7 +107,8 @@ pub fn pretty(jsonb: &str) -> Result<String> {
 }
 
 fn strip_nulls(text: &str, in_arrays: bool, [comma, colon]: [&str; 2]) -> Result<String> {
-    let (mut out, mut key) = (String::with_capacity(text.len()), None);
+    let mut out = String::with_capacity(text.len());
+    let mut key = None;
     walk(text, |role, token| {
         match role {
             Role::Key => key = Some(token),

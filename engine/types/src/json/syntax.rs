@@ -42,7 +42,8 @@ fn ends_word(byte: u8) -> bool {
 impl<'a> Tokens<'a> {
     /// The whole of the next value, or nothing at the end of its container.
     pub(super) fn value(&mut self) -> Option<&'a str> {
-        let (start, mut depth) = (self.0.trim_start_matches(SPACE), 0_usize);
+        let start = self.0.trim_start_matches(SPACE);
+        let mut depth = 0_usize;
         loop {
             match self.next()? {
                 "{" | "[" => depth += 1,
@@ -118,7 +119,8 @@ fn walk_with<'a>(
     is_scalar: impl Fn(&str) -> bool,
     mut visit: impl FnMut(Role, &'a str) -> Result<()>,
 ) -> Result<()> {
-    let (mut closers, mut previous) = (Vec::new(), None);
+    let mut closers = Vec::new();
+    let mut previous = None;
     for token in Tokens(text) {
         let closer = closers.last().copied();
         let role = match (previous, token) {

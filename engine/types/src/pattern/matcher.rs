@@ -90,7 +90,8 @@ impl Regex {
 
     fn groups_from(&self, text: &str, start: usize) -> Result<Option<Groups>> {
         let Some(found) = captures(&self.plain, &Input::new(text).range(start..)) else { return Ok(None) };
-        let (refinement, count) = (self.refinement()?, found.len());
+        let refinement = self.refinement()?;
+        let count = found.len();
         let whole = found[0].clone().unwrap_or_default();
         let extent = refinement.extent(text, whole.clone());
         let alike = match refinement.tree.divides_alike {

@@ -166,7 +166,8 @@ pub fn regex_match(text: Typed, pattern: Typed, ignore_case: bool) -> Typed {
     let is_valid = pattern.literal_text().is_some_and(|constant| compiled(constant, flags).is_ok());
     let properties = if is_valid { Properties::TOTAL } else { Properties::STRICT };
     call(Identity::Regex { ignore_case }.with(properties), SqlType::Bool, [text, pattern], move |a| {
-        let (texts, mut regexes) = (a.strings(0)?, Regexes::new(a, flags)?);
+        let texts = a.strings(0)?;
+        let mut regexes = Regexes::new(a, flags)?;
         a.build_bool(|row| Ok(regexes.get(row)?.is_match(texts.value(row))))
     })
 }

@@ -88,8 +88,9 @@ impl Fields {
 
     /// The year, month and day, as far as they are known. Where fields disagree, the plainer one wins.
     fn calendar(&self) -> Result<[Option<i64>; 3]> {
-        let (mut known, mut day_of_year, is_iso) =
-            ([self.year(), None, None], self.day_of_year, self.is_iso == Some(true));
+        let mut known = [self.year(), None, None];
+        let mut day_of_year = self.day_of_year;
+        let is_iso = self.is_iso == Some(true);
         if let Some(day) = given(self.julian_day) {
             known = parts(days_after(NaiveDate::default(), day - JULIAN_1970)?);
         }
@@ -102,7 +103,8 @@ impl Fields {
             None => {}
         }
         let day = given(self.week_of_month).map(|week| week * 7 - 6).or(given(self.day)).or(known[2]);
-        let (year, month) = (known[0], given(self.month).or(known[1]));
+        let year = known[0];
+        let month = given(self.month).or(known[1]);
         let [settled_month, settled_day] = [month, day].map(|field| field.filter(|field| *field > 1));
         if day_of_year == 0 || settled_month.and(settled_day).is_some() {
             return Ok([year, month, day]);
@@ -169,14 +171,17 @@ impl Fields {
     }
 
     pub(super) fn resolve(&self, text: &str) -> Result<(NaiveDate, i64, Option<i32>)> {
-        let (time, date) = (self.time()?, self.date(text)?);
-        let (time, offset) = (time.ok_or_else(|| overflow(text))?, self.offset(text)?);
+        let time = self.time()?;
+        let date = self.date(text)?;
+        let time = time.ok_or_else(|| overflow(text))?;
+        let offset = self.offset(text)?;
         if i64::from(date.to_epoch_days()) < -JULIAN_1970 { Err(overflow(text)) } else { Ok((date, time, offset)) }
     }
 
     pub(super) fn timestamp(&self, text: &str) -> Result<(i64, Option<i32>)> {
         let (date, time, offset) = self.resolve(text)?;
-        let (local, unit) = (midnight(date) + time, 10_i64.pow(6 - self.precision.unwrap_or(6) as u32));
+        let local = midnight(date) + time;
+        let unit = 10_i64.pow(6 - self.precision.unwrap_or(6) as u32);
         // PostgreSQL rounds a half away from its own epoch.
         let is_early = local - i64::from(offset.unwrap_or(0)) * SECOND < MIDNIGHT_2000;
         let rounded = (local + (unit - i64::from(is_early)) / 2).div_euclid(unit) * unit;

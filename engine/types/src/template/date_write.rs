@@ -59,7 +59,9 @@ impl Moment<'_> {
 
     /// The value of a field that is a plain number.
     fn number(&self, pattern: &Pattern) -> Result<Option<Padded>> {
-        let (date, hours, micros) = (|| self.date(pattern), self.time / HOUR, self.time % SECOND);
+        let date = || self.date(pattern);
+        let hours = self.time / HOUR;
+        let micros = self.time % SECOND;
         let iso_weekday = || date().map(|date| i64::from(date.weekday().number_from_monday()));
         let iso_week = || date().map(|date| i64::from(date.iso_week().week()));
         Ok(Some(match pattern.field {
@@ -114,7 +116,8 @@ impl Moment<'_> {
     }
 
     fn write_offset(&self, pattern: &Pattern, out: &mut String) {
-        let (field, seconds) = (pattern.field, i64::from(self.zone.0).abs());
+        let field = pattern.field;
+        let seconds = i64::from(self.zone.0).abs();
         if field != Field::OffsetMinutes {
             out.push(if self.zone.0 < 0 { '-' } else { '+' });
             write_number((seconds / 3600, if field == Field::Offset && pattern.unpadded { 0 } else { 2 }), out);
@@ -166,14 +169,18 @@ impl DateTemplate {
     pub fn write_timestamp(&self, local: i64, zone: Option<(i32, &str)>, out: &mut String) -> Result<()> {
         let date = to_datetime(local)?.date();
         let [month, day, day_of_year] = [date.month(), date.day(), date.ordinal()].map(i64::from);
-        let (year, time, zone) = (year_of_era(date.year()), local.rem_euclid(DAY), zone.unwrap_or_default());
+        let year = year_of_era(date.year());
+        let time = local.rem_euclid(DAY);
+        let zone = zone.unwrap_or_default();
         self.write(&Moment { date: Some(date), year, month, day, day_of_year, time, zone }, out)
     }
 
     /// A time of day is written as the interval since midnight.
     pub fn write_interval(&self, months: i32, days: i32, time: i64, out: &mut String) -> Result<()> {
         let (months, day) = (i64::from(months), i64::from(days));
-        let (year, month, day_of_year) = (months / 12, months % 12, months * 30 + day);
+        let year = months / 12;
+        let month = months % 12;
+        let day_of_year = months * 30 + day;
         self.write(&Moment { date: None, year, month, day, day_of_year, time, zone: (0, "") }, out)
     }
 }

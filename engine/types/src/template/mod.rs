@@ -17,7 +17,8 @@ pub use number_write::Number;
 /// Takes what is not a pattern off the front: quoted text, or one character. Tells if it was quoted.
 fn take_literal(rest: &mut &str) -> (String, bool) {
     let mut characters = rest.strip_prefix('\\').filter(|after| after.starts_with('"')).unwrap_or(rest).chars();
-    let (first, is_quoted) = (characters.next(), rest.starts_with('"'));
+    let first = characters.next();
+    let is_quoted = rest.starts_with('"');
     let mut text: String = first.filter(|_| !is_quoted).into_iter().collect();
     while is_quoted && let Some(character) = characters.next().filter(|character| *character != '"') {
         text.push(if character == '\\' { characters.next().unwrap_or('\\') } else { character });

@@ -112,7 +112,8 @@ impl NumberTemplate {
         if reader.digits.is_empty() {
             fail!(INVALID_TEXT, "invalid input syntax for type numeric: \"{text}\"");
         }
-        let (digits, fraction) = (reader.digits.trim_start_matches('0'), reader.fraction.unwrap_or(0));
+        let digits = reader.digits.trim_start_matches('0');
+        let fraction = reader.fraction.unwrap_or(0);
         if digits.len() > self.whole + self.shift + fraction && !self.has(Symbol::Roman) {
             fail!(OUT_OF_RANGE, "numeric field overflow: \"{text}\" has more whole digits than its template");
         }

@@ -99,7 +99,8 @@ fn float_scientific(value: f64, fraction: usize) -> Option<(String, i64)> {
 
 impl Number<'_> {
     fn digits(self, shift: usize, fraction: usize) -> Result<Digits> {
-        let (power, factor) = (shift as u32, 10_f64.powf(shift as f64));
+        let power = shift as u32;
+        let factor = 10_f64.powf(shift as f64);
         let integer = match self {
             // PostgreSQL wraps around, and prints what is left.
             Self::Int4(value) => 10_i32
@@ -172,12 +173,14 @@ impl NumberTemplate {
     }
 
     fn layout(&self, number: Number) -> Result<Layout> {
-        let (mut digits, whole) = (number.digits(self.shift, self.fraction)?, self.whole + self.shift);
+        let mut digits = number.digits(self.shift, self.fraction)?;
+        let whole = self.whole + self.shift;
         let lead = whole.saturating_sub(whole_length(&digits.text));
         if whole_length(&digits.text) > whole {
             digits.text = ["#".repeat(whole), "#".repeat(digits.fraction)].join(".");
         }
-        let (text, point) = (&digits.text, digits.text.find('.'));
+        let text = &digits.text;
+        let point = digits.text.find('.');
         let last_shown = match point {
             Some(_) if self.has(Symbol::Unpadded) && self.has(Symbol::Point) => {
                 (text.trim_end_matches('0').len() - 1).max(self.zeros_end.saturating_sub(lead).min(text.len() - 1))

@@ -62,7 +62,8 @@ pub(super) fn ordinal_suffix(digits: &str) -> &'static str {
 }
 
 pub(super) fn to_roman(number: u16) -> Option<String> {
-    let (mut out, mut left) = (String::new(), (1..4000).contains(&number).then_some(number)?);
+    let mut out = String::new();
+    let mut left = (1..4000).contains(&number).then_some(number)?;
     for (numeral, worth) in NUMERALS {
         out.extend(std::iter::repeat_n(numeral, usize::from(left / worth)));
         left %= worth;

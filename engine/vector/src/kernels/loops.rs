@@ -74,9 +74,11 @@ pub(super) fn count(words: &[u64]) -> usize {
 
 /// The places of each byte's set bits.
 static PLACES: [[u32; 8]; 256] = {
-    let (mut table, mut byte) = ([[0; 8]; 256], 0);
+    let mut table = [[0; 8]; 256];
+    let mut byte = 0;
     while byte < 256 {
-        let (mut bits, mut count) = (byte as u32, 0);
+        let mut bits = byte as u32;
+        let mut count = 0;
         while bits != 0 {
             (table[byte][count], bits, count) = (bits.trailing_zeros(), bits & (bits - 1), count + 1);
         }
@@ -88,7 +90,9 @@ static PLACES: [[u32; 8]; 256] = {
 /// Writes more places than a word has and then overwrites the excess, which needs few branches.
 #[inline(always)]
 pub(super) fn positions(bits: &BooleanBuffer) -> Vec<u32> {
-    let (mut places, mut count, mut first) = (vec![0; bits.count_set_bits() + 8], 0, 0);
+    let mut places = vec![0; bits.count_set_bits() + 8];
+    let mut count = 0;
+    let mut first = 0;
     for mut word in bits.bit_chunks().iter_padded() {
         let end = count + word.count_ones() as usize;
         if end - count <= 8 {

@@ -25,7 +25,8 @@ fn finish(mut words: Vec<u64>, rest: BooleanBuffer) -> BooleanBuffer {
 /// One bit for each of the 64 values in `block`.
 #[inline(always)]
 fn word_of<S: Simd, T: SimdIntElement>(simd: S, block: &[T; WORD], test: impl Fn(usize, T::Native<S>) -> u64) -> u64 {
-    let (lanes, mut word) = (T::Native::<S>::LEN, 0);
+    let lanes = T::Native::<S>::LEN;
+    let mut word = 0;
     for step in 0..WORD / lanes {
         let at = step * lanes;
         word |= test(at, T::Native::<S>::from_slice(simd, &block[at..at + lanes])) << at;
@@ -121,7 +122,8 @@ pub(super) fn compress<S: Simd, T: SimdIntElement, Out>(
     /// So few that they are converted straight from the nearest cache.
     const BLOCKS_AT_ONCE: usize = 4;
     let ((blocks, rest), lanes) = (values.as_chunks::<WORD>(), T::Native::<S>::LEN);
-    let (mut all, mut some) = (Vec::with_capacity(values.len()), [T::default(); BLOCKS_AT_ONCE * WORD]);
+    let mut all = Vec::with_capacity(values.len());
+    let mut some = [T::default(); BLOCKS_AT_ONCE * WORD];
     let mut words = kept.bit_chunks().into_iter();
     for blocks in blocks.chunks(BLOCKS_AT_ONCE) {
         let mut count = 0;

@@ -24,9 +24,11 @@ struct Element {
 }
 
 const ELEMENTS: [Element; 256] = {
-    let (mut all, mut tag) = ([Element { mask: 0, high: 0, least: 1, length: 0, size: 0 }; 256], 0);
+    let mut all = [Element { mask: 0, high: 0, least: 1, length: 0, size: 0 }; 256];
+    let mut tag = 0;
     while tag < 256 {
-        let (long, short) = (tag as u8 / 4 + 1, tag as u8 / 4 % 8 + 4);
+        let long = tag as u8 / 4 + 1;
+        let short = tag as u8 / 4 % 8 + 4;
         all[tag] = match tag % 4 {
             1 => Element { mask: 0xff, high: tag as u16 / 32 * 256, least: short as u16, length: short, size: 2 },
             0 if long as usize <= MOVED => Element { mask: 0, high: 0, least: 0, length: long, size: long + 1 },
@@ -68,7 +70,9 @@ impl<'a> Page<'a> {
         let tag = *input.split_off_first()?;
         let mut number =
             |bytes| Some(input.split_off(..bytes)?.iter().rev().fold(0, |all, byte| all << 8 | usize::from(*byte)));
-        let (element, upper, room) = (ELEMENTS[usize::from(tag)], usize::from(tag / 4), *size - output.len());
+        let element = ELEMENTS[usize::from(tag)];
+        let upper = usize::from(tag / 4);
+        let room = *size - output.len();
         let (offset, length) = match tag % 4 {
             0 => {
                 let last = if upper < 60 { upper } else { number(upper - 59)? };
@@ -81,8 +85,8 @@ impl<'a> Page<'a> {
             2 => (number(2)?, upper + 1),
             _ => (number(4)?, upper + 1),
         };
-        let (start, end) =
-            (output.len().checked_sub(offset).filter(|_| offset > 0 && length <= room)?, output.len() + length);
+        let start = output.len().checked_sub(offset).filter(|_| offset > 0 && length <= room)?;
+        let end = output.len() + length;
         while output.len() < end {
             output.extend_from_within(start..start + (output.len() - start).min(end - output.len()));
         }
@@ -143,7 +147,8 @@ fn in_turns<const N: usize>(all: &mut [Page]) -> Option<usize> {
 /// `None` if any of them is damaged, or would give more than `most` bytes.
 pub fn decompress(inputs: &[&[u8]], most: usize) -> Option<Vec<Vec<u8>>> {
     let pages = inputs.iter().enumerate().rev().map(|(number, input)| Page::new(number, input, most));
-    let (mut pages, mut outputs) = (pages.collect::<Option<Vec<_>>>()?, vec![Vec::new(); inputs.len()]);
+    let mut pages = pages.collect::<Option<Vec<_>>>()?;
+    let mut outputs = vec![Vec::new(); inputs.len()];
     while !pages.is_empty() {
         let ended = match pages.len() {
             1 => in_turns::<1>(&mut pages),
@@ -166,10 +171,12 @@ mod tests {
 
     #[test]
     fn pages_whole_or_damaged_give_what_the_library_gives() {
-        let (mut random, mut refused) = (StdRng::seed_from_u64(1), 0);
+        let mut random = StdRng::seed_from_u64(1);
+        let mut refused = 0;
         for round in 0..600 {
             let pages = (0..1 + round % 5).map(|_| {
-                let (spread, width) = (1_u128 << random.random_range(0..100), random.random_range(1..=16));
+                let spread = 1_u128 << random.random_range(0..100);
+                let width = random.random_range(1..=16);
                 let values = Vec::from_iter((0..random.random_range(0..400)).map(|_| random.random_range(0..spread)));
                 let plain = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(width)));
                 snap::raw::Encoder::new().compress_vec(&plain).unwrap()

@@ -88,7 +88,8 @@ proptest! {
             kernels.compress(&values, kept, |value| value) == scalar::compress(&values, kept)
         }
         let kept: BooleanBuffer = draws.iter().map(|draw| *draw <= density).collect();
-        let (kept, draws) = (kept.slice(skipped, kept.len() - skipped), &draws[skipped..]);
+        let kept = kept.slice(skipped, kept.len() - skipped);
+        let draws = &draws[skipped..];
         for (level, kernels) in Kernels::all() {
             let widths = [agree::<u8>, agree::<u16>, agree::<u32>, agree::<i64>];
             prop_assert_eq!(widths.map(|agree| agree(kernels, draws, &kept)), [true; 4], "{}", level);

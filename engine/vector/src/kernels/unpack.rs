@@ -49,10 +49,12 @@ impl PageStrings {
 
     /// Reads one string of `page` into each of `rows`. `None` if the page is damaged or is not UTF-8.
     pub fn read(&mut self, page: Buffer, rows: impl Iterator<Item = usize>) -> Option<()> {
-        let (number, bytes) = (u32::try_from(self.pages.len()).ok()?, page.as_slice());
+        let number = u32::try_from(self.pages.len()).ok()?;
+        let bytes = page.as_slice();
         u32::try_from(bytes.len()).ok()?;
         self.pages.push(page.clone());
-        let (is_ascii, mut at) = (bytes.is_ascii(), 0);
+        let is_ascii = bytes.is_ascii();
+        let mut at = 0;
         for row in rows {
             let length = u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize;
             let text = bytes.get(at + 4..(at + 4).checked_add(length)?)?;

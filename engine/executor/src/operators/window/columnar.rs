@@ -231,7 +231,8 @@ impl<'a> Stretch<'a> {
         window: &dyn WindowExpr,
         mut functions: impl Iterator<Item = &'f Function>,
     ) -> Result<Self> {
-        let (rows, mut keys) = (batch.num_rows(), Vec::new());
+        let rows = batch.num_rows();
+        let mut keys = Vec::new();
         let mut runs = |more: &mut dyn Iterator<Item = &Arc<dyn PhysicalExpr>>| {
             for key in more {
                 keys.push(key.evaluate(batch)?.into_array(rows)?);
@@ -262,7 +263,8 @@ impl<'a> Stretch<'a> {
 
     /// Each wanted row, with its partition and its peers.
     fn each_row(&self) -> impl Iterator<Item = (usize, &Range<usize>, &Range<usize>)> {
-        let (peers, mut places) = (if self.peers.is_empty() { &self.partitions } else { &self.peers }, [0, 0]);
+        let peers = if self.peers.is_empty() { &self.partitions } else { &self.peers };
+        let mut places = [0, 0];
         self.wanted.clone().map(move |row| {
             for (place, runs) in places.iter_mut().zip([&self.partitions, peers]) {
                 while runs[*place].end <= row {
@@ -289,21 +291,24 @@ impl Frames<'_> {
         add: impl Fn(T, usize, bool) -> Result<T>,
         remove: impl Fn(T, usize) -> Result<T>,
     ) -> Result<(Vec<T>, Vec<i64>)> {
-        let (nulls, wanted) = (values.logical_nulls(), self.stretch.wanted.len());
+        let nulls = values.logical_nulls();
+        let wanted = self.stretch.wanted.len();
         let is_known = |row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row));
         let (mut totals, mut counts) = (Vec::with_capacity(wanted), Vec::with_capacity(wanted));
         for (row, partition, peers) in self.stretch.each_row() {
             if row == partition.start {
                 *progress = Progress::default();
             }
-            let (own, mut total) = (progress.rows, *total_in(progress));
+            let own = progress.rows;
+            let mut total = *total_in(progress);
             let end = match self.frame.end {
                 End::Rows(rows) => partition.end.min(row + rows + 1),
                 End::Peers => peers.end,
                 End::Partition => partition.end,
             };
             let start = self.frame.preceding.map_or(0, |rows| own.saturating_sub(rows as u64));
-            let (frame, place) = (start..own + (end - row) as u64, |number: u64| (row as u64 + number - own) as usize);
+            let frame = start..own + (end - row) as u64;
+            let place = |number: u64| (row as u64 + number - own) as usize;
             for leaving in (progress.frame.start..frame.start).map(place).filter(is_known) {
                 (total, progress.values) = (remove(total, leaving)?, progress.values - 1);
             }

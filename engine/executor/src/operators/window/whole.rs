@@ -87,7 +87,8 @@ pub(super) fn operator(
     functions: &[Arc<dyn WindowExpr>],
     calls: &WindowCalls,
 ) -> Arc<dyn ExecutionPlan> {
-    let (input, output) = (operator.children()[0].schema(), operator.schema());
+    let input = operator.children()[0].schema();
+    let output = operator.schema();
     let collectors = functions.iter().map(|expr| calls.collector(expr, &input)).collect();
     let may_filter = functions.iter().any(|expr| calls.unfiltered(expr.as_ref()).is_none());
     let columnar = functions.iter().map(|expr| calls.columnar(expr)).collect();
@@ -111,7 +112,8 @@ fn joined(arrays: &[ArrayRef]) -> Result<ArrayRef> {
 impl Window {
     /// The rows of each partition in the batch, and the first and last keys.
     fn partitions(&self, batch: &RecordBatch) -> Result<(Vec<Range<usize>>, Keys)> {
-        let (keys, rows) = (self.functions[0].partition_by().iter(), batch.num_rows());
+        let keys = self.functions[0].partition_by().iter();
+        let rows = batch.num_rows();
         let keys = keys.map(|key| key.evaluate(batch)?.into_array(rows)).collect::<Result<Vec<_>, _>>()?;
         if keys.is_empty() {
             return Ok((std::iter::once(0..rows).collect(), [None, None]));
@@ -163,7 +165,8 @@ impl Window {
 
     /// The batch with its results, which start at `first_row` of theirs. Arrays can make that many batches.
     fn with_results(&self, batch: RecordBatch, results: Arc<[Values]>, first_row: usize) -> Batches {
-        let (output, last_row) = (self.output.clone(), first_row + batch.num_rows());
+        let output = self.output.clone();
+        let last_row = first_row + batch.num_rows();
         let mut rows = first_row..first_row;
         let slices = std::iter::from_fn(move || {
             rows = (rows.end < last_row).then(|| fitting(&results, rows.end..last_row))?;
@@ -184,7 +187,9 @@ impl Window {
     }
 
     async fn of_large(self: Arc<Self>, spool: Arc<Spool>, task: Arc<TaskContext>) -> Result<Batches> {
-        let (mut results, memory, mut next_row) = (Vec::new(), reserve(&task, PURPOSE), 0);
+        let mut results = Vec::new();
+        let memory = reserve(&task, PURPOSE);
+        let mut next_row = 0;
         for (function, collector) in self.functions.iter().zip(&self.collectors) {
             let frame = function.get_window_frame();
             let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
@@ -198,7 +203,8 @@ impl Window {
         }
         let results: Arc<[Values]> = results.into();
         let batches = spool.read().map_ok(move |batch| {
-            let (first_row, _counted) = (next_row, &memory);
+            let first_row = next_row;
+            let _counted = &memory;
             next_row += batch.num_rows();
             self.with_results(batch, results.clone(), first_row)
         });
@@ -217,8 +223,10 @@ impl Window {
         let used = BTreeSet::from_iter(used.flat_map(|expr| collect_columns(&expr)).map(|column| column.index()));
         let reads_all = self.may_filter && collector.is_none();
         let read = Vec::from_iter((0..self.input.fields().len()).filter(|at| reads_all || used.contains(at)));
-        let (rows, memory) = (spool.rows(), reserve(task, PURPOSE));
-        let (mut batches, mut pieces) = (spool.read(), vec![Vec::new(); self.input.fields().len()]);
+        let rows = spool.rows();
+        let memory = reserve(task, PURPOSE);
+        let mut batches = spool.read();
+        let mut pieces = vec![Vec::new(); self.input.fields().len()];
         while let Some(batch) = batches.try_next().await? {
             for (at, array) in read.iter().zip(trimmed(batch.project(&read)?)?.into_parts().1) {
                 memory.try_grow(bytes_of(&array))?;
@@ -229,7 +237,8 @@ impl Window {
             let whole = |own: Vec<ArrayRef>| {
                 if own.is_empty() { Ok(Arc::new(NullArray::new(rows)) as _) } else { joined(&own) }
             };
-            let (columns, _counted) = (pieces.into_iter().map(whole).collect::<Result<Vec<_>>>()?, memory);
+            let columns = pieces.into_iter().map(whole).collect::<Result<Vec<_>>>()?;
+            let _counted = memory;
             let fields = Vec::from_iter(columns.iter().map(|array| Field::new("", array.data_type().clone(), true)));
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
             let all = RecordBatch::try_new_with_options(Schema::new(fields).into(), columns, &options)?;
@@ -243,7 +252,8 @@ impl Window {
 }
 
 async fn total(function: &PlainAggregateWindowExpr, spool: Arc<Spool>, task: &TaskContext) -> Result<ScalarValue> {
-    let (mut accumulator, memory) = (function.get_aggregate_expr().create_accumulator()?, reserve(task, PURPOSE));
+    let mut accumulator = function.get_aggregate_expr().create_accumulator()?;
+    let memory = reserve(task, PURPOSE);
     let mut batches = spool.read();
     while let Some(batch) = batches.try_next().await? {
         accumulator.update_batch(&function.evaluate_args(&batch)?)?;

@@ -192,7 +192,8 @@ impl State {
                 Self::Other(call.create_groups_accumulator()?, call.state_fields()?.len())
             }
             Function::Other(call) => {
-                let (width, call) = (call.state_fields()?.len(), call.clone());
+                let width = call.state_fields()?.len();
+                let call = call.clone();
                 Self::Other(Box::new(GroupsAccumulatorAdapter::new(move || call.create_accumulator())), width)
             }
         })
@@ -302,7 +303,8 @@ impl Accumulators {
     }
 
     fn finish(self, calls: &[Call], count: usize, is_final: bool) -> Result<Vec<Column>> {
-        let (mut columns, known) = (Vec::new(), self.known_groups);
+        let mut columns = Vec::new();
+        let known = self.known_groups;
         for (call, state) in calls.iter().zip(self.each) {
             match state {
                 State::Count(skipped) => {

@@ -47,7 +47,8 @@ impl Gatherer {
 
     fn choose(&mut self) -> Way {
         self.table.keys.groups.retry_dense();
-        let (keys, calls) = (&self.table.keys, &self.table.aggregation.calls);
+        let keys = &self.table.keys;
+        let calls = &self.table.aggregation.calls;
         // Texts would be copied and compared twice, and other functions' states can be large.
         let is_light =
             4 * keys.interned() < keys.count() && !calls.iter().any(|call| matches!(call.function, Function::Other(_)));
@@ -70,7 +71,8 @@ impl Gatherer {
             fresh.keys.groups.keep_apart();
         }
         let file = self.context.spill_file(&self.table.aggregation.file)?;
-        let (table, mut dealt) = (std::mem::replace(&mut self.table, fresh), std::mem::take(&mut self.dealt));
+        let table = std::mem::replace(&mut self.table, fresh);
+        let mut dealt = std::mem::take(&mut self.dealt);
         let write = move |cancellation: &Cancellation| {
             dealt.push(RadixPartitioner::EARLY.deal(table, cancellation)?);
             dealt.iter_mut().try_for_each(|dealt| dealt.spill(&file, cancellation)).map(|()| dealt)
@@ -82,8 +84,8 @@ impl Gatherer {
     /// Goes back to grouping once the dealt rows take more memory than a table of their groups would.
     fn deal(&mut self) -> Result<()> {
         let Way::RadixPartitioner { sample, group_bytes } = &mut self.way else { return Ok(()) };
-        let (fresh, partitioner) =
-            (AggregateHashTable::new(&self.table.aggregation, &self.context, false)?, RadixPartitioner::EARLY);
+        let fresh = AggregateHashTable::new(&self.table.aggregation, &self.context, false)?;
+        let partitioner = RadixPartitioner::EARLY;
         let dealt =
             self.dealt.push_mut(partitioner.deal(std::mem::replace(&mut self.table, fresh), &Cancellation::default())?);
         sample.extend(std::mem::take(&mut dealt.sample));

@@ -201,7 +201,8 @@ fn assign_ascending(words: &mut Vec<i64>, values: &[i64]) -> Vec<u32> {
     if words.is_empty() {
         words.push(values[0]);
     }
-    let (mut group, mut last) = (words.len() - 1, words[words.len() - 1]);
+    let mut group = words.len() - 1;
+    let mut last = words[words.len() - 1];
     words.resize(words.len() + values.len(), 0);
     let groups = values.iter().map(|value| {
         group += usize::from(*value != last);
@@ -256,7 +257,8 @@ fn hash_of(words: &[i64]) -> u64 {
 
 #[inline(always)]
 fn assign_hashed(words: &mut Vec<i64>, slots: &mut Vec<u64>, rows: &[i64], width: usize) -> Vec<u32> {
-    let (mut groups, mut count) = (vec![0; rows.len() / width], words.len() / width);
+    let mut groups = vec![0; rows.len() / width];
+    let mut count = words.len() / width;
     reserve(slots, count + groups.len());
     let mut hashes = [0; WARMED_AT_ONCE];
     for (rows, groups) in rows.chunks(WARMED_AT_ONCE * width).zip(groups.chunks_mut(WARMED_AT_ONCE)) {

@@ -91,8 +91,8 @@ impl Interner {
 
     fn translate(&mut self, entries: &Arc<Column>, vector: &Vector) -> Result<Vec<i64>> {
         let known = self.translation.take().filter(|(known, _)| Arc::ptr_eq(known, entries));
-        let (codes, mut table) =
-            (vector.codes(), known.map_or_else(|| vec![UNTRANSLATED; entries.len()], |(_, table)| table));
+        let codes = vector.codes();
+        let mut table = known.map_or_else(|| vec![UNTRANSLATED; entries.len()], |(_, table)| table);
         let mut numbers: Vec<_> = codes.iter().map(|code| i64::from(table[*code as usize])).collect();
         if tarn_vector::kernels::Kernels::best()
             .bounds(&numbers)

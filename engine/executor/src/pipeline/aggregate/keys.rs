@@ -51,7 +51,8 @@ impl Keys {
         if self.count() + rows >= u32::MAX as usize {
             fail!(LIMIT_EXCEEDED, "an aggregate can have at most {} groups on each thread", u32::MAX);
         }
-        let (mut words, mut null_bits) = (Vec::with_capacity(vectors.len() + 1), Vec::new());
+        let mut words = Vec::with_capacity(vectors.len() + 1);
+        let mut null_bits = Vec::new();
         for (position, (vector, (ty, interner))) in vectors.iter().zip(&mut self.keys).enumerate() {
             let own = match interner {
                 Some(interner) => interner.numbers(vector)?,
@@ -107,7 +108,8 @@ impl Keys {
     }
 
     pub(super) fn into_columns(self) -> Result<Vec<Column>> {
-        let (count, has_null_bits) = (self.count(), self.groups.width() > self.keys.len());
+        let count = self.count();
+        let has_null_bits = self.groups.width() > self.keys.len();
         let mut words = self.groups.into_words();
         let null_bits = words.pop_if(|_| has_null_bits);
         let columns = self.keys.into_iter().zip(words).enumerate().map(|(position, ((ty, interner), mut words))| {

@@ -90,8 +90,9 @@ impl Aggregation {
         partition: usize,
         context: Context,
     ) -> Result<impl Iterator<Item = Chunk> + Send> {
-        let (started, mut turn, mut table) =
-            (Instant::now(), Turn::start(), AggregateHashTable::new(&self, &context, true)?);
+        let started = Instant::now();
+        let mut turn = Turn::start();
+        let mut table = AggregateHashTable::new(&self, &context, true)?;
         for dealt in dealt.iter() {
             for chunk in dealt.chunks(partition) {
                 table.merge(&chunk?)?;

@@ -61,7 +61,8 @@ impl RadixPartitioner {
     }
 
     pub(super) fn deal(self, table: AggregateHashTable, cancellation: &Cancellation) -> Result<Dealt> {
-        let (started, aggregation) = (Instant::now(), table.aggregation.clone());
+        let started = Instant::now();
+        let aggregation = table.aggregation.clone();
         let (mut places, sample) = self.owners(&table);
         cancellation.check()?;
         let is_in_order = places.is_sorted();

@@ -24,8 +24,8 @@ impl AggregateHashTable {
     pub(super) fn new(aggregation: &Arc<Aggregation>, context: &Context, merges: bool) -> Result<Self> {
         let keys = Keys::new(aggregation.keys.iter().map(|(_, ty)| ty))?;
         let reserve = if merges || aggregation.keys.is_empty() { reserve } else { reserve_to_spill };
-        let (accumulators, memory) =
-            (Accumulators::new(&aggregation.calls, merges)?, reserve(&context.task, "an aggregate's groups"));
+        let accumulators = Accumulators::new(&aggregation.calls, merges)?;
+        let memory = reserve(&context.task, "an aggregate's groups");
         Ok(Self { aggregation: aggregation.clone(), keys, accumulators, memory })
     }
 
@@ -54,14 +54,17 @@ impl AggregateHashTable {
 
     /// The keys, then the accumulators' states.
     pub(super) fn into_states(self, cancellation: &Cancellation) -> Result<(Vec<Column>, MemoryReservation)> {
-        let (count, mut columns) = (self.keys.count(), self.keys.into_columns()?);
+        let count = self.keys.count();
+        let mut columns = self.keys.into_columns()?;
         cancellation.check()?;
         columns.extend(self.accumulators.into_states(&self.aggregation.calls, count)?);
         Ok((columns, self.memory))
     }
 
     pub(super) fn into_result(self, cancellation: &Cancellation) -> Result<impl Iterator<Item = Chunk> + Send + use<>> {
-        let (started, count, memory) = (Instant::now(), self.keys.count(), self.memory);
+        let started = Instant::now();
+        let count = self.keys.count();
+        let memory = self.memory;
         let mut columns = self.keys.into_columns()?;
         cancellation.check()?;
         columns.extend(self.accumulators.into_results(&self.aggregation.calls, count)?);

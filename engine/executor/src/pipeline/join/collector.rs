@@ -79,7 +79,8 @@ fn bytes_in(piece: &[Column]) -> usize {
 
 impl Collector {
     pub(super) fn new(join: &Arc<Join>, side: Side, context: &Context) -> Self {
-        let (memory, context) = (reserve_to_spill(&context.task, "a join's table"), context.clone());
+        let memory = reserve_to_spill(&context.task, "a join's table");
+        let context = context.clone();
         Self { join: join.clone(), side, pieces: Vec::new(), rows: 0, memory, runs: None, turn: Turn::start(), context }
     }
 
@@ -111,7 +112,9 @@ impl Collector {
     async fn spill(&mut self) -> Result<()> {
         let mut runs = self.runs.take().unwrap_or_default();
         while !self.pieces.is_empty() {
-            let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
+            let mut pieces = Vec::new();
+            let mut rows = 0;
+            let mut bytes = 0;
             while let Some((piece, len)) = self.pieces.pop_if(|_| rows < RUN_ROWS && bytes < *RUN_BYTES.end()) {
                 (rows, bytes) = (rows + len, bytes + bytes_in(&piece));
                 pieces.push((piece, len));

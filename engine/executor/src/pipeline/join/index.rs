@@ -90,7 +90,8 @@ impl Index {
 
     /// Without `needs_rows`, it tells only whether a word is there.
     pub(super) fn new(words: &[u64], span: Option<u64>, needs_rows: bool, cancellation: &Cancellation) -> Result<Self> {
-        let (mut distinct, mut row_ranks) = (0, Vec::with_capacity(if needs_rows { words.len() } else { 0 }));
+        let mut distinct = 0;
+        let mut row_ranks = Vec::with_capacity(if needs_rows { words.len() } else { 0 });
         let ranks = match span.filter(|span| is_dense(words.len(), *span)) {
             Some(span) => Kernels::best().run(
                 #[inline(always)]
@@ -114,7 +115,8 @@ impl Index {
                 },
             )?,
             None => {
-                let (size, mut slots) = ((2 * words.len()).next_power_of_two().max(2), Vec::new());
+                let size = (2 * words.len()).next_power_of_two().max(2);
+                let mut slots = Vec::new();
                 slots.reserve_exact(size);
                 while slots.len() < size {
                     cancellation.check()?;
@@ -133,7 +135,8 @@ impl Index {
                 Ranks::Hashed(slots)
             }
         };
-        let (mut rows, mut next_ranks) = (vec![0; row_ranks.len()], row_ranks.iter().map(|rank| *rank as usize));
+        let mut rows = vec![0; row_ranks.len()];
+        let mut next_ranks = row_ranks.iter().map(|rank| *rank as usize);
         if !needs_rows {
             return Ok(Self { ranks, starts: None, rows });
         }
@@ -179,7 +182,9 @@ impl Index {
                 (found, ranks)
             }
             Ranks::Hashed(slots) => {
-                let (mut found, mut ranks, mut count) = (vec![0; words.len()], vec![0; words.len()], 0);
+                let mut found = vec![0; words.len()];
+                let mut ranks = vec![0; words.len()];
+                let mut count = 0;
                 for (first, words) in (0..).step_by(WARMED_AT_ONCE).zip(words.chunks(WARMED_AT_ONCE)) {
                     warm(slots, words);
                     for (place, word) in (first..).zip(words) {

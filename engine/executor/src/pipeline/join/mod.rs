@@ -92,7 +92,8 @@ impl Join {
     pub(super) fn build<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<Built>> {
         async move {
             let mut collectors = run(&self.build, context, || Ok(Collector::new(self, Side::Build, context))).await?;
-            let (rows, join) = (collectors.iter().map(|own| own.rows).sum::<usize>(), self.clone());
+            let rows = collectors.iter().map(|own| own.rows).sum::<usize>();
+            let join = self.clone();
             if rows <= JoinHashTable::MOST_ROWS && collectors.iter().all(|own| own.runs.is_none()) {
                 let gathered =
                     offload(rows > LARGE_ROWS, move |cancellation| join.gather(collectors, cancellation)).await?;
@@ -114,7 +115,8 @@ impl Join {
     }
 
     fn gather(self: Arc<Self>, collectors: Vec<Collector>, cancellation: &Cancellation) -> Result<Gathered> {
-        let (started, rows) = (Instant::now(), collectors.iter().map(|own| own.rows).sum());
+        let started = Instant::now();
+        let rows = collectors.iter().map(|own| own.rows).sum();
         let (pieces, memory): (Vec<_>, _) = collectors.into_iter().map(|own| (own.pieces, own.memory)).unzip();
         let pieces = self.by_column(Side::Build, pieces.into_iter().flatten());
         let concat = |(ty, pieces)| Column::concat(ty, pieces, || cancellation.check()).map(Arc::new);
@@ -179,7 +181,8 @@ impl JoinHashTable {
 
     /// The build rows that belong in the result, which only the end of all probes can tell.
     pub(super) fn remaining_rows(self: &Arc<Self>) -> Option<impl Iterator<Item = Chunk> + Send + use<>> {
-        let (cancellation, table) = (self.join.kind == JoinType::LeftSemi, self.clone());
+        let cancellation = self.join.kind == JoinType::LeftSemi;
+        let table = self.clone();
         let rows = (0..)
             .zip(&self.matched)
             .filter(|(_, matched)| matched.load(Ordering::Relaxed) == cancellation)

@@ -48,7 +48,8 @@ impl Probe {
         let found = table.index.find(&table.coder.words(&vectors, chunk.len)?);
         let tracks =
             matches!(table.join.kind, JoinType::Right | JoinType::Full | JoinType::RightSemi | JoinType::RightAnti);
-        let (keys, matched) = (Chunk { vectors, len: chunk.len }, vec![false; if tracks { chunk.len } else { 0 }]);
+        let keys = Chunk { vectors, len: chunk.len };
+        let matched = vec![false; if tracks { chunk.len } else { 0 }];
         let mut probe = Self { table, chunk, keys, found, next: (0, 0), matched };
         match (probe.table.join.conditions.is_empty(), probe.table.coder.span()) {
             _ if probe.gives_pairs() => {}
@@ -85,7 +86,8 @@ impl Probe {
         let partners = ranks.iter().map(|rank| table.index.rows(*rank)).zip(places);
         let firsts = partners.filter(|(rows, _)| rows.len() >= MANY_ROWS).map(|(rows, place)| (rows[0], *place));
         let (build, probe) = firsts.unzip();
-        let (pairs, mut is_settled) = (self.passing(Pairs { build, probe })?, vec![false; self.chunk.len]);
+        let pairs = self.passing(Pairs { build, probe })?;
+        let mut is_settled = vec![false; self.chunk.len];
         for (row, place) in pairs.build.into_iter().zip(pairs.probe) {
             // Whoever marks a first row goes on to mark the others.
             let was_marked = |first: &AtomicBool| first.load(Relaxed) || first.swap(true, Relaxed);
@@ -124,8 +126,8 @@ impl Probe {
         // A row that has a partner needs no second one, unless pairs are wanted.
         let needs_one = !self.gives_pairs() && !self.matched.is_empty();
         while self.has_pairs_left() && pairs.build.len() < CHUNK_ROWS {
-            let (place, rest) =
-                (self.found.0[self.next.0], &self.table.index.rows(self.found.1[self.next.0])[self.next.1..]);
+            let place = self.found.0[self.next.0];
+            let rest = &self.table.index.rows(self.found.1[self.next.0])[self.next.1..];
             let rest = if needs_one && self.matched[place as usize] { &[] } else { rest };
             let taken = rest.len().min(CHUNK_ROWS - pairs.build.len());
             for row in &rest[..taken] {
@@ -166,7 +168,8 @@ impl Probe {
         if !self.has_pairs_left() {
             return Ok(self.by_own_fate());
         }
-        let (pairs, table) = (self.next_pairs(), self.table.clone());
+        let pairs = self.next_pairs();
+        let table = self.table.clone();
         let pairs = self.passing(pairs)?;
         if !self.matched.is_empty() {
             pairs.probe.iter().for_each(|place| self.matched[*place as usize] = true);
@@ -182,8 +185,8 @@ impl Probe {
 
     /// The chunk's rows that are in the result for having, or for lacking, a partner.
     fn by_own_fate(&mut self) -> Option<Chunk> {
-        let (matched, kind) =
-            (Some(std::mem::take(&mut self.matched)).filter(|matched| !matched.is_empty())?, self.table.join.kind);
+        let matched = Some(std::mem::take(&mut self.matched)).filter(|matched| !matched.is_empty())?;
+        let kind = self.table.join.kind;
         let own = self
             .chunk
             .clone()

@@ -48,7 +48,8 @@ impl Spilled {
     }
 
     fn chunks(&self, side: Side, partitions: &Range<usize>) -> Unread {
-        let (runs, partitions) = (self.runs.lock()[side as usize].clone(), partitions.clone());
+        let runs = self.runs.lock()[side as usize].clone();
+        let partitions = partitions.clone();
         let chunks: Box<dyn Iterator<Item = _> + Send> =
             Box::new(runs.into_iter().flat_map(move |run| run.chunks(partitions.clone())));
         chunks.peekable()
@@ -61,7 +62,8 @@ impl Spilled {
             |partitions: Range<usize>| build.iter().map(|run| run.rows_of(partitions.clone()).len()).sum::<usize>();
         let row_bytes = build.iter().map(|run| run.bytes()).sum::<usize>() / rows_in(0..PARTITIONS).max(1);
         let most_rows = assured_bytes(&self.context.task) / (row_bytes + Index::MOST_BYTES_A_ROW);
-        let (mut rounds, mut rows) = (Vec::<Range<usize>>::new(), 0);
+        let mut rounds = Vec::<Range<usize>>::new();
+        let mut rows = 0;
         for partition in 0..PARTITIONS {
             let own = rows_in(partition..partition + 1);
             match rounds.last_mut() {
@@ -87,7 +89,8 @@ impl Spilled {
             let (this, partitions) = (self.clone(), partitions.clone());
             async move {
                 let Some((mut unread, fates)) = rest else { return Ok::<_, Error>(None) };
-                let (table, is_last) = (this.next_block(&mut unread).await?, unread.peek().is_none());
+                let table = this.next_block(&mut unread).await?;
+                let is_last = unread.peek().is_none();
                 let joined = probed(table, this.chunks(Side::Probe, &partitions), fates.clone(), is_last);
                 Ok(Some((joined, (!is_last).then_some((unread, fates)))))
             }
@@ -96,7 +99,8 @@ impl Spilled {
     }
 
     async fn next_block(&self, unread: &mut Unread) -> Result<Arc<JoinHashTable>> {
-        let (mut block, mut turn) = (Collector::new(&self.join, Side::Build, &self.context), Turn::start());
+        let mut block = Collector::new(&self.join, Side::Build, &self.context);
+        let mut turn = Turn::start();
         while let Some(chunk) = unread.next().transpose()? {
             if !block.keep(&chunk, Index::MOST_BYTES_A_ROW * chunk.len)? || block.rows > JoinHashTable::MOST_ROWS / 2 {
                 break;
@@ -113,16 +117,19 @@ impl Spilled {
 
 /// One block's part of the result.
 fn probed(table: Arc<JoinHashTable>, rows: Unread, fates: Fates, is_last: bool) -> Chunks {
-    let (own, width) = (table.clone(), table.join.types[Side::Probe as usize].len());
+    let own = table.clone();
+    let width = table.join.types[Side::Probe as usize].len();
     let probes = rows.enumerate().map(move |(number, chunk)| {
-        let (mut chunk, fates) = (chunk?, fates.clone());
+        let mut chunk = chunk?;
+        let fates = fates.clone();
         chunk.vectors.truncate(width);
         let mut probe = Some(Probe::new(own.clone(), chunk)?);
         fates.lock().get(number).into_iter().zip(&mut probe).for_each(|(earlier, probe)| probe.add_matched(earlier));
         Ok::<_, Error>(stream::iter(std::iter::from_fn(move || match probe.as_mut()? {
             probe if is_last || probe.has_pairs_left() => probe.next().transpose(),
             _ => {
-                let (matched, mut fates) = (probe.take()?.into_matched(), fates.lock());
+                let matched = probe.take()?.into_matched();
+                let mut fates = fates.lock();
                 if number < fates.len() {
                     fates[number] = matched
                 } else {

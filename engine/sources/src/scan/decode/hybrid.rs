@@ -14,7 +14,8 @@ enum Run<'a> {
 fn next_run<'a>(bytes: &mut &'a [u8], width: usize, most: usize) -> Option<(Run<'a>, usize)> {
     let end = bytes.iter().take(5).position(|byte| *byte < 0x80)?;
     let header = bytes[..=end].iter().rev().fold(0, |header, byte| header << 7 | usize::from(byte & 0x7f));
-    let (rest, count) = (&bytes[end + 1..], header >> 1);
+    let rest = &bytes[end + 1..];
+    let count = header >> 1;
     if header & 1 == 0 {
         let value;
         (value, *bytes) = rest.split_at_checked(width.div_ceil(8))?;
@@ -41,7 +42,9 @@ pub(super) fn decode_codes<T: Copy>(
         return Some(());
     }
     let (width, mut bytes) = page.split_first().filter(|(width, _)| **width <= 32 && entries > 0)?;
-    let (width, mut block, kernels) = (usize::from(*width), [0; BLOCK], Kernels::best());
+    let width = usize::from(*width);
+    let mut block = [0; BLOCK];
+    let kernels = Kernels::best();
     while !values.is_empty() {
         let (run, count) = next_run(&mut bytes, width, values.len())?;
         let slots = values.split_off_mut(..count)?;

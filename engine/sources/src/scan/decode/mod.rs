@@ -94,7 +94,8 @@ fn integers<const BYTES: usize>(pages: &Pages, rows: usize, read: impl Fn([u8; B
     with_width!(bounds.1.abs_diff(bounds.0), T => {
         let base = T::base(bounds.0);
         let (narrow, filler) = (move |value: i64| T::narrow(value.wrapping_sub(base)), T::narrow(bounds.0 - base));
-        let (entries, mut offsets) = (kernels::map(&dictionary, narrow), vec![filler; rows]);
+        let entries = kernels::map(&dictionary, narrow);
+        let mut offsets = vec![filler; rows];
         for page in &pages.data {
             let slots = &mut offsets[page.rows.clone()];
             match page.is_coded {
@@ -134,7 +135,8 @@ fn strings(pages: &Pages, rows: usize, nulls: &Option<NullBuffer>) -> Option<Dat
         });
     }
     for page in &pages.data {
-        let (start, bytes) = (page.rows.start, Buffer::from(page.bytes.clone()));
+        let start = page.rows.start;
+        let bytes = Buffer::from(page.bytes.clone());
         let own_rows =
             || page.rows.clone().filter(|row| page.valid.as_ref().is_none_or(|valid| valid.value(row - start)));
         match page.is_coded {

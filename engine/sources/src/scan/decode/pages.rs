@@ -49,7 +49,8 @@ impl Pages {
         let chunk = &chunk.clone().into_builder().set_compression(codec).build().ok()?;
         let mut reader =
             SerializedPageReader::new(Arc::new(fetched), chunk, rows, locations.map(<[_]>::to_vec)).ok()?;
-        let (mut wanted, mut next_row) = (Vec::new(), 0);
+        let mut wanted = Vec::new();
+        let mut next_row = 0;
         let mut indexed = locations.into_iter().flat_map(|locations| page_rows(locations, rows));
         while let Some(next) = reader.peek_next_page().ok()? {
             let expected = if next.is_dict { None } else { indexed.next() };

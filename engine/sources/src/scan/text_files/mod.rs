@@ -61,7 +61,9 @@ impl<F: TextFiles> PartitionStream for Rows<F> {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let mut builder = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 2);
-        let (sender, files, schema) = (builder.tx(), self.files.clone(), self.schema.clone());
+        let sender = builder.tx();
+        let files = self.files.clone();
+        let schema = self.schema.clone();
         builder.spawn_blocking(move || {
             let abandoned = |_| SqlState::CANCELLED.error("the rows are no longer wanted");
             Ok(files.read(&mut |columns| {
