@@ -9,7 +9,7 @@ use tarn_binder::{Environment, Parameters, Reads, Today, Viewpoint};
 use tarn_common::interrupt::Interrupt;
 use tarn_common::memory::Account;
 use tarn_common::{Result, SqlState};
-use tarn_executor::cluster::{Dispatch, Distribution, Terms};
+use tarn_executor::cluster::{Dispatch, Distribution, TaskSettings};
 use tarn_executor::planner::{PlanLimits, StatementPlanner};
 use tarn_executor::resources::Switches;
 use tarn_parser::{Ast, WrittenName};
@@ -189,7 +189,7 @@ impl Job {
         Some(Dispatch::new(
             members,
             distribution,
-            Terms { switches, scan_bytes, memory, is_low_priority },
+            TaskSettings { switches, scan_bytes, memory, is_low_priority },
             self.trace.meter.clone(),
         ))
     }

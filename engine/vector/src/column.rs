@@ -238,8 +238,8 @@ impl Column {
     }
 
     /// Has at least one row, so that an absent row has something to point at.
-    /// It stops once `go_on` fails.
-    pub fn concat(ty: &DataType, pieces: Vec<Self>, go_on: impl Fn() -> Result<()>) -> Result<Self> {
+    /// It stops once `check_cancelled` fails.
+    pub fn concat(ty: &DataType, pieces: Vec<Self>, check_cancelled: impl Fn() -> Result<()>) -> Result<Self> {
         if pieces.is_empty() {
             return Ok(Self::null(ty));
         }
@@ -264,7 +264,7 @@ impl Column {
             let bounds = parts.iter().fold(parts[0].2, |all, (.., own)| (all.0.min(own.0), all.1.max(own.1)));
             let mut outcome = Ok(());
             let parts = parts.iter().map(|part| (part.0, part.1)).take_while(|_| {
-                outcome = go_on();
+                outcome = check_cancelled();
                 outcome.is_ok()
             });
             let (base, offsets) = with_width!(bounds.1.abs_diff(bounds.0), T => {
@@ -276,10 +276,11 @@ impl Column {
         if let Some(data) = joint_codes(ty, &pieces, rows)? {
             return Ok(Self { ty: ty.clone(), data, nulls: nulls() });
         }
-        let arrays = pieces.into_iter().map(|piece| go_on().and_then(|()| Vector::whole(Arc::new(piece)).to_array()));
+        let arrays =
+            pieces.into_iter().map(|piece| check_cancelled().and_then(|()| Vector::whole(Arc::new(piece)).to_array()));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let all = concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        go_on()?;
+        check_cancelled()?;
         let scattered = all.as_string_view_opt().filter(|texts| texts.data_buffers().len() > MOST_TEXT_BUFFERS);
         Ok(Self::of_array(scattered.map_or(all.clone(), |texts| Arc::new(texts.gc()))))
     }

@@ -43,9 +43,9 @@ struct Shared {
 }
 
 #[derive(Clone)]
-struct Signed(Channel, HeaderMap);
+struct AuthenticatedChannel(Channel, HeaderMap);
 
-impl Service<http::Request<Body>> for Signed {
+impl Service<http::Request<Body>> for AuthenticatedChannel {
     type Response = http::Response<Body>;
     type Error = tonic::transport::Error;
     type Future = <Channel as Service<http::Request<Body>>>::Future;
@@ -122,7 +122,7 @@ impl Channels {
         let mut open = self.0.open.lock();
         let channel = open.get(url).cloned().map_or_else(|| self.open(url), Ok)?;
         open.insert(url.clone(), channel.clone());
-        Ok(create_worker_client(BoxCloneSyncChannel::new(Signed(channel, self.0.credentials.clone()))))
+        Ok(create_worker_client(BoxCloneSyncChannel::new(AuthenticatedChannel(channel, self.0.credentials.clone()))))
     }
 }
 

@@ -13,11 +13,11 @@ use tarn_common::{Result, SqlState};
 use tarn_plan::{Fence, leaf_in_place_of};
 use tarn_sources::scan::{Meter, Source};
 
-use super::expressions::garbled;
+use super::expressions::protocol_error;
+use super::fragment::{Fragment, START_COST};
 use super::gather::Gather;
-use super::part::{Part, START_COST};
-use super::placement::{Placed, Placement, merging};
-use super::{Members, Terms};
+use super::placement::{PlacedNode, Placement, merging};
+use super::{Members, TaskSettings};
 use crate::planner::{Distributor, StatementPlanner};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +31,7 @@ pub struct Dispatch {
     /// `None` for a server without workers.
     members: Option<Arc<Members>>,
     distribution: Distribution,
-    terms: Terms,
+    terms: TaskSettings,
     meter: Arc<Meter>,
     is_used: Arc<AtomicBool>,
     has_lost_a_worker: Arc<AtomicBool>,
@@ -52,7 +52,8 @@ fn may_be_large(plan: &LogicalPlan) -> bool {
 /// The totals from each worker's, which `partial` has under the same names.
 fn merged(totals: &logical::Aggregate, partial: LogicalPlan) -> Result<LogicalPlan> {
     let calls = totals.aggr_expr.iter().zip(partial.schema().columns()).map(|(call, column)| {
-        let call = merging(call, Expr::Column(column.clone())).ok_or_else(|| garbled("a total cannot be merged"))?;
+        let call =
+            merging(call, Expr::Column(column.clone())).ok_or_else(|| protocol_error("a total cannot be merged"))?;
         Ok(call.alias_qualified(column.relation, column.name))
     });
     let calls = calls.collect::<Result<_>>()?;
@@ -60,7 +61,12 @@ fn merged(totals: &logical::Aggregate, partial: LogicalPlan) -> Result<LogicalPl
 }
 
 impl Dispatch {
-    pub fn new(members: Option<Arc<Members>>, distribution: Distribution, terms: Terms, meter: Arc<Meter>) -> Self {
+    pub fn new(
+        members: Option<Arc<Members>>,
+        distribution: Distribution,
+        terms: TaskSettings,
+        meter: Arc<Meter>,
+    ) -> Self {
         Self { members, distribution, terms, meter, is_used: Arc::default(), has_lost_a_worker: Arc::default() }
     }
 
@@ -76,15 +82,17 @@ impl Dispatch {
         self.members.as_ref().map_or(1, |members| members.count())
     }
 
-    /// A leaf with the rows of `part`, under the names of `like`. `None` if the coordinator should make them itself.
+    /// A leaf with the rows of `fragment`, under the names of `like`. `None` if the coordinator should make them itself.
     async fn gather(
         &self,
-        part: Option<Arc<Part>>,
+        fragment: Option<Arc<Fragment>>,
         like: &LogicalPlan,
         is_ordered: bool,
     ) -> Result<Option<LogicalPlan>> {
         let is_forced = self.distribution == Distribution::Always;
-        let Some(part) = part.filter(|part| is_forced || part.pays(self.workers())) else { return Ok(None) };
+        let Some(fragment) = fragment.filter(|fragment| is_forced || fragment.pays(self.workers())) else {
+            return Ok(None);
+        };
         let Some(members) = self.members.clone() else {
             return Err(SqlState::UNAVAILABLE
                 .error("tarn.distribute is always, and this server has no workers")
@@ -99,7 +107,7 @@ impl Dispatch {
         let meter = self.meter.clone();
         let has_lost_a_worker = self.has_lost_a_worker.clone();
         leaf_in_place_of(like, |schema| {
-            Gather { part, schema, is_ordered, workers, members, terms, meter, has_lost_a_worker }.into_plan()
+            Gather { fragment, schema, is_ordered, workers, members, terms, meter, has_lost_a_worker }.into_plan()
         })
         .map(Some)
     }
@@ -108,7 +116,7 @@ impl Dispatch {
     fn rewrite<'a>(
         &'a self,
         plan: LogicalPlan,
-        placed: Placed,
+        placed: PlacedNode,
         with: &'a Placement,
     ) -> BoxFuture<'a, Result<LogicalPlan>> {
         async move {
@@ -121,12 +129,12 @@ impl Dispatch {
                     if self.distribution != Distribution::Always && with.planner.knows_from_metadata(totals).await? {
                         return Ok(plan);
                     }
-                    if let Some(partial) = self.gather(placed.head_start, &plan, false).await? {
+                    if let Some(partial) = self.gather(placed.partial_fragment, &plan, false).await? {
                         return merged(totals, partial);
                     }
                 }
                 _ if let [input] = plan.inputs()[..] => {
-                    inputs.extend(self.gather(placed.head_start, input, false).await?)
+                    inputs.extend(self.gather(placed.partial_fragment, input, false).await?)
                 }
                 _ => {}
             }

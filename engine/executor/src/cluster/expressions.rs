@@ -24,22 +24,23 @@ static FUNCTIONS: LazyLock<Arc<TaskContext>> =
     LazyLock::new(|| SessionStateBuilder::new().with_default_features().build().task_ctx());
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Packed(Vec<u8>);
+pub(super) struct EncodedExpr(Vec<u8>);
 
 #[derive(Debug)]
-struct Kernels;
+struct KernelCodec;
 
-pub(super) fn garbled(reason: impl std::fmt::Display) -> Error {
+pub(super) fn protocol_error(reason: impl std::fmt::Display) -> Error {
     SqlState::INTERNAL.error(format!("a stage could not be passed to a worker: {reason}"))
 }
 
-impl Packed {
+impl EncodedExpr {
     fn encode(expr: &Expr) -> Result<Self> {
-        Ok(Self(serialize_expr(expr, &Kernels).map_err(garbled)?.encode_to_vec()))
+        Ok(Self(serialize_expr(expr, &KernelCodec).map_err(protocol_error)?.encode_to_vec()))
     }
 
     pub(super) fn decode(&self) -> Result<Expr> {
-        parse_expr(&LogicalExprNode::decode(self.0.as_slice()).map_err(garbled)?, &FUNCTIONS, &Kernels).map_err(garbled)
+        parse_expr(&LogicalExprNode::decode(self.0.as_slice()).map_err(protocol_error)?, &FUNCTIONS, &KernelCodec)
+            .map_err(protocol_error)
     }
 
     /// `None` unless a worker is sure to make the very same expression of it, and to get the same values from that.
@@ -61,7 +62,7 @@ impl Packed {
         let named = self.decode()?.transform_up(|part| {
             let Expr::Column(column) = &part else { return Ok(Transformed::no(part)) };
             let input = column.name.parse().ok().and_then(|position: usize| inputs.get(position));
-            Ok(Transformed::yes(Expr::Column(input.ok_or_else(|| garbled("a column is missing"))?.clone())))
+            Ok(Transformed::yes(Expr::Column(input.ok_or_else(|| protocol_error("a column is missing"))?.clone())))
         });
         Ok(named?.data)
     }
@@ -72,16 +73,19 @@ pub(super) fn positional(position: usize) -> Expr {
 }
 
 fn pack(kernel: Serialized) -> Result<Vec<u8>> {
-    let packed = kernel.map_constants(|value| Packed::new(&lit(value)).ok_or_else(|| garbled("a constant is lost")))?;
-    serde_json::to_vec(&packed).map_err(garbled)
+    let packed = kernel
+        .map_constants(|value| EncodedExpr::new(&lit(value)).ok_or_else(|| protocol_error("a constant is lost")))?;
+    serde_json::to_vec(&packed).map_err(protocol_error)
 }
 
 fn unpack(bytes: &[u8]) -> Result<Serialized> {
-    let packed: Serialized<Packed> = serde_json::from_slice(bytes).map_err(garbled)?;
-    packed.map_constants(|value| value.decode()?.as_literal().cloned().ok_or_else(|| garbled("a constant is lost")))
+    let packed: Serialized<EncodedExpr> = serde_json::from_slice(bytes).map_err(protocol_error)?;
+    packed.map_constants(|value| {
+        value.decode()?.as_literal().cloned().ok_or_else(|| protocol_error("a constant is lost"))
+    })
 }
 
-impl LogicalExtensionCodec for Kernels {
+impl LogicalExtensionCodec for KernelCodec {
     fn try_encode_udf(&self, function: &ScalarUDF, out: &mut Vec<u8>) -> DataFusionResult<()> {
         if let Some(kernel) = serialized(function) {
             out.extend(pack(kernel)?);
@@ -90,11 +94,11 @@ impl LogicalExtensionCodec for Kernels {
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> DataFusionResult<Arc<ScalarUDF>> {
-        Ok(unpack(bytes)?.rebuild()?.ok_or_else(|| garbled(format!("{name} cannot be bound there")))?)
+        Ok(unpack(bytes)?.rebuild()?.ok_or_else(|| protocol_error(format!("{name} cannot be bound there")))?)
     }
 
     fn try_decode_udaf(&self, name: &str, _: &[u8]) -> DataFusionResult<Arc<AggregateUDF>> {
-        Ok(Some(sum()).filter(|sum| sum.name() == name).ok_or_else(|| garbled(format!("{name} is unknown")))?)
+        Ok(Some(sum()).filter(|sum| sum.name() == name).ok_or_else(|| protocol_error(format!("{name} is unknown")))?)
     }
 
     fn try_decode(&self, _: &[u8], _: &[LogicalPlan], _: &TaskContext) -> DataFusionResult<Extension> {

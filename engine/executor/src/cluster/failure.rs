@@ -7,7 +7,7 @@ use tarn_common::{Error, SqlState};
 const MARK: &str = "tarn error ";
 
 #[derive(Serialize, Deserialize)]
-struct Sent {
+struct WireError {
     code: String,
     message: String,
     hint: Option<String>,
@@ -32,14 +32,14 @@ pub(super) fn cause(error: &DataFusionError) -> String {
 impl Failure {
     pub(super) fn to_send(&self) -> DataFusionError {
         let Error { state, message, hint, .. } = self.error.clone();
-        let sent = Sent { code: state.code().into(), message, hint, is_lost_worker: self.is_lost_worker };
+        let sent = WireError { code: state.code().into(), message, hint, is_lost_worker: self.is_lost_worker };
         DataFusionError::Execution(format!("{MARK}{}", serde_json::to_string(&sent).unwrap_or_default()))
     }
 
     pub(super) fn received(error: DataFusionError) -> Self {
         let text = error.to_string();
         let json = text.split_once(MARK).map_or("", |(_, json)| json);
-        if let Some(Ok(sent)) = serde_json::Deserializer::from_str(json).into_iter::<Sent>().next() {
+        if let Some(Ok(sent)) = serde_json::Deserializer::from_str(json).into_iter::<WireError>().next() {
             let mut error = SqlState::of_code(&sent.code).error(sent.message);
             error.hint = sent.hint;
             return Self { error, is_lost_worker: sent.is_lost_worker };

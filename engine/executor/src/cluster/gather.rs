@@ -25,44 +25,44 @@ use datafusion_distributed::{
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tarn_common::{Error, Result};
 use tarn_plan::OpaqueExec;
-use tarn_sources::scan::{Batches, Meter, Portion, Scanned};
+use tarn_sources::scan::{Batches, FileSplit, Meter, Scanned};
 use tarn_storage::DataFile;
 use url::Url;
 use uuid::Uuid;
 
-use super::expressions::garbled;
+use super::expressions::protocol_error;
 use super::failure::Failure;
-use super::parcel::{Operation, Parcel};
-use super::part::{Movement, Outline, Part, Work};
+use super::fragment::{ExchangeKind, Fragment, FragmentKind, FragmentOutline};
 use super::stage::{Report, StageCodec, StageExec, relabelled};
-use super::{Members, Terms};
+use super::task_spec::{Operation, TaskSpec};
+use super::{Members, TaskSettings};
 
 /// A larger file is shared by several workers, so that a table of a few files keeps them all busy.
-const PORTION_BYTES: u64 = 16 << 20;
+const SPLIT_BYTES: u64 = 16 << 20;
 /// For the workers' reports, after their last row.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Gather {
-    pub part: Arc<Part>,
+    pub fragment: Arc<Fragment>,
     pub schema: SchemaRef,
     pub is_ordered: bool,
     pub workers: Vec<Url>,
     pub members: Arc<Members>,
-    pub terms: Terms,
+    pub terms: TaskSettings,
     pub meter: Arc<Meter>,
     pub has_lost_a_worker: Arc<AtomicBool>,
 }
 
 /// What `EXPLAIN` shows of a [`Gather`].
-pub(crate) struct Gathering {
+pub(crate) struct GatherSummary {
     pub workers: usize,
     pub rows: f64,
-    pub steps: Vec<Outline>,
+    pub steps: Vec<FragmentOutline>,
 }
 
 /// One run's stages, as they are made.
-struct Cutter<'a> {
+struct StageBuilder<'a> {
     gather: &'a Gather,
     query: Uuid,
     stages: usize,
@@ -72,15 +72,15 @@ struct Cutter<'a> {
 
 /// For each worker, its portions. A file goes to those whose names give the highest hashes with its own, so when a
 /// worker comes or goes, the files of the others stay where they are.
-fn deal(files: &[DataFile], workers: &[Url], may_split: bool) -> Vec<Vec<(DataFile, Portion)>> {
+fn assign_files(files: &[DataFile], workers: &[Url], may_split: bool) -> Vec<Vec<(DataFile, FileSplit)>> {
     let mut shares = vec![Vec::new(); workers.len()];
     for (place, file) in files.iter().enumerate() {
         let seed = twox_hash::XxHash64::oneshot(0, file.location.as_bytes());
         let mut ranked = Vec::from_iter(0..workers.len());
         ranked.sort_by_cached_key(|worker| twox_hash::XxHash64::oneshot(seed, workers[*worker].as_str().as_bytes()));
-        let every = if may_split { (file.size.div_ceil(PORTION_BYTES) as usize).clamp(1, workers.len()) } else { 1 };
+        let every = if may_split { (file.size.div_ceil(SPLIT_BYTES) as usize).clamp(1, workers.len()) } else { 1 };
         for (first_group, worker) in ranked.into_iter().rev().take(every).enumerate() {
-            shares[worker].push((file.clone(), Portion { place, first_group, every }));
+            shares[worker].push((file.clone(), FileSplit { place, first_group, every }));
         }
     }
     shares
@@ -95,45 +95,55 @@ fn column(position: usize) -> Arc<dyn PhysicalExpr> {
     Arc::new(Column::new(&format!("c{position}"), position))
 }
 
-impl Cutter<'_> {
-    fn stage(&mut self, part: &Part) -> Result<Arc<dyn ExecutionPlan>> {
+impl StageBuilder<'_> {
+    fn stage(&mut self, fragment: &Fragment) -> Result<Arc<dyn ExecutionPlan>> {
         let Gather { terms, is_ordered, ref workers, .. } = *self.gather;
-        let empty = || Parcel { terms, is_ordered, operations: Vec::new(), scans: Vec::new() };
-        let mut parcels = Vec::from_iter(workers.iter().map(|_| empty()));
+        let empty = || TaskSpec { terms, is_ordered, operations: Vec::new(), scans: Vec::new() };
+        let mut task_specs = Vec::from_iter(workers.iter().map(|_| empty()));
         let mut exchanges = Vec::new();
-        self.add(part, &mut parcels, &mut exchanges)?;
-        let parcels = parcels.iter().map(|parcel| serde_json::to_vec(parcel).map(StageExec::parcel).map_err(garbled));
-        let own = DistributedLeafExec::try_new(StageExec::parcel(Vec::new()), parcels.collect::<Result<Vec<_>>>()?)?;
-        let schema = schema_of(part.types.iter().cloned().chain(is_ordered.then_some(DataType::Int64)));
+        self.add(fragment, &mut task_specs, &mut exchanges)?;
+        let task_specs = task_specs
+            .iter()
+            .map(|task_spec| serde_json::to_vec(task_spec).map(StageExec::task_spec).map_err(protocol_error));
+        let own =
+            DistributedLeafExec::try_new(StageExec::task_spec(Vec::new()), task_specs.collect::<Result<Vec<_>>>()?)?;
+        let schema = schema_of(fragment.types.iter().cloned().chain(is_ordered.then_some(DataType::Int64)));
         Ok(StageExec::new(schema, std::iter::once(Arc::new(own) as _).chain(exchanges).collect()))
     }
 
     #[recursive::recursive]
-    fn add(&mut self, part: &Part, parcels: &mut [Parcel], exchanges: &mut Vec<Arc<dyn ExecutionPlan>>) -> Result<()> {
-        let operation = match &part.work {
-            Work::Operation(operation) => {
-                part.inputs.iter().try_for_each(|input| self.add(input, parcels, exchanges))?;
+    fn add(
+        &mut self,
+        fragment: &Fragment,
+        task_specs: &mut [TaskSpec],
+        exchanges: &mut Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<()> {
+        let operation = match &fragment.work {
+            FragmentKind::Operation(operation) => {
+                fragment.inputs.iter().try_for_each(|input| self.add(input, task_specs, exchanges))?;
                 operation
             }
-            Work::Scan(operation, source, files, bytes) => {
+            FragmentKind::Scan(operation, source, files, bytes) => {
                 // A limit counts on the rows of whole files.
                 let may_split = matches!(operation, Operation::Scan { limit: None, .. });
-                for (parcel, share) in parcels.iter_mut().zip(deal(files, &self.gather.workers, may_split)) {
-                    parcel.scans.push(source.portable(share).ok_or_else(|| garbled("a scan has no table"))?);
+                for (task_spec, share) in
+                    task_specs.iter_mut().zip(assign_files(files, &self.gather.workers, may_split))
+                {
+                    task_spec.scans.push(source.portable(share).ok_or_else(|| protocol_error("a scan has no table"))?);
                 }
                 let expected = self.expected.entry(source.name.clone()).or_default();
                 (expected.files, expected.bytes) =
                     (expected.files + files.len() as u64, expected.bytes.saturating_add(*bytes));
                 operation
             }
-            Work::Exchange(movement) => {
-                let input = self.stage(&part.inputs[0])?;
-                let tasks = parcels.len();
+            FragmentKind::Exchange(movement) => {
+                let input = self.stage(&fragment.inputs[0])?;
+                let tasks = task_specs.len();
                 exchanges.push(match movement {
-                    Movement::Broadcast => {
+                    ExchangeKind::Broadcast => {
                         self.numbered(NetworkBroadcastExec::try_new(Arc::new(BroadcastExec::new(input, 1)), tasks)?)?
                     }
-                    Movement::Shuffle(keys) => {
+                    ExchangeKind::Shuffle(keys) => {
                         let by_keys = Partitioning::Hash(keys.iter().copied().map(column).collect(), 1);
                         self.numbered(NetworkShuffleExec::try_new(
                             Arc::new(RepartitionExec::try_new(input, by_keys)?),
@@ -144,7 +154,7 @@ impl Cutter<'_> {
                 &Operation::Exchange
             }
         };
-        parcels.iter_mut().for_each(|parcel| parcel.operations.push(operation.clone()));
+        task_specs.iter_mut().for_each(|task_spec| task_spec.operations.push(operation.clone()));
         Ok(())
     }
 
@@ -161,7 +171,8 @@ impl Cutter<'_> {
 
 impl Gather {
     pub(super) fn into_plan(self) -> Result<Arc<dyn ExecutionPlan>> {
-        let gathering = Gathering { workers: self.workers.len(), rows: self.part.rows, steps: self.part.outline() };
+        let gathering =
+            GatherSummary { workers: self.workers.len(), rows: self.fragment.rows, steps: self.fragment.outline() };
         let schema = self.schema.clone();
         let rows = StreamingTableExec::try_new(schema.clone(), vec![Arc::new(self)], None, [], false, None)?;
         Ok(Arc::new(OpaqueExec::sealed(Arc::new(rows), schema).with_contents(gathering)))
@@ -181,16 +192,16 @@ impl Gather {
 
     /// The meter is charged what is expected, because a query that stops early gets no reports.
     async fn run(self, task: Arc<TaskContext>) -> Result<Batches> {
-        let mut cutter = Cutter { gather: &self, query: Uuid::new_v4(), stages: 0, expected: BTreeMap::new() };
-        let stage = cutter.stage(&self.part)?;
-        let all = cutter.numbered(NetworkCoalesceExec::try_new(stage, self.workers.len(), 1)?)?;
-        let by_address = [PhysicalSortExpr::new_default(column(self.part.types.len()))];
+        let mut builder = StageBuilder { gather: &self, query: Uuid::new_v4(), stages: 0, expected: BTreeMap::new() };
+        let stage = builder.stage(&self.fragment)?;
+        let all = builder.numbered(NetworkCoalesceExec::try_new(stage, self.workers.len(), 1)?)?;
+        let by_address = [PhysicalSortExpr::new_default(column(self.fragment.types.len()))];
         let plan = DistributedExec::new(match self.is_ordered {
             true => Arc::new(SortPreservingMergeExec::new(by_address.into(), all)),
             false => Arc::new(CoalescePartitionsExec::new(all)),
         });
         let plan = Arc::new(plan.with_metrics_collection(true)) as Arc<dyn ExecutionPlan>;
-        let mut expected = cutter.expected;
+        let mut expected = builder.expected;
         expected.retain(|table, _| !self.meter.conceals(table));
         expected.iter().try_for_each(|(table, scanned)| self.meter.charge(table, *scanned))?;
         let batches = plan.execute(0, self.context(&task)?)?;
@@ -277,7 +288,7 @@ mod tests {
         let files =
             Vec::from_iter((0..300).map(|n| DataFile { location: format!("/t/{n}"), size: 9, ..DataFile::default() }));
         let workers = ["http://a:1", "http://b:1", "http://c:1"].map(|url| Url::parse(url).unwrap());
-        let [three, two] = [3, 2].map(|count| deal(&files, &workers[..count], true));
+        let [three, two] = [3, 2].map(|count| assign_files(&files, &workers[..count], true));
         assert_eq!([&three, &two].map(|shares| shares.iter().map(Vec::len).sum::<usize>()), [300, 300]);
         for (before, after) in three.iter().zip(&two) {
             assert!(before.len() > 70 && before.iter().all(|(file, _)| after.iter().any(|(own, _)| own == file)));

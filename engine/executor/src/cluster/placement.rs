@@ -17,9 +17,9 @@ use tarn_sources::scan::Source;
 use tarn_types::function::AggregateKind;
 use tarn_types::integer_of;
 
-use super::expressions::{Packed, positional};
-use super::parcel::Operation;
-use super::part::{Movement, Part, Purpose, Work};
+use super::expressions::{EncodedExpr, positional};
+use super::fragment::{ExchangeKind, Fragment, FragmentKind, FragmentRole};
+use super::task_spec::Operation;
 use crate::planner::{StatementPlanner, as_function};
 
 /// A larger side of a join is shuffled if it can be, so that no worker holds all of it.
@@ -27,12 +27,12 @@ const MOST_BROADCAST_ROWS: f64 = 2e7;
 /// Estimates know little of computed keys, and people group in order to get far fewer rows.
 const FEWEST_ROWS_A_GROUP: f64 = 32.0;
 
-pub(super) struct Placed {
-    pub inputs: Vec<Placed>,
+pub(super) struct PlacedNode {
+    pub inputs: Vec<PlacedNode>,
     /// The node with all beneath it, if the workers can run it.
-    pub whole: Option<Arc<Part>>,
+    pub whole: Option<Arc<Fragment>>,
     /// Otherwise, perhaps, what they can do to its input before the coordinator finishes.
-    pub head_start: Option<Arc<Part>>,
+    pub partial_fragment: Option<Arc<Fragment>>,
     estimate: Estimate,
 }
 
@@ -49,13 +49,13 @@ fn types_of(schema: &DFSchema) -> Vec<DataType> {
     schema.fields().iter().map(|field| field.data_type().clone()).collect()
 }
 
-fn pack_all<'e>(exprs: impl IntoIterator<Item = &'e Expr>, inputs: &[Column]) -> Option<Vec<Packed>> {
-    exprs.into_iter().map(|expr| Packed::over(expr, inputs)).collect()
+fn pack_all<'e>(exprs: impl IntoIterator<Item = &'e Expr>, inputs: &[Column]) -> Option<Vec<EncodedExpr>> {
+    exprs.into_iter().map(|expr| EncodedExpr::over(expr, inputs)).collect()
 }
 
-fn typed_keys<'e>(keys: impl IntoIterator<Item = &'e Expr>, schema: &DFSchema) -> Option<Vec<(Packed, DataType)>> {
+fn typed_keys<'e>(keys: impl IntoIterator<Item = &'e Expr>, schema: &DFSchema) -> Option<Vec<(EncodedExpr, DataType)>> {
     let columns = schema.columns();
-    keys.into_iter().map(|key| Packed::over(key, &columns).zip(key.get_type(schema).ok())).collect()
+    keys.into_iter().map(|key| EncodedExpr::over(key, &columns).zip(key.get_type(schema).ok())).collect()
 }
 
 /// The call that makes the result of `call` from those of several workers, which are in `partial`.
@@ -65,9 +65,9 @@ pub(super) fn merging(call: &Expr, partial: Expr) -> Option<Expr> {
 }
 
 /// Each worker's own groups. `None` unless those can be merged.
-fn partial_groups(aggregate: &logical::Aggregate, input: Arc<Part>, rows: f64) -> Option<Arc<Part>> {
+fn partial_groups(aggregate: &logical::Aggregate, input: Arc<Fragment>, rows: f64) -> Option<Arc<Fragment>> {
     aggregate.aggr_expr.iter().try_for_each(|call| merging(call, positional(0)).map(drop))?;
-    let purpose = Purpose::Partial(LogicalPlan::Aggregate(aggregate.clone()).into());
+    let purpose = FragmentRole::Partial(LogicalPlan::Aggregate(aggregate.clone()).into());
     Some(input.then(grouping(aggregate)?, types_of(&aggregate.schema), rows, Some(purpose)))
 }
 
@@ -85,37 +85,41 @@ fn count_in(expr: Option<&Expr>) -> Option<usize> {
 }
 
 impl Placement<'_> {
-    pub(super) fn place<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Placed>> {
+    pub(super) fn place<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<PlacedNode>> {
         async move {
             let mut inputs = Vec::new();
             for input in plan.inputs() {
                 inputs.push(self.place(input).await?);
             }
             let estimate = estimate_of_node(plan, inputs.iter().map(|input| input.estimate.clone()).collect());
-            let parts = inputs.iter().map(|input| input.whole.clone()).collect::<Option<Vec<_>>>();
-            let (whole, head_start) = match (plan, parts) {
+            let fragments = inputs.iter().map(|input| input.whole.clone()).collect::<Option<Vec<_>>>();
+            let (whole, partial_fragment) = match (plan, fragments) {
                 (LogicalPlan::TableScan(scan), _) => (self.scan(scan, estimate.rows).await?, None),
-                (_, Some(parts)) if !parts.is_empty() && !self.is_ordered => {
-                    (self.whole(plan, &parts, estimate.rows), self.head_start(plan, parts[0].clone()))
+                (_, Some(fragments)) if !fragments.is_empty() && !self.is_ordered => {
+                    (self.whole(plan, &fragments, estimate.rows), self.partial_fragment(plan, fragments[0].clone()))
                 }
                 _ => (None, None),
             };
-            Ok(Placed { inputs, whole, head_start, estimate })
+            Ok(PlacedNode { inputs, whole, partial_fragment, estimate })
         }
         .boxed()
     }
 
-    async fn scan(&self, scan: &logical::TableScan, rows: f64) -> Result<Option<Arc<Part>>> {
+    async fn scan(&self, scan: &logical::TableScan, rows: f64) -> Result<Option<Arc<Fragment>>> {
         let provider = source_as_provider(&scan.source)?;
         let types = types_of(&scan.projected_schema);
         let node = Arc::new(LogicalPlan::TableScan(scan.clone()));
         if let Some(fence) = provider.downcast_ref::<Fence>().filter(|_| !self.is_ordered) {
             let inside =
                 self.planner.optimize(fence.narrowed(scan.projection.as_ref(), &scan.filters, None)?, self.will_run)?;
-            let purpose = Some(Purpose::Node(node));
-            return Ok(self.place(&inside).await?.whole.map(|part| part.then(Operation::Fence, types, rows, purpose)));
+            let purpose = Some(FragmentRole::Node(node));
+            return Ok(self
+                .place(&inside)
+                .await?
+                .whole
+                .map(|fragment| fragment.then(Operation::Fence, types, rows, purpose)));
         }
-        let filters = scan.filters.iter().map(|filter| Packed::new(&unnormalize_col(filter.clone())));
+        let filters = scan.filters.iter().map(|filter| EncodedExpr::new(&unnormalize_col(filter.clone())));
         let Some((source, filters)) = provider.downcast_ref::<Source>().zip(filters.collect::<Option<Vec<_>>>()) else {
             return Ok(None);
         };
@@ -126,11 +130,11 @@ impl Placement<'_> {
             true => source.concealed_forecast(scan, &[]).await.map(|charge| (charge.files, charge.bytes))?,
             false => (files.len() as u64, source.forecast(scan, self.scan_limit.unwrap_or(0)).await?),
         };
-        let purpose = Some(Purpose::Scan(node, count));
+        let purpose = Some(FragmentRole::Scan(node, count));
         let operation = Operation::Scan { projection, filters, limit: scan.fetch };
         let rows = scan.fetch.map_or(rows, |count| rows.min(count as f64));
-        Ok(Some(Part::new(
-            Work::Scan(operation, source.clone().into(), files, bytes),
+        Ok(Some(Fragment::new(
+            FragmentKind::Scan(operation, source.clone().into(), files, bytes),
             Vec::new(),
             types,
             rows,
@@ -138,12 +142,12 @@ impl Placement<'_> {
         )))
     }
 
-    fn whole(&self, plan: &LogicalPlan, inputs: &[Arc<Part>], rows: f64) -> Option<Arc<Part>> {
+    fn whole(&self, plan: &LogicalPlan, inputs: &[Arc<Fragment>], rows: f64) -> Option<Arc<Fragment>> {
         let columns = plan.inputs()[0].schema().columns();
         let (operation, inputs, rows) = match plan {
             LogicalPlan::SubqueryAlias(_) => return Some(inputs[0].clone()),
             LogicalPlan::Filter(filter) => {
-                (Operation::Filter(Packed::over(&filter.predicate, &columns)?), inputs.to_vec(), rows)
+                (Operation::Filter(EncodedExpr::over(&filter.predicate, &columns)?), inputs.to_vec(), rows)
             }
             LogicalPlan::Projection(projection) => {
                 (Operation::Project(pack_all(&projection.expr, &columns)?), inputs.to_vec(), inputs[0].rows)
@@ -157,21 +161,22 @@ impl Placement<'_> {
             }
             _ => return None,
         };
-        Some(Part::new(
-            Work::Operation(operation),
+        Some(Fragment::new(
+            FragmentKind::Operation(operation),
             inputs,
             types_of(plan.schema()),
             rows,
-            Some(Purpose::Node(plan.clone().into())),
+            Some(FragmentRole::Node(plan.clone().into())),
         ))
     }
 
-    fn join(&self, join: &logical::Join, inputs: &[Arc<Part>]) -> Option<(Operation, Vec<Arc<Part>>)> {
+    fn join(&self, join: &logical::Join, inputs: &[Arc<Fragment>]) -> Option<(Operation, Vec<Arc<Fragment>>)> {
         use JoinType::*;
         let ([build, probe], (left, right)) =
             (inputs.first_chunk().cloned()?, (join.left.schema(), join.right.schema()));
         let both = [left.columns(), right.columns()].concat();
-        let keys = join.on.iter().map(|(left, right)| Packed::over(left, &both).zip(Packed::over(right, &both)));
+        let keys =
+            join.on.iter().map(|(left, right)| EncodedExpr::over(left, &both).zip(EncodedExpr::over(right, &both)));
         let operation = Operation::Join {
             kind: Some(join.join_type)
                 .filter(|kind| !join.null_aware && !matches!(kind, LeftMark | RightMark))?
@@ -191,22 +196,33 @@ impl Placement<'_> {
             Some(vec![build.clone().shuffled_by(build_keys)?, probe.clone().shuffled_by(probe_keys)?])
         };
         let shuffled = if may_broadcast && is_small { None } else { shuffled() };
-        Some((operation, shuffled.or_else(|| may_broadcast.then(|| vec![build.moved(Movement::Broadcast), probe]))?))
+        Some((
+            operation,
+            shuffled.or_else(|| may_broadcast.then(|| vec![build.moved(ExchangeKind::Broadcast), probe]))?,
+        ))
     }
 
-    fn groups(&self, aggregate: &logical::Aggregate, input: Arc<Part>, rows: f64) -> Option<(Operation, Arc<Part>)> {
+    fn groups(
+        &self,
+        aggregate: &logical::Aggregate,
+        input: Arc<Fragment>,
+        rows: f64,
+    ) -> Option<(Operation, Arc<Fragment>)> {
         let Some(partial) = partial_groups(aggregate, input.clone(), input.rows.min(rows * self.workers as f64)) else {
             return grouping(aggregate)
                 .zip(input.shuffled_by(typed_keys(&aggregate.group_expr, aggregate.input.schema())?));
         };
-        let keys = (0..aggregate.group_expr.len()).map(Packed::column).collect::<Option<Vec<_>>>()?;
-        let calls =
-            aggregate.aggr_expr.iter().zip(keys.len()..).map(|(call, at)| Packed::new(&merging(call, positional(at))?));
+        let keys = (0..aggregate.group_expr.len()).map(EncodedExpr::column).collect::<Option<Vec<_>>>()?;
+        let calls = aggregate
+            .aggr_expr
+            .iter()
+            .zip(keys.len()..)
+            .map(|(call, at)| EncodedExpr::new(&merging(call, positional(at))?));
         let typed = keys.iter().cloned().zip(partial.types.iter().cloned()).collect();
         Some((Operation::Aggregate { calls: calls.collect::<Option<_>>()?, keys }, partial.shuffled_by(typed)?))
     }
 
-    fn head_start(&self, plan: &LogicalPlan, input: Arc<Part>) -> Option<Arc<Part>> {
+    fn partial_fragment(&self, plan: &LogicalPlan, input: Arc<Fragment>) -> Option<Arc<Fragment>> {
         let (operation, count) = match plan {
             LogicalPlan::Aggregate(totals) if totals.group_expr.is_empty() => {
                 return partial_groups(totals, input, self.workers as f64);
@@ -214,8 +230,10 @@ impl Placement<'_> {
             LogicalPlan::Sort(sort) => {
                 let columns = sort.input.schema().columns();
                 let count = sort.fetch?;
-                let keys =
-                    sort.expr.iter().map(|key| Some((Packed::over(&key.expr, &columns)?, key.asc, key.nulls_first)));
+                let keys = sort
+                    .expr
+                    .iter()
+                    .map(|key| Some((EncodedExpr::over(&key.expr, &columns)?, key.asc, key.nulls_first)));
                 (Operation::Top { keys: keys.collect::<Option<_>>()?, count }, count)
             }
             LogicalPlan::Limit(limit) => {
@@ -228,6 +246,6 @@ impl Placement<'_> {
         };
         let types = input.types.clone();
         let rows = input.rows.min(count as f64 * self.workers as f64);
-        Some(input.then(operation, types, rows, Some(Purpose::Partial(plan.clone().into()))))
+        Some(input.then(operation, types, rows, Some(FragmentRole::Partial(plan.clone().into()))))
     }
 }

@@ -20,12 +20,12 @@ use prost::Message;
 use tarn_common::Result;
 use tarn_sources::scan::Scanned;
 
-use super::expressions::garbled;
+use super::expressions::protocol_error;
 use super::worker::{Host, Task};
 
 pub(super) struct StageExec {
     /// Set if it only carries a task's parcel, as the first input of its stage.
-    parcel: Option<Vec<u8>>,
+    task_spec: Option<Vec<u8>>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
     task: OnceLock<Arc<Task>>,
@@ -77,12 +77,16 @@ impl From<MetricsSet> for Report {
 }
 
 impl StageExec {
-    fn with(schema: SchemaRef, parcel: Option<Vec<u8>>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
+    fn with(
+        schema: SchemaRef,
+        task_spec: Option<Vec<u8>>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Arc<dyn ExecutionPlan> {
         let equivalences = EquivalenceProperties::new(schema);
         let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
-        Arc::new(Self { parcel, inputs, properties: properties.into(), task: OnceLock::new() })
+        Arc::new(Self { task_spec, inputs, properties: properties.into(), task: OnceLock::new() })
     }
 
     #[expect(clippy::new_ret_no_self, reason = "it is only ever used as an operator")]
@@ -90,17 +94,18 @@ impl StageExec {
         Self::with(schema, None, inputs)
     }
 
-    pub(super) fn parcel(json: Vec<u8>) -> Arc<dyn ExecutionPlan> {
+    pub(super) fn task_spec(json: Vec<u8>) -> Arc<dyn ExecutionPlan> {
         Self::with(Schema::empty().into(), Some(json), Vec::new())
     }
 
     fn start(&self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let host = context.session_config().get_extension::<Host>().ok_or_else(|| garbled("this is not a worker"))?;
-        let json = self.inputs.first().and_then(|first| first.downcast_ref::<Self>()?.parcel.as_deref());
-        let parcel = serde_json::from_slice(json.unwrap_or_default()).map_err(garbled)?;
+        let host =
+            context.session_config().get_extension::<Host>().ok_or_else(|| protocol_error("this is not a worker"))?;
+        let json = self.inputs.first().and_then(|first| first.downcast_ref::<Self>()?.task_spec.as_deref());
+        let task_spec = serde_json::from_slice(json.unwrap_or_default()).map_err(protocol_error)?;
         let exchanges = self.inputs[1..].iter().map(|exchange| exchange.execute(0, context.clone()));
-        let (task, rows) = host.start(parcel, exchanges.collect::<Result<_, _>>()?, self.schema())?;
-        self.task.set(task).map(|()| rows).map_err(|_| garbled("a stage can run only once"))
+        let (task, rows) = host.start(task_spec, exchanges.collect::<Result<_, _>>()?, self.schema())?;
+        self.task.set(task).map(|()| rows).map_err(|_| protocol_error("a stage can run only once"))
     }
 }
 
@@ -140,7 +145,7 @@ impl ExecutionPlan for StageExec {
         self: Arc<Self>,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        Ok(Self::with(self.schema(), self.parcel.clone(), inputs))
+        Ok(Self::with(self.schema(), self.task_spec.clone(), inputs))
     }
 
     fn execute(&self, _partition: usize, context: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
@@ -162,7 +167,7 @@ impl PhysicalExtensionCodec for StageCodec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<()> {
         let Some(stage) = node.downcast_ref::<StageExec>() else { return not_impl_err!("{} is no stage", node.name()) };
-        match &stage.parcel {
+        match &stage.task_spec {
             Some(json) => out.extend(json),
             None => out.extend(protobuf::Schema::try_from(stage.schema().as_ref())?.encode_to_vec()),
         }
@@ -177,9 +182,9 @@ impl PhysicalExtensionCodec for StageCodec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         if inputs.is_empty() {
-            return Ok(StageExec::parcel(bytes.into()));
+            return Ok(StageExec::task_spec(bytes.into()));
         }
-        let schema = Schema::try_from(&protobuf::Schema::decode(bytes).map_err(garbled)?)?;
+        let schema = Schema::try_from(&protobuf::Schema::decode(bytes).map_err(protocol_error)?)?;
         Ok(StageExec::new(schema.into(), inputs.to_vec()))
     }
 }

@@ -22,8 +22,8 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 use super::channels::{Channels, PING_INTERVAL, PING_TIMEOUT};
 use super::failure::Failure;
-use super::parcel::{Builder, Parcel};
 use super::stage::{Report, StageCodec, relabelled};
+use super::task_spec::{Builder, TaskSpec};
 use crate::planner::{PlanLimits, StatementPlanner};
 use crate::resources::{Resources, store_options};
 
@@ -70,12 +70,12 @@ impl Task {
 impl Host {
     pub(super) fn start(
         self: Arc<Self>,
-        parcel: Parcel,
+        task_spec: TaskSpec,
         exchanges: Vec<SendableRecordBatchStream>,
         schema: SchemaRef,
     ) -> Result<(Arc<Task>, SendableRecordBatchStream)> {
-        let terms = parcel.terms;
-        let meter = Arc::new(Meter::new(parcel.terms.scan_bytes));
+        let terms = task_spec.terms;
+        let meter = Arc::new(Meter::new(task_spec.terms.scan_bytes));
         let task =
             Arc::new(Task { interrupt: Interrupt::default(), meter, rows: 0.into(), has_lost_a_worker: false.into() });
         let exchanges = exchanges.into_iter().map(|rows| {
@@ -103,9 +103,9 @@ impl Host {
             );
             let run = async {
                 let options = resources.scan_options(terms.switches, task.meter.clone());
-                let is_ordered = parcel.is_ordered;
+                let is_ordered = task_spec.is_ordered;
                 let plan = Builder { planner: &planner, reader, options, exchanges: exchanges.into_iter() }
-                    .build(parcel)
+                    .build(task_spec)
                     .await?;
                 let mut batches = tarn_plan::run(planner.plan_in_one(plan, is_ordered).await?, planner.task_context());
                 while let Some(batch) = batches.try_next().await? {

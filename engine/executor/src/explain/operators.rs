@@ -14,7 +14,7 @@ use tarn_plan::{OpaqueExec, PlannedLeaf};
 use super::nodes::Work;
 use super::tree::{Kind, Step};
 use super::{Explainer, names};
-use crate::operators::{PassageExec, Probe};
+use crate::operators::{Probe, StreamMapExec};
 use crate::pipeline::PipelineExec;
 
 type Operator = Arc<dyn ExecutionPlan>;
@@ -63,7 +63,7 @@ fn role_of(operator: &Operator) -> Role {
     match operator.name() {
         _ if operator.children().is_empty() => Role::Leaf,
         _ if matches!(mode, Some(AggregateMode::Final | AggregateMode::FinalPartitioned)) => Role::FinalAggregate,
-        _ if operator.is::<OpaqueExec>() || PassageExec::is_unseen(operator.as_ref()) => Role::Plumbing,
+        _ if operator.is::<OpaqueExec>() || StreamMapExec::is_transparent(operator.as_ref()) => Role::Plumbing,
         "RepartitionExec" | "CoalescePartitionsExec" | "CooperativeExec" | "LocalLimitExec" => Role::Plumbing,
         "GlobalLimitExec" => Role::Limit,
         "ProjectionExec" => Role::Project,

@@ -3,10 +3,10 @@
 use super::Explainer;
 use super::nodes::Work;
 use super::tree::{Kind, Step, Value};
-use crate::cluster::{Gathering, Outline, Purpose};
+use crate::cluster::{FragmentOutline, FragmentRole, GatherSummary};
 
 impl Explainer<'_> {
-    pub(super) fn gather(&mut self, gathering: &Gathering, mut work: Work) -> Step {
+    pub(super) fn gather(&mut self, gathering: &GatherSummary, mut work: Work) -> Step {
         let mut step = Step::new(Kind::Gather, Vec::new());
         step.add("workers", "Workers Planned", Value::Count(gathering.workers as u64));
         work.inputs = self.on_workers(&gathering.steps);
@@ -15,23 +15,23 @@ impl Explainer<'_> {
     }
 
     #[recursive::recursive]
-    fn on_workers(&mut self, outlines: &[Outline]) -> Vec<Step> {
+    fn on_workers(&mut self, outlines: &[FragmentOutline]) -> Vec<Step> {
         let mut steps = Vec::new();
         for outline in outlines {
             let work = Work { inputs: self.on_workers(&outline.inputs), ..Work::default() };
             let mut step = match &outline.purpose {
-                Purpose::Node(node) => self.step(node, work),
-                Purpose::Scan(node, files) => {
+                FragmentRole::Node(node) => self.step(node, work),
+                FragmentRole::Scan(node, files) => {
                     let mut step = self.step(node, work);
                     step.add("files", "Files Sent", Value::Count(*files));
                     step
                 }
-                Purpose::Partial(node) => {
+                FragmentRole::Partial(node) => {
                     let whole = self.step(node, work);
                     Step { kind: Kind::Partial(whole.kind.into()), ..whole }
                 }
-                Purpose::Broadcast => Step::new(Kind::Broadcast, work.inputs),
-                Purpose::Shuffle => Step::new(Kind::Shuffle, work.inputs),
+                FragmentRole::Broadcast => Step::new(Kind::Broadcast, work.inputs),
+                FragmentRole::Shuffle => Step::new(Kind::Shuffle, work.inputs),
             };
             self.finish(&mut step, outline.rows, Work::default());
             steps.push(step);

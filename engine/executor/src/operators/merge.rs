@@ -16,8 +16,8 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tarn_common::Result;
 use tarn_common::memory::bytes_of;
 
-use super::PassageExec;
-use super::passage::Batches;
+use super::StreamMapExec;
+use super::stream_map::Batches;
 
 const BATCH_BYTES: usize = 2 << 20;
 
@@ -91,7 +91,7 @@ impl Merge {
 
 pub fn bounded_merge(operator: &SortPreservingMergeExec) -> Arc<dyn ExecutionPlan> {
     let merge = Merge { order: operator.expr().clone(), schema: operator.schema(), fetch: operator.fetch() };
-    PassageExec::gathering(operator, move |inputs, task| {
+    StreamMapExec::coalescing(operator, move |inputs, task| {
         merge.clone().of_partitions(inputs, task).try_flatten_stream().boxed()
     })
 }

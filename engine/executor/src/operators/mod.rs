@@ -2,15 +2,15 @@
 
 mod merge;
 mod paced;
-mod passage;
 mod probe;
 mod row_order;
 mod sort;
+mod stream_map;
 mod window;
 
 pub use merge::bounded_merge;
 pub use paced::paced;
-pub use passage::PassageExec;
 pub use probe::Probe;
 pub use sort::spilling_sort;
+pub use stream_map::StreamMapExec;
 pub use window::WindowCalls;

@@ -16,7 +16,7 @@ use tarn_common::Result;
 use tarn_common::memory::{Pace, SLICE_BYTES, bytes_of, check_stopped};
 use tarn_types::kernel::gauges_in_physical;
 
-use super::PassageExec;
+use super::StreamMapExec;
 
 /// `None` if `node` needs no pacing.
 pub fn paced(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
@@ -32,7 +32,7 @@ pub fn paced(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPl
     }
     let pace = Arc::new(Pace::of(gauges));
     let Some(projection) = node.downcast_ref::<ProjectionExec>() else {
-        let input = PassageExec::unseen(node.children()[0].clone(), move |batches| {
+        let input = StreamMapExec::transparent(node.children()[0].clone(), move |batches| {
             let pace = pace.clone();
             batches.map_ok(move |batch| stream::iter(slices(batch, pace.clone()))).try_flatten().boxed()
         });
@@ -40,7 +40,7 @@ pub fn paced(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPl
     };
     let exprs: Arc<[_]> = projection.expr().iter().map(|column| column.expr.clone()).collect();
     let schema = node.schema();
-    Ok(Some(PassageExec::in_place_of(projection, move |batches, _| {
+    Ok(Some(StreamMapExec::in_place_of(projection, move |batches, _| {
         let (exprs, schema, pace) = (exprs.clone(), schema.clone(), pace.clone());
         let each = batches.map_ok(move |batch| {
             let (exprs, schema) = (exprs.clone(), schema.clone());

@@ -9,8 +9,8 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, stream};
 
-use super::PassageExec;
-use super::passage::Batches;
+use super::StreamMapExec;
+use super::stream_map::Batches;
 
 thread_local! {
     /// The time that the operators under the one being polled have taken in this poll.
@@ -28,18 +28,20 @@ pub struct Probe {
 impl Probe {
     pub fn labelling(plan: Arc<dyn ExecutionPlan>, logical: LogicalPlan) -> Arc<dyn ExecutionPlan> {
         let probe = Arc::new(Self { planned_from: Some(logical), ..Self::default() });
-        PassageExec::probed(plan, Some(probe), |batches| batches)
+        StreamMapExec::probed(plan, Some(probe), |batches| batches)
     }
 
     pub fn measuring(operator: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         // Other threads or machines do the work of these, so their time is how long their rows are waited for.
         let is_waited_for = matches!(operator.name(), "Scan" | "Remote" | "Opaque") && operator.children().is_empty();
         let probe = Arc::<Self>::default();
-        PassageExec::probed(operator, Some(probe.clone()), move |batches| probe.clone().measure(batches, is_waited_for))
+        StreamMapExec::probed(operator, Some(probe.clone()), move |batches| {
+            probe.clone().measure(batches, is_waited_for)
+        })
     }
 
     pub fn of(operator: &dyn ExecutionPlan) -> Option<&Self> {
-        operator.downcast_ref::<PassageExec>()?.probe.as_deref()
+        operator.downcast_ref::<StreamMapExec>()?.probe.as_deref()
     }
 
     pub fn rows(&self) -> Option<u64> {

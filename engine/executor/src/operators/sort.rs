@@ -14,8 +14,8 @@ use tarn_common::Result;
 use tarn_common::memory::{Spool, assured_bytes, reserve_to_spill, trimmed};
 
 use super::merge::{Merge, RowSize};
-use super::passage::Batches;
-use super::{PassageExec, row_order};
+use super::stream_map::Batches;
+use super::{StreamMapExec, row_order};
 
 /// A run is sorted without a look at the cancel flag, so it is kept short.
 const RUN_ROWS: usize = 512 << 10;
@@ -54,7 +54,7 @@ pub fn spilling_sort(operator: &SortExec, task: &TaskContext) -> Result<Option<A
         return Ok(None);
     }
     let sort = Arc::new(Sort { merge: Merge { order, schema, fetch }, fields });
-    Ok(Some(PassageExec::in_place_of(operator, move |batches, task| {
+    Ok(Some(StreamMapExec::in_place_of(operator, move |batches, task| {
         sort.clone().sorted(batches, task).try_flatten_stream().boxed()
     })))
 }

@@ -23,8 +23,8 @@ use tarn_common::memory::reserve_to_spill;
 use tarn_expression::Expression;
 use tarn_vector::{Chunk, Column, Vector, is_integer_like, positions};
 
-use super::aggregate::Keys;
-use super::run::{Context, Sink, Turn, run};
+use super::aggregate::GroupKeys;
+use super::run::{Context, Sink, TimeSlice, run};
 use super::{Meter, Pipeline};
 
 type Prefix = u128;
@@ -107,7 +107,7 @@ impl GroupTop {
 
 /// One thread's rows that may yet be among the best, in their order of arrival.
 struct Candidates {
-    keys: Keys,
+    keys: GroupKeys,
     /// For each group, the greatest prefix that is still of use.
     worst: Vec<Prefix>,
     /// The rows' columns, a piece for each chunk.
@@ -121,7 +121,7 @@ struct Candidates {
 impl Candidates {
     fn new(top: &GroupTop) -> Result<Self> {
         Ok(Self {
-            keys: Keys::new(top.keys.iter().map(|(_, ty)| ty))?,
+            keys: GroupKeys::new(top.keys.iter().map(|(_, ty)| ty))?,
             worst: Vec::new(),
             pieces: Vec::new(),
             piece_bytes: 0,
@@ -280,10 +280,10 @@ impl<S: Sink> Pruner<S> {
         let kept = candidates.survivors(&self.top);
         self.has_given_up = 2 * kept.count_set_bits() > candidates.keys.rows_seen();
         self.top.meter.add(kept.count_set_bits(), started);
-        let mut turn = Turn::start();
+        let mut time_slice = TimeSlice::start();
         for chunk in candidates.take_pieces(kept) {
             self.output.accept(chunk).await?;
-            turn.end_if_due().await;
+            time_slice.yield_if_due().await;
         }
         self.memory.free();
         Ok(())

@@ -11,22 +11,22 @@ use tarn_common::Result;
 use tarn_common::memory::trimmed;
 use tarn_vector::{CHUNK_ROWS, Chunk};
 
-use super::join::Built;
-use super::run::{Context, Ready, Sink, shared};
+use super::join::BuildSide;
+use super::run::{BuiltPipeline, Context, Sink, shared};
 use super::{Pipeline, Step};
 
 pub struct RepeatedPipeline {
-    ready: Arc<Ready>,
+    ready: Arc<BuiltPipeline>,
     threads: usize,
 }
 
-struct Collected {
+struct BatchSink {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     memory: Arc<MemoryReservation>,
 }
 
-impl Sink for Collected {
+impl Sink for BatchSink {
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
         let batch = trimmed(chunk.to_batch(&self.schema)?)?;
         self.memory.try_grow(batch.get_array_memory_size())?;
@@ -43,11 +43,11 @@ impl RepeatedPipeline {
         let mut tables = vec![None; pipeline.steps.len()];
         for (position, (step, _)) in pipeline.steps.iter().enumerate().rev() {
             let Step::Join(join) = step else { continue };
-            if let Built::Spilled(_) = tables[position].insert(join.build(&context).await?) {
+            if let BuildSide::Spilled(_) = tables[position].insert(join.build(&context).await?) {
                 return Ok(None);
             }
         }
-        Ok(Some(Self { ready: Arc::new(Ready { pipeline, tables }), threads }))
+        Ok(Some(Self { ready: Arc::new(BuiltPipeline { pipeline, tables }), threads }))
     }
 
     /// What the steps make of `rows`, which is added to `memory`.
@@ -57,7 +57,7 @@ impl RepeatedPipeline {
         schema: &SchemaRef,
         memory: &Arc<MemoryReservation>,
     ) -> Result<Vec<RecordBatch>> {
-        let new_sink = || Collected { schema: schema.clone(), batches: Vec::new(), memory: memory.clone() };
+        let new_sink = || BatchSink { schema: schema.clone(), batches: Vec::new(), memory: memory.clone() };
         let Chunk { vectors, len } = Chunk::of_batch(rows);
         let chunks = Chunk::all_of(vectors.into_iter().map(|vector| vector.column).collect(), len);
         let chunks = stream::iter(chunks).map(Ok).boxed();

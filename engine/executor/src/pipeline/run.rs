@@ -17,20 +17,20 @@ use tarn_storage::SpillFile;
 use tarn_vector::Chunk;
 use tokio_util::sync::CancellationToken;
 
-use super::join::{Built, Collector, Probe};
+use super::join::{BuildSide, JoinSink, Probe};
 use super::{Pipeline, Source, Step};
 
 /// A thread's stretch of work, after which it lets a cancel or another statement have a turn.
-pub(super) struct Turn(Instant);
+pub(super) struct TimeSlice(Instant);
 
-impl Turn {
+impl TimeSlice {
     const LENGTH: Duration = Duration::from_millis(10);
 
     pub(super) fn start() -> Self {
         Self(Instant::now())
     }
 
-    pub(super) async fn end_if_due(&mut self) {
+    pub(super) async fn yield_if_due(&mut self) {
         if self.0.elapsed() > Self::LENGTH {
             tokio::task::yield_now().await;
             *self = Self::start();
@@ -45,16 +45,16 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn spill_file(&self, slot: &FileSlot) -> Result<Arc<SpillFile>> {
+    pub(super) fn spill_file(&self, slot: &LazySpillFile) -> Result<Arc<SpillFile>> {
         slot.0.get_or_init(|| Ok(Arc::new(spill_space(&self.task).create()?))).clone()
     }
 }
 
 /// The one file that all of an operator's threads spill to, once any has.
 #[derive(Default)]
-pub struct FileSlot(OnceLock<Result<Arc<SpillFile>>>);
+pub struct LazySpillFile(OnceLock<Result<Arc<SpillFile>>>);
 
-impl FileSlot {
+impl LazySpillFile {
     pub fn bytes(&self) -> u64 {
         self.0.get().and_then(|file| file.as_ref().ok()).map_or(0, |file| file.length())
     }
@@ -104,13 +104,13 @@ pub(super) fn shared<T: Send + 'static>(
 }
 
 /// A pipeline with its joins' tables, by step.
-pub(super) struct Ready {
+pub(super) struct BuiltPipeline {
     pub pipeline: Arc<Pipeline>,
-    pub tables: Vec<Option<Built>>,
+    pub tables: Vec<Option<BuildSide>>,
 }
 
 /// Where a chunk has got to.
-enum Reached {
+enum Destination {
     Sink(Chunk),
     /// The step of a join whose table is on disk.
     Spilled(usize, Chunk),
@@ -119,7 +119,7 @@ enum Reached {
 }
 
 /// What is left of a chunk that had more rows than its pipeline's pace allows.
-struct Rest {
+struct DeferredRows {
     chunk: Chunk,
     next_step: usize,
     rows_before: usize,
@@ -140,7 +140,7 @@ pub(super) fn run<'a, S: Sink>(
         for (position, (step, _)) in pipeline.steps.iter().enumerate().rev() {
             let Step::Join(join) = step else { continue };
             let table = tables[position].insert(join.build(context).await?);
-            if matches!(table, Built::Whole(table) if table.rejects_everything()) {
+            if matches!(table, BuildSide::Whole(table) if table.rejects_everything()) {
                 first_needed = Some(position);
                 break;
             }
@@ -161,14 +161,14 @@ pub(super) fn run<'a, S: Sink>(
             }
         };
         let sinks = (0..sources.len().max(context.threads)).map(|_| new_sink()).collect::<Result<_>>()?;
-        let ready = Arc::new(Ready { pipeline: pipeline.clone(), tables });
+        let ready = Arc::new(BuiltPipeline { pipeline: pipeline.clone(), tables });
         let mut sinks = ready.in_parallel(sources, 0, sinks).await?;
         for (position, table) in ready.tables.iter().enumerate() {
             let sources = match table {
-                Some(Built::Whole(table)) if let Some(rest) = table.remaining_rows() => {
+                Some(BuildSide::Whole(table)) if let Some(rest) = table.remaining_rows() => {
                     shared(stream::iter(rest).map(Ok).boxed(), context.threads)
                 }
-                Some(Built::Spilled(spilled)) => spilled.joined(),
+                Some(BuildSide::Spilled(spilled)) => spilled.joined(),
                 _ => continue,
             };
             sinks = ready.in_parallel(sources, position + 1, sinks).await?;
@@ -182,15 +182,15 @@ pub(super) fn run<'a, S: Sink>(
 #[recursive::recursive]
 fn scanned(pipeline: &Pipeline) -> Chunks {
     let of_part = |pipeline: Arc<Pipeline>| {
-        let start = (scanned(&pipeline), Ready { pipeline, tables: Vec::new() });
-        stream::try_unfold(start, |(mut chunks, ready): (Chunks, Ready)| async move {
+        let start = (scanned(&pipeline), BuiltPipeline { pipeline, tables: Vec::new() });
+        stream::try_unfold(start, |(mut chunks, ready): (Chunks, BuiltPipeline)| async move {
             let started = Instant::now();
             let Some(chunk) = chunks.try_next().await? else { return Result::<_>::Ok(None) };
             if let Source::Scan(_, meter) = &ready.pipeline.source {
                 meter.add(chunk.len, started);
             }
             let reached = ready.advance(chunk, 0, &mut Vec::new())?;
-            let chunk = if let Reached::Sink(chunk) = reached { chunk } else { Chunk::default() };
+            let chunk = if let Destination::Sink(chunk) = reached { chunk } else { Chunk::default() };
             Ok(Some((chunk, (chunks, ready))))
         })
     };
@@ -201,7 +201,7 @@ fn scanned(pipeline: &Pipeline) -> Chunks {
     }
 }
 
-impl Ready {
+impl BuiltPipeline {
     pub(super) async fn in_parallel<S: Sink>(
         self: &Arc<Self>,
         sources: Vec<Chunks>,
@@ -222,14 +222,14 @@ impl Ready {
     ) -> Result<S> {
         // A chunk can match any number of rows, so each probe gives its matches a chunk at a time.
         let mut probes = Vec::<(usize, Probe)>::new();
-        let mut turn = Turn::start();
-        let mut parked = BTreeMap::<usize, Collector>::new();
+        let mut time_slice = TimeSlice::start();
+        let mut parked = BTreeMap::<usize, JoinSink>::new();
         let pace = &self.pipeline.pace;
-        let mut rests = Vec::<Rest>::new();
+        let mut deferred = Vec::<DeferredRows>::new();
         loop {
-            turn.end_if_due().await;
+            time_slice.yield_if_due().await;
             let started = Instant::now();
-            let rest = rests.pop_if(|rest| rest.open_probes == probes.len());
+            let rest = deferred.pop_if(|rest| rest.open_probes == probes.len());
             let (next_step, mut chunk) = match (rest, probes.last_mut()) {
                 (Some(rest), _) => {
                     pace.advance(rest.rows_before);
@@ -259,19 +259,21 @@ impl Ready {
             let rows = pace.rows();
             if chunk.len > rows {
                 let rest = chunk.select((rows as u32..chunk.len as u32).collect());
-                rests.push(Rest { chunk: rest, next_step, rows_before: rows, open_probes: probes.len() });
+                deferred.push(DeferredRows { chunk: rest, next_step, rows_before: rows, open_probes: probes.len() });
                 chunk = chunk.select((0..rows as u32).collect());
             }
             match self.advance(chunk, next_step, &mut probes)? {
-                Reached::Sink(chunk) => sink.accept(chunk).await?,
-                Reached::Spilled(position, chunk) if let Some(Built::Spilled(join)) = &self.tables[position] => {
+                Destination::Sink(chunk) => sink.accept(chunk).await?,
+                Destination::Spilled(position, chunk)
+                    if let Some(BuildSide::Spilled(join)) = &self.tables[position] =>
+                {
                     parked.entry(position).or_insert_with(|| join.collector()).accept(chunk).await?
                 }
                 _ => {}
             }
         }
         for (position, rows) in parked {
-            if let Some(Built::Spilled(join)) = &self.tables[position] {
+            if let Some(BuildSide::Spilled(join)) = &self.tables[position] {
                 join.take(rows).await?;
             }
         }
@@ -279,7 +281,7 @@ impl Ready {
     }
 
     /// Takes the chunk through the steps, to their end or to the next join.
-    fn advance(&self, mut chunk: Chunk, first_step: usize, probes: &mut Vec<(usize, Probe)>) -> Result<Reached> {
+    fn advance(&self, mut chunk: Chunk, first_step: usize, probes: &mut Vec<(usize, Probe)>) -> Result<Destination> {
         for (position, (step, meter)) in self.pipeline.steps.iter().enumerate().skip(first_step) {
             if chunk.len == 0 {
                 break;
@@ -294,16 +296,16 @@ impl Ready {
                 Step::Top(top) => top.thin(chunk),
                 Step::Join(_) => {
                     match &self.tables[position] {
-                        Some(Built::Whole(table)) => probes.push((position, Probe::new(table.clone(), chunk)?)),
-                        Some(Built::Spilled(_)) => return Ok(Reached::Spilled(position, chunk)),
+                        Some(BuildSide::Whole(table)) => probes.push((position, Probe::new(table.clone(), chunk)?)),
+                        Some(BuildSide::Spilled(_)) => return Ok(Destination::Spilled(position, chunk)),
                         None => {}
                     }
                     meter.add(0, started);
-                    return Ok(Reached::Nowhere);
+                    return Ok(Destination::Nowhere);
                 }
             };
             meter.add(chunk.len, started);
         }
-        Ok(if chunk.len > 0 { Reached::Sink(chunk) } else { Reached::Nowhere })
+        Ok(if chunk.len > 0 { Destination::Sink(chunk) } else { Destination::Nowhere })
     }
 }

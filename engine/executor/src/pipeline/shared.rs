@@ -10,10 +10,10 @@ use tarn_common::memory::reserve_to_spill;
 use tarn_sources::scan::Chunks;
 use tarn_vector::Chunk;
 
-use super::run::{Context, FileSlot, Sink, run, shared};
+use super::run::{Context, LazySpillFile, Sink, run, shared};
 use super::{Pipeline, spill};
 
-type Run = Shared<BoxFuture<'static, Result<Arc<[Kept]>>>>;
+type Run = Shared<BoxFuture<'static, Result<Arc<[MaterializeSink]>>>>;
 
 pub struct SharedRows {
     pub input: Arc<Pipeline>,
@@ -21,16 +21,16 @@ pub struct SharedRows {
     run: OnceLock<Run>,
 }
 
-struct Kept {
+struct MaterializeSink {
     chunks: Vec<Chunk>,
     /// Those for which there was no room.
     spilled: Vec<Arc<spill::Run>>,
     memory: MemoryReservation,
-    file: Arc<FileSlot>,
+    file: Arc<LazySpillFile>,
     context: Context,
 }
 
-impl Sink for Kept {
+impl Sink for MaterializeSink {
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
         let columns = chunk.vectors.iter().map(|vector| vector.compact().map(Arc::new)).collect::<Result<Vec<_>>>()?;
         if self.memory.try_grow(columns.iter().map(|column| column.own_bytes()).sum()).is_ok() {
@@ -54,10 +54,10 @@ impl SharedRows {
             let input = self.input.clone();
             let context = context.clone();
             let keep_all = async move {
-                let file = Arc::<FileSlot>::default();
+                let file = Arc::<LazySpillFile>::default();
                 let sink = || {
                     let memory = reserve_to_spill(&context.task, "a repeated subquery's result");
-                    Ok(Kept {
+                    Ok(MaterializeSink {
                         chunks: Vec::new(),
                         spilled: Vec::new(),
                         memory,

@@ -84,18 +84,18 @@ fn put(file: &SpillFile, columns: &[Arc<Column>], rows: &Range<usize>) -> Result
 }
 
 impl Run {
-    /// `go_on` is asked before each piece.
+    /// `check_cancelled` is asked before each piece.
     pub(super) fn write(
         file: Arc<SpillFile>,
         columns: &[Arc<Column>],
         starts: Vec<usize>,
-        go_on: impl Fn() -> Result<()>,
+        check_cancelled: impl Fn() -> Result<()>,
     ) -> Result<Self> {
         let total = starts.last().copied().unwrap_or(0);
         let mut pieces = Vec::new();
         let mut first = 0;
         while first < total {
-            go_on()?;
+            check_cancelled()?;
             let next_start = starts.get(starts.partition_point(|start| *start < first + FEWEST_PIECE_ROWS));
             let rows = first..next_start.map_or(total, |start| *start).min(first + CHUNK_ROWS);
             first = rows.end;

@@ -17,7 +17,7 @@ use tarn_types::kernel::call;
 use tarn_types::sum::stoppable_sum;
 use tarn_types::{SqlType, Typed};
 
-use crate::operators::PassageExec;
+use crate::operators::StreamMapExec;
 
 /// How long a join's condition may run before other statements get its thread's turn.
 const TURN: Duration = Duration::from_millis(100);
@@ -75,7 +75,7 @@ pub(super) fn is_join(node: &dyn ExecutionPlan) -> bool {
 pub(super) fn yield_after_joins(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let wrapped = plan.transform_up(|node| match is_join(node.as_ref()) {
         // After a batch and not before it, or a deep plan would use up its turn on the way down, and never get one.
-        true => Ok(Transformed::yes(PassageExec::unseen(node, |batches| {
+        true => Ok(Transformed::yes(StreamMapExec::transparent(node, |batches| {
             batches.then(|batch| async { (tokio::task::coop::consume_budget().await, batch).1 }).boxed()
         }))),
         false => Ok(Transformed::no(node)),

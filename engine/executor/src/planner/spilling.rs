@@ -17,7 +17,7 @@ use tarn_common::Result;
 use tarn_common::memory::trimmed;
 
 use super::cancellation::is_join;
-use crate::operators::{PassageExec, WindowCalls, bounded_merge, paced, spilling_sort};
+use crate::operators::{StreamMapExec, WindowCalls, bounded_merge, paced, spilling_sort};
 
 /// Each sort sets memory aside for its merge, and a merge holds a batch or two of each run.
 pub(super) fn fit_sorts_to(limit: usize, config: &mut SessionConfig) {
@@ -55,7 +55,7 @@ pub(super) fn rewrite(
         if !(node.is::<SortExec>() && node.fetch().is_none() || is_join(node.as_ref())) {
             return Ok(Transformed::no(node));
         }
-        let trimming = |input| PassageExec::unseen(input, |all| all.map(|batch| trimmed(batch?)).boxed());
+        let trimming = |input| StreamMapExec::transparent(input, |all| all.map(|batch| trimmed(batch?)).boxed());
         Ok(Transformed::yes(with_first_input(node, trimming)?))
     });
     Ok(rewritten?.data)
@@ -77,7 +77,7 @@ fn with_first_input(
 /// rows that the first run had not reached.
 fn only_once(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
     let has_run = AtomicBool::new(false);
-    PassageExec::unseen(input, move |batches| {
+    StreamMapExec::transparent(input, move |batches| {
         if !has_run.swap(true, Ordering::Relaxed) {
             return batches;
         }

@@ -48,6 +48,6 @@ pub use predicate::{to_counter_predicate, to_predicate};
 pub use provider::{ScanOptions, Source};
 pub use queue::{Batches, Chunks};
 pub use sample::Trial;
-pub use share::{PortableScan, Portion};
+pub use share::{FileSplit, PortableScan};
 pub use targets::Targets;
 pub use text_files::{BATCH_ROWS, TextFiles, table as text_table};

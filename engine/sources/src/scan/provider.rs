@@ -20,7 +20,7 @@ use super::deletes::EqualityIndex;
 use super::exec::{Scan, ScanExec};
 use super::queue::Batches;
 use super::row_filter::RowFilter;
-use super::{ColumnCache, FooterCache, Meter, Portion, Targets, to_predicate};
+use super::{ColumnCache, FileSplit, FooterCache, Meter, Targets, to_predicate};
 
 #[derive(Clone)]
 pub struct ScanOptions {
@@ -62,7 +62,7 @@ pub struct Source {
     pub(super) options: ScanOptions,
     pub(super) targets: Option<Arc<Targets>>,
     /// On a worker, for each of its files.
-    pub(super) portions: Option<Arc<[Portion]>>,
+    pub(super) file_splits: Option<Arc<[FileSplit]>>,
     /// The most fences that a plan has had it beneath.
     pub(super) deepest_fence: Arc<AtomicUsize>,
     pub(super) _earlier: Option<Box<Table>>,
@@ -135,7 +135,7 @@ impl Source {
     pub(super) fn fills_cache(&self) -> bool {
         match self.files {
             Files::Iceberg(_) => true,
-            Files::Chosen(..) => self.portions.is_some(),
+            Files::Chosen(..) => self.file_splits.is_some(),
             Files::Plain(_) => self.options.caches_plain_files,
         }
     }
@@ -192,7 +192,7 @@ impl Source {
             files,
             options,
             targets: None,
-            portions: None,
+            file_splits: None,
             deepest_fence: Arc::default(),
             _earlier: None,
         }

@@ -39,8 +39,8 @@ pub(super) struct OpenFile {
 pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) -> Result<Vec<Morsel>> {
     let mut file = OpenFile::new(run.clone(), file).await?;
     let source = &run.scan.source;
-    let portion = run.scan.source.portion(file.index);
-    source.options.meter.charge(&source.name, Scanned { files: (portion.first_group == 0).into(), bytes: 0 })?;
+    let file_split = run.scan.source.file_split(file.index);
+    source.options.meter.charge(&source.name, Scanned { files: (file_split.first_group == 0).into(), bytes: 0 })?;
     run.metrics.files_opened.add(1);
     if let Some(table) = source.table() {
         file.deleted = table.deleted_positions(file.data()).await?;
@@ -52,17 +52,18 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
     file.run.metrics.row_groups_skipped_by_bounds.add(groups.len() - kept.count_set_bits());
     let starts = groups.iter().scan(0, |next, group| Some(std::mem::replace(next, *next + group.num_rows() as u64)));
     let starts: Vec<_> = starts.collect();
-    let morsels = kept.set_indices().filter(|group| group % portion.every == portion.first_group).map_while(|group| {
-        let rows = (wanted_rows > 0).then_some(wanted_rows.min(groups[group].num_rows() as u64))?;
-        wanted_rows -= rows;
-        Some(Morsel {
-            file: file.clone(),
-            group,
-            first_row: starts[group],
-            leading_rows: rows as usize,
-            _ahead: Default::default(),
-        })
-    });
+    let morsels =
+        kept.set_indices().filter(|group| group % file_split.every == file_split.first_group).map_while(|group| {
+            let rows = (wanted_rows > 0).then_some(wanted_rows.min(groups[group].num_rows() as u64))?;
+            wanted_rows -= rows;
+            Some(Morsel {
+                file: file.clone(),
+                group,
+                first_row: starts[group],
+                leading_rows: rows as usize,
+                _ahead: Default::default(),
+            })
+        });
     Ok(morsels.collect())
 }
 

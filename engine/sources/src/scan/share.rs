@@ -13,7 +13,7 @@ use super::{ScanOptions, Source};
 
 /// The row groups of a file that one worker reads.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Portion {
+pub struct FileSplit {
     /// The file's among all those of the scan.
     pub place: usize,
     pub first_group: usize,
@@ -26,7 +26,7 @@ pub struct PortableScan {
     schema: PortableSchema,
     types: Vec<SqlType>,
     table: PortableTable,
-    files: Vec<(DataFile, Portion)>,
+    files: Vec<(DataFile, FileSplit)>,
 }
 
 impl Source {
@@ -43,7 +43,7 @@ impl Source {
         Ok(files.filter(|files| files.iter().all(|file| file.contents.is_none())))
     }
 
-    pub fn portable(&self, files: Vec<(DataFile, Portion)>) -> Option<PortableScan> {
+    pub fn portable(&self, files: Vec<(DataFile, FileSplit)>) -> Option<PortableScan> {
         let table = self.table()?.portable(files.iter().any(|(file, _)| file.equality_deletes().next().is_some()));
         Some(PortableScan {
             name: self.name.clone(),
@@ -61,17 +61,19 @@ impl Source {
         reader: &Reader,
         options: ScanOptions,
     ) -> Result<Self> {
-        let (table, (files, portions)): (_, (Vec<_>, Vec<_>)) =
+        let (table, (files, file_splits)): (_, (Vec<_>, Vec<_>)) =
             (reader.open(scan.table).await?, scan.files.into_iter().unzip());
         let store = table.store().clone();
         let files = Files::Chosen(table.into(), files.into(), Predicate::TRUE);
         let source = Self::new(scan.name, scan.schema.into(), scan.types, store, files, options);
         let source = if is_addressed { source.with_addresses(Arc::default()) } else { source };
-        Ok(Self { portions: Some(portions.into()), ..source })
+        Ok(Self { file_splits: Some(file_splits.into()), ..source })
     }
 
     /// What it reads of the file at this place in its plan.
-    pub(super) fn portion(&self, file: usize) -> Portion {
-        self.portions.as_ref().map_or(Portion { place: file, first_group: 0, every: 1 }, |portions| portions[file])
+    pub(super) fn file_split(&self, file: usize) -> FileSplit {
+        self.file_splits
+            .as_ref()
+            .map_or(FileSplit { place: file, first_group: 0, every: 1 }, |file_splits| file_splits[file])
     }
 }

@@ -49,7 +49,7 @@ impl Morsel {
         let data = self.file.data();
         let field = &source.schema.fields[column];
         if field.id == Field::POSITION_ID {
-            let place = source.portion(self.file.index).place;
+            let place = source.file_split(self.file.index).place;
             let addresses = self.positions(selection).map(|position| Targets::address(place, position));
             return Ok(Arc::new(Int64Array::from_iter_values(addresses)));
         }

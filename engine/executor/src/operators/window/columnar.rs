@@ -24,12 +24,12 @@ const FARTHEST_ROWS: usize = 64 << 10;
 
 pub(super) struct Function {
     pub expr: Arc<dyn WindowExpr>,
-    kind: Kind,
+    kind: FunctionKind,
     ty: DataType,
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum FunctionKind {
     RowNumber,
     Rank,
     DenseRank,
@@ -62,7 +62,7 @@ pub(super) enum End {
 }
 
 /// Some sorted rows, of which the `wanted` get results. The others are only looked at.
-pub(super) struct Stretch<'a> {
+pub(super) struct SortedRows<'a> {
     batch: &'a RecordBatch,
     partitions: Vec<Range<usize>>,
     /// Empty unless a function needs them.
@@ -72,7 +72,7 @@ pub(super) struct Stretch<'a> {
 
 /// Where a function has got to in a partition that goes on from the stretch before.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct RunningState {
     rows: u64,
     rank: u64,
     /// The rows that are in the total, counted from the partition's start.
@@ -117,19 +117,19 @@ impl Function {
             // Only exact sums can take a row back out.
             let can_slide = aggregate == Aggregate::Count || aggregate == Aggregate::Sum && ty != DataType::Float64;
             let frame = Frame::of(expr.as_ref()).filter(|frame| can_slide || frame.preceding.is_none())?;
-            Some(Kind::Aggregate(aggregate, frame))
+            Some(FunctionKind::Aggregate(aggregate, frame))
         };
         let kind = match (WindowKind::of(&call.fun)?, call.params.args.as_slice(), &ty) {
-            (WindowKind::RowNumber, [], _) => Kind::RowNumber,
-            (WindowKind::Rank, [], _) => Kind::Rank,
-            (WindowKind::DenseRank, [], _) => Kind::DenseRank,
+            (WindowKind::RowNumber, [], _) => FunctionKind::RowNumber,
+            (WindowKind::Rank, [], _) => FunctionKind::Rank,
+            (WindowKind::DenseRank, [], _) => FunctionKind::DenseRank,
             (shift @ (WindowKind::Lag | WindowKind::Lead), [_, offset], _) => {
                 // DataFusion may have turned the order round, and the offset with it.
                 let planned = expr.order_by().iter().map(|key| !key.options.descending);
                 planned.eq(call.params.order_by.iter().map(|key| key.asc)).then_some(())?;
                 let offset = isize::try_from(integer_of(offset.as_literal()?)?).ok()?;
                 (offset.unsigned_abs() <= FARTHEST_ROWS).then_some(())?;
-                Kind::Shift(if shift == WindowKind::Lag { -offset } else { offset })
+                FunctionKind::Shift(if shift == WindowKind::Lag { -offset } else { offset })
             }
             (WindowKind::Aggregate(AggregateKind::Count), [_], _) => over_frame(Aggregate::Count)?,
             (
@@ -147,43 +147,44 @@ impl Function {
     /// How many rows before its own a result reads, and how far after.
     pub(super) fn reach(&self) -> (usize, End) {
         match self.kind {
-            Kind::Shift(offset) => (offset.min(0).unsigned_abs(), End::Rows(offset.max(0).unsigned_abs())),
-            Kind::Aggregate(_, frame) => (frame.preceding.map_or(0, |rows| rows + 1), frame.end),
+            FunctionKind::Shift(offset) => (offset.min(0).unsigned_abs(), End::Rows(offset.max(0).unsigned_abs())),
+            FunctionKind::Aggregate(_, frame) => (frame.preceding.map_or(0, |rows| rows + 1), frame.end),
             _ => (0, End::Rows(0)),
         }
     }
 
     fn needs_peers(&self) -> bool {
-        matches!(self.kind, Kind::Rank | Kind::DenseRank) || self.reach().1 == End::Peers
+        matches!(self.kind, FunctionKind::Rank | FunctionKind::DenseRank) || self.reach().1 == End::Peers
     }
 
-    pub(super) fn evaluate(&self, stretch: &Stretch, progress: &mut Progress) -> Result<ArrayRef> {
-        let argument = || self.expr.expressions()[0].evaluate(stretch.batch)?.into_array(stretch.batch.num_rows());
+    pub(super) fn evaluate(&self, sorted_rows: &SortedRows, progress: &mut RunningState) -> Result<ArrayRef> {
+        let argument =
+            || self.expr.expressions()[0].evaluate(sorted_rows.batch)?.into_array(sorted_rows.batch.num_rows());
         match self.kind {
-            Kind::Shift(offset) => {
-                let partners = stretch.each_row().map(|(row, partition, _)| {
+            FunctionKind::Shift(offset) => {
+                let partners = sorted_rows.each_row().map(|(row, partition, _)| {
                     row.checked_add_signed(offset).filter(|other| partition.contains(other)).map(|other| other as u32)
                 });
                 Ok(take(&argument()?, &UInt32Array::from_iter(partners), None)?)
             }
-            Kind::Aggregate(aggregate, frame) => {
-                self.aggregated(aggregate, &argument()?, Frames { frame, stretch }, progress)
+            FunctionKind::Aggregate(aggregate, frame) => {
+                self.aggregated(aggregate, &argument()?, Frames { frame, sorted_rows }, progress)
             }
-            kind => {
-                Ok(Arc::new(UInt64Array::from(Vec::from_iter(stretch.each_row().map(|(row, partition, peers)| {
+            kind => Ok(Arc::new(UInt64Array::from(Vec::from_iter(sorted_rows.each_row().map(
+                |(row, partition, peers)| {
                     if row == partition.start {
-                        *progress = Progress::default();
+                        *progress = RunningState::default();
                     }
                     progress.rows += 1;
                     match kind {
-                        Kind::Rank if row == peers.start => progress.rank = progress.rows,
-                        Kind::DenseRank if row == peers.start => progress.rank += 1,
-                        Kind::RowNumber => progress.rank = progress.rows,
+                        FunctionKind::Rank if row == peers.start => progress.rank = progress.rows,
+                        FunctionKind::DenseRank if row == peers.start => progress.rank += 1,
+                        FunctionKind::RowNumber => progress.rank = progress.rows,
                         _ => {}
                     }
                     progress.rank
-                })))))
-            }
+                },
+            ))))),
         }
     }
 
@@ -192,7 +193,7 @@ impl Function {
         aggregate: Aggregate,
         values: &ArrayRef,
         frames: Frames,
-        progress: &mut Progress,
+        progress: &mut RunningState,
     ) -> Result<ArrayRef> {
         match (aggregate, &self.ty) {
             (Aggregate::Count, _) => {
@@ -224,7 +225,7 @@ impl Function {
     }
 }
 
-impl<'a> Stretch<'a> {
+impl<'a> SortedRows<'a> {
     /// All of the batch is wanted. The `functions` share the keys of `window`.
     pub(super) fn new<'f>(
         batch: &'a RecordBatch,
@@ -278,7 +279,7 @@ impl<'a> Stretch<'a> {
 
 struct Frames<'a> {
     frame: Frame,
-    stretch: &'a Stretch<'a>,
+    sorted_rows: &'a SortedRows<'a>,
 }
 
 impl Frames<'_> {
@@ -286,18 +287,18 @@ impl Frames<'_> {
     fn fold<T: Copy>(
         &self,
         values: &ArrayRef,
-        progress: &mut Progress,
-        total_in: impl Fn(&mut Progress) -> &mut T,
+        progress: &mut RunningState,
+        total_in: impl Fn(&mut RunningState) -> &mut T,
         add: impl Fn(T, usize, bool) -> Result<T>,
         remove: impl Fn(T, usize) -> Result<T>,
     ) -> Result<(Vec<T>, Vec<i64>)> {
         let nulls = values.logical_nulls();
-        let wanted = self.stretch.wanted.len();
+        let wanted = self.sorted_rows.wanted.len();
         let is_known = |row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row));
         let (mut totals, mut counts) = (Vec::with_capacity(wanted), Vec::with_capacity(wanted));
-        for (row, partition, peers) in self.stretch.each_row() {
+        for (row, partition, peers) in self.sorted_rows.each_row() {
             if row == partition.start {
-                *progress = Progress::default();
+                *progress = RunningState::default();
             }
             let own = progress.rows;
             let mut total = *total_in(progress);
@@ -326,8 +327,8 @@ impl Frames<'_> {
         &self,
         values: &ArrayRef,
         ty: &DataType,
-        progress: &mut Progress,
-        total_in: impl Fn(&mut Progress) -> &mut T::Native,
+        progress: &mut RunningState,
+        total_in: impl Fn(&mut RunningState) -> &mut T::Native,
     ) -> Result<ArrayRef> {
         let all = values.as_primitive::<T>().values();
         let add = |total, row: usize, _| {

@@ -22,7 +22,7 @@ use super::columnar::distance;
 const NEAR_ROWS: usize = 16;
 
 #[derive(Clone)]
-pub(super) struct Collector {
+pub(super) struct ArrayAggWindow {
     expr: Arc<dyn WindowExpr>,
     filter: Option<Arc<dyn PhysicalExpr>>,
     item: FieldRef,
@@ -49,7 +49,7 @@ pub(super) fn is_narrow(frame: &WindowFrame) -> bool {
     frame.units == WindowFrameUnits::Rows && is_near(&frame.start_bound) && is_near(&frame.end_bound)
 }
 
-impl Collector {
+impl ArrayAggWindow {
     /// `expr` was planned from `call`, a call of `array_agg` whose `FILTER` is `filter`.
     pub(super) fn new(
         expr: &Arc<dyn WindowExpr>,

@@ -22,7 +22,7 @@ use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, WindowExpr};
 use tarn_common::Result;
 
 use columnar::Function;
-use lists::Collector;
+use lists::ArrayAggWindow;
 use tarn_types::function::{AggregateKind, WindowKind};
 
 /// A plan's window calls by name. DataFusion's operators do not tell which function they run, nor if it has a `FILTER`.
@@ -70,10 +70,10 @@ impl WindowCalls {
         Function::new(expr, self.unfiltered(expr.as_ref()).filter(|_| self.tuned)?)
     }
 
-    fn collector(&self, expr: &Arc<dyn WindowExpr>, input: &Schema) -> Option<Collector> {
+    fn collector(&self, expr: &Arc<dyn WindowExpr>, input: &Schema) -> Option<ArrayAggWindow> {
         let call = self.calls.get(expr.name())?.as_ref().filter(|call| collects(call))?;
         let filter = self.filters.get(expr.name()).map(|filter| reassign_expr_columns(filter.clone(), input));
-        Collector::new(expr, call, filter.transpose().ok()?).filter(|own| self.tuned || own.is_reversed)
+        ArrayAggWindow::new(expr, call, filter.transpose().ok()?).filter(|own| self.tuned || own.is_reversed)
     }
 
     /// Our operator in the place of `node`, if there is one.

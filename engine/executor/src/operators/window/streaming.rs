@@ -12,13 +12,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tarn_common::Result;
 use tarn_common::memory::{reserve, trimmed};
 
-use super::columnar::{End, Function, Progress, Stretch};
+use super::columnar::{End, Function, RunningState, SortedRows};
 use super::extended;
-use crate::operators::PassageExec;
+use crate::operators::StreamMapExec;
 
 struct Window {
     functions: Arc<[Function]>,
-    progress: Vec<Progress>,
+    progress: Vec<RunningState>,
     output: SchemaRef,
     held: Vec<RecordBatch>,
     held_rows: usize,
@@ -33,9 +33,9 @@ struct Window {
 pub(super) fn operator(window: &BoundedWindowAggExec, functions: Arc<[Function]>) -> Option<Arc<dyn ExecutionPlan>> {
     functions.iter().all(|function| function.reach().1 != End::Partition).then_some(())?;
     let output = window.schema();
-    Some(PassageExec::in_place_of(window, move |batches, task| {
+    Some(StreamMapExec::in_place_of(window, move |batches, task| {
         let window = Window {
-            progress: functions.iter().map(|_| Progress::default()).collect(),
+            progress: functions.iter().map(|_| RunningState::default()).collect(),
             functions: functions.clone(),
             output: output.clone(),
             held: Vec::new(),
@@ -69,12 +69,13 @@ impl Window {
     fn settle(&mut self, is_last: bool) -> Result<Option<RecordBatch>> {
         let Some(first) = self.held.first().filter(|_| self.held_rows > self.done) else { return Ok(None) };
         let all = concat_batches(first.schema_ref(), &self.held)?;
-        let mut stretch = Stretch::new(&all, self.functions[0].expr.as_ref(), self.functions.iter())?;
+        let mut sorted_rows = SortedRows::new(&all, self.functions[0].expr.as_ref(), self.functions.iter())?;
         let reaches = || self.functions.iter().map(Function::reach);
-        let unsettled = reaches().map(|(_, end)| stretch.first_unsettled(end)).min().filter(|_| !is_last);
+        let unsettled = reaches().map(|(_, end)| sorted_rows.first_unsettled(end)).min().filter(|_| !is_last);
         let end = unsettled.unwrap_or(self.held_rows).max(self.done);
-        stretch.wanted = self.done..end;
-        let results = self.functions.iter().zip(&mut self.progress).map(|(own, state)| own.evaluate(&stretch, state));
+        sorted_rows.wanted = self.done..end;
+        let results =
+            self.functions.iter().zip(&mut self.progress).map(|(own, state)| own.evaluate(&sorted_rows, state));
         let settled = extended(all.slice(self.done, end - self.done), &self.output, results)?;
 
         // One row at least, to tell whether the next starts a partition.

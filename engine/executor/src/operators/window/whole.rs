@@ -19,11 +19,11 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tarn_common::memory::{SLICE_BYTES, Spool, bytes_of, check_stopped, on_this_account, reserve, trimmed};
 use tarn_common::{Error, Result};
 
-use super::columnar::{Function, Progress, Stretch};
-use super::lists::{Collector, Lists};
+use super::columnar::{Function, RunningState, SortedRows};
+use super::lists::{ArrayAggWindow, Lists};
 use super::{WindowCalls, extended};
-use crate::operators::PassageExec;
-use crate::operators::passage::Batches;
+use crate::operators::StreamMapExec;
+use crate::operators::stream_map::Batches;
 
 /// A partition of more rows is not copied into one batch.
 const SMALL_ROWS: usize = 64 << 10;
@@ -33,7 +33,7 @@ struct Window {
     functions: Vec<Arc<dyn WindowExpr>>,
     /// Our own form of each, if it has one.
     columnar: Vec<Option<Function>>,
-    collectors: Vec<Option<Collector>>,
+    collectors: Vec<Option<ArrayAggWindow>>,
     /// DataFusion does not tell which columns a `FILTER` reads.
     may_filter: bool,
     input: SchemaRef,
@@ -93,7 +93,7 @@ pub(super) fn operator(
     let may_filter = functions.iter().any(|expr| calls.unfiltered(expr.as_ref()).is_none());
     let columnar = functions.iter().map(|expr| calls.columnar(expr)).collect();
     let window = Arc::new(Window { functions: functions.to_vec(), columnar, collectors, may_filter, input, output });
-    PassageExec::in_place_of(operator, move |batches, task| {
+    StreamMapExec::in_place_of(operator, move |batches, task| {
         let steps = stream::try_unfold(Some((batches, None, window.clone(), task)), |state| async move {
             let Some((mut batches, mut open, window, task)) = state else { return Ok::<_, Error>(None) };
             Ok(Some(match batches.try_next().await? {
@@ -148,10 +148,10 @@ impl Window {
         let first = partitions[0].start;
         let all = batch.slice(first, partitions.iter().map(Range::len).sum());
         let partitions = Vec::from_iter(partitions.iter().map(|rows| rows.start - first..rows.end - first));
-        let stretch = Stretch::new(&all, self.functions[0].as_ref(), self.columnar.iter().flatten())?;
+        let sorted_rows = SortedRows::new(&all, self.functions[0].as_ref(), self.columnar.iter().flatten())?;
         let results = self.functions.iter().enumerate().map(|(at, function)| {
             Ok(match (&self.columnar[at], &self.collectors[at]) {
-                (Some(columnar), _) => Values::Each(columnar.evaluate(&stretch, &mut Progress::default())?),
+                (Some(columnar), _) => Values::Each(columnar.evaluate(&sorted_rows, &mut RunningState::default())?),
                 (_, Some(collector)) => Values::Lists(collector.evaluate(&all, &partitions)?),
                 _ => {
                     let each = partitions.iter().map(|rows| function.evaluate(&all.slice(rows.start, rows.len())));
@@ -214,12 +214,12 @@ impl Window {
     async fn of_each_row(
         &self,
         function: Arc<dyn WindowExpr>,
-        collector: Option<Collector>,
+        collector: Option<ArrayAggWindow>,
         spool: Arc<Spool>,
         task: &TaskContext,
     ) -> Result<Values> {
         let used = function.expressions().into_iter().chain(function.order_by().iter().map(|key| key.expr.clone()));
-        let used = used.chain(collector.as_ref().and_then(Collector::filter).cloned());
+        let used = used.chain(collector.as_ref().and_then(ArrayAggWindow::filter).cloned());
         let used = BTreeSet::from_iter(used.flat_map(|expr| collect_columns(&expr)).map(|column| column.index()));
         let reads_all = self.may_filter && collector.is_none();
         let read = Vec::from_iter((0..self.input.fields().len()).filter(|at| reads_all || used.contains(at)));

@@ -70,7 +70,7 @@ struct Seen(Option<Vec<bool>>);
 
 /// One chunk's rows, each with its group.
 #[derive(Clone, Copy)]
-struct Rows<'a> {
+struct GroupedRows<'a> {
     groups: &'a [u32],
     /// The number of groups before the chunk, and after.
     counts: (usize, usize),
@@ -80,7 +80,7 @@ fn out_of_range() -> Error {
     SqlState::OUT_OF_RANGE.error("the sum is out of range for its type")
 }
 
-impl Rows<'_> {
+impl GroupedRows<'_> {
     /// Folds each value that is `counted` into its group's slot.
     #[inline(always)]
     fn fold<Slot: Copy, T: Copy>(
@@ -111,7 +111,7 @@ impl Rows<'_> {
 }
 
 impl Seen {
-    fn note(&mut self, rows: Rows, counted: Option<&NullBuffer>) {
+    fn note(&mut self, rows: GroupedRows, counted: Option<&NullBuffer>) {
         if counted.is_some() || self.0.is_some() {
             let seen = self.0.get_or_insert_with(|| vec![true; rows.counts.0]);
             seen.resize(rows.counts.1, false);
@@ -126,7 +126,7 @@ impl Seen {
 }
 
 impl Totals {
-    fn add(&mut self, vector: &Vector, rows: Rows, counted: Option<&NullBuffer>) -> Result<()> {
+    fn add(&mut self, vector: &Vector, rows: GroupedRows, counted: Option<&NullBuffer>) -> Result<()> {
         let integers = vector.integers();
         if let Self::Narrow(totals, most) = self {
             let largest = |(low, high): (i64, i64)| u128::from(low.unsigned_abs().max(high.unsigned_abs()));
@@ -199,7 +199,13 @@ impl State {
         })
     }
 
-    fn add(&mut self, arguments: &[Vector], passing: Option<BooleanBuffer>, rows: Rows, merges: bool) -> Result<()> {
+    fn add(
+        &mut self,
+        arguments: &[Vector],
+        passing: Option<BooleanBuffer>,
+        rows: GroupedRows,
+        merges: bool,
+    ) -> Result<()> {
         let counted = || {
             let nulls = arguments.first().and_then(Vector::nulls);
             NullBuffer::union(nulls.as_ref(), passing.clone().map(NullBuffer::new).as_ref())
@@ -268,7 +274,7 @@ impl Accumulators {
         if groups.is_empty() {
             return Ok(());
         }
-        let rows = Rows { groups, counts: (std::mem::replace(&mut self.known_groups, count), count) };
+        let rows = GroupedRows { groups, counts: (std::mem::replace(&mut self.known_groups, count), count) };
         if let Some(counts) = &mut self.rows {
             counts.resize(count, 0);
             rows.fold(counts, groups, None, |count, _| count + 1);
@@ -286,7 +292,7 @@ impl Accumulators {
 
     /// `states` is what [`Self::into_states`] gave.
     pub(super) fn merge(&mut self, mut states: &[Vector], groups: &[u32], count: usize) -> Result<()> {
-        let rows = Rows { groups, counts: (std::mem::replace(&mut self.known_groups, count), count) };
+        let rows = GroupedRows { groups, counts: (std::mem::replace(&mut self.known_groups, count), count) };
         self.each.iter_mut().try_for_each(|state| {
             let own;
             (own, states) = states.split_at(if let State::Other(_, width) = state { *width } else { 1 });

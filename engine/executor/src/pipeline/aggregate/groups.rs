@@ -15,18 +15,18 @@ const MOST_DENSE_SLOTS: u64 = 1 << 28;
 /// Keys whose range keeps widening get a hash table in the end.
 const MOST_LAYOUTS: usize = 48;
 
-pub(super) struct Groups {
+pub(super) struct GroupMap {
     width: usize,
     /// A group after another.
     words: Vec<i64>,
     bounds: Vec<(i64, i64)>,
-    index: Index,
+    index: GroupIndex,
     layouts: usize,
 }
 
-enum Index {
+enum GroupIndex {
     /// Every row is a new group, for a later merge to put together.
-    Apart,
+    Passthrough,
     /// One word that has never gone down, so a group is either the last or new.
     Ascending,
     /// For each word, its lowest value and the number of values that there is room for. A slot
@@ -42,23 +42,23 @@ fn holds(layout: &[(i64, u64)], bounds: impl Iterator<Item = (i64, i64)>) -> boo
     layout.iter().zip(bounds).all(|((first, room), (low, high))| low >= *first && high.abs_diff(*first) < *room)
 }
 
-impl Groups {
+impl GroupMap {
     pub(super) fn new(width: usize) -> Self {
         Self {
             width,
             words: Vec::new(),
             bounds: vec![(i64::MAX, i64::MIN); width],
-            index: Index::Ascending,
+            index: GroupIndex::Ascending,
             layouts: 0,
         }
     }
 
-    pub(super) fn keep_apart(&mut self) {
-        self.index = Index::Apart;
+    pub(super) fn stop_grouping(&mut self) {
+        self.index = GroupIndex::Passthrough;
     }
 
     pub(super) fn is_hashed(&self) -> bool {
-        matches!(self.index, Index::Hashed(_))
+        matches!(self.index, GroupIndex::Hashed(_))
     }
 
     /// Gives up the hash table for an array, if the words leave room for one.
@@ -79,9 +79,9 @@ impl Groups {
     pub(super) fn bytes(&self) -> usize {
         8 * self.words.capacity()
             + match &self.index {
-                Index::Apart | Index::Ascending => 0,
-                Index::Dense { slots, .. } => 4 * slots.len(),
-                Index::Hashed(slots) => 8 * slots.len(),
+                GroupIndex::Passthrough | GroupIndex::Ascending => 0,
+                GroupIndex::Dense { slots, .. } => 4 * slots.len(),
+                GroupIndex::Hashed(slots) => 8 * slots.len(),
             }
     }
 
@@ -90,8 +90,9 @@ impl Groups {
     }
 
     /// The bounds of a single word that has needed no hash table.
-    pub(super) fn orderly_bounds(&self) -> Option<(i64, i64)> {
-        (self.width == 1 && !matches!(self.index, Index::Apart | Index::Hashed(_))).then(|| self.bounds[0])
+    pub(super) fn unhashed_bounds(&self) -> Option<(i64, i64)> {
+        (self.width == 1 && !matches!(self.index, GroupIndex::Passthrough | GroupIndex::Hashed(_)))
+            .then(|| self.bounds[0])
     }
 
     pub(super) fn into_words(self) -> Vec<Integers> {
@@ -112,14 +113,14 @@ impl Groups {
         self.words = self.words().flat_map(|words| words.iter().copied().chain([0])).collect();
         self.width += 1;
         self.bounds.push((0, 0));
-        if !matches!(self.index, Index::Apart) {
-            self.index = Index::Ascending;
+        if !matches!(self.index, GroupIndex::Passthrough) {
+            self.index = GroupIndex::Ascending;
         }
     }
 
     /// `columns` has one entry for each word, and at least one row.
     pub(super) fn assign(&mut self, columns: &[Integers]) -> Vec<u32> {
-        let is_held = matches!(&self.index, Index::Dense { layout, .. } if holds(layout, columns.iter().map(|column| column.bounds)));
+        let is_held = matches!(&self.index, GroupIndex::Dense { layout, .. } if holds(layout, columns.iter().map(|column| column.bounds)));
         for (all, column) in self.bounds.iter_mut().zip(columns) {
             // Bounds that are given can be far wider than the values.
             let own =
@@ -127,7 +128,7 @@ impl Groups {
             *all = (all.0.min(own.0), all.1.max(own.1));
         }
         let fits = match (&self.index, columns) {
-            (Index::Ascending, [only]) => {
+            (GroupIndex::Ascending, [only]) => {
                 let rises =
                     |values: &[i64]| values.iter().zip(&values[1..]).fold(true, |rises, (a, b)| rises & (a <= b));
                 self.words.last().is_none_or(|last| *last <= only.values[0])
@@ -136,28 +137,28 @@ impl Groups {
                         || rises(&only.values),
                     )
             }
-            (Index::Ascending, _) => false,
-            (Index::Dense { layout, .. }, _) => holds(layout, self.bounds.iter().copied()),
-            (Index::Apart | Index::Hashed(_), _) => true,
+            (GroupIndex::Ascending, _) => false,
+            (GroupIndex::Dense { layout, .. }, _) => holds(layout, self.bounds.iter().copied()),
+            (GroupIndex::Passthrough | GroupIndex::Hashed(_), _) => true,
         };
         if !fits {
             let seen = (self.count() + columns[0].values.len()) as u64;
-            let held = if let Index::Dense { slots, .. } = &self.index { slots.len() as u64 } else { 0 };
+            let held = if let GroupIndex::Dense { slots, .. } = &self.index { slots.len() as u64 } else { 0 };
             let usual = if held > ALWAYS_DENSE_SLOTS { RETRIED_DENSE_SLOTS } else { ALWAYS_DENSE_SLOTS };
             let most = usual.min(4096 + 1024 * seen).max(8 * seen).min(MOST_DENSE_SLOTS);
             self.index = self.dense_index(most).unwrap_or_else(|| self.hashed_index());
         }
         match &mut self.index {
-            Index::Ascending => assign_ascending(&mut self.words, &columns[0].values),
-            Index::Dense { layout, slots } => assign_dense(&mut self.words, layout, slots, columns),
+            GroupIndex::Ascending => assign_ascending(&mut self.words, &columns[0].values),
+            GroupIndex::Dense { layout, slots } => assign_dense(&mut self.words, layout, slots, columns),
             // With the width a constant, words are compared and copied without a loop.
-            Index::Hashed(slots) => match self.width {
+            GroupIndex::Hashed(slots) => match self.width {
                 1 => assign_hashed(&mut self.words, slots, &columns[0].values, 1),
                 2 => assign_hashed(&mut self.words, slots, &interleaved(columns), 2),
                 3 => assign_hashed(&mut self.words, slots, &interleaved(columns), 3),
                 width => assign_hashed(&mut self.words, slots, &interleaved(columns), width),
             },
-            Index::Apart => {
+            GroupIndex::Passthrough => {
                 let first = self.count() as u32;
                 self.words.extend(interleaved(columns));
                 (first..self.count() as u32).collect()
@@ -166,7 +167,7 @@ impl Groups {
     }
 
     /// Of at `most` this many slots.
-    fn dense_index(&mut self, most: u64) -> Option<Index> {
+    fn dense_index(&mut self, most: u64) -> Option<GroupIndex> {
         self.layouts += 1;
         // With room to grow at both ends, if that can be had.
         let (layout, size) = [2, 16].into_iter().find_map(|share| {
@@ -184,16 +185,16 @@ impl Groups {
             slots[words.iter().zip(&layout).fold(0, |at, (word, (first, room))| at * room + word.abs_diff(*first))
                 as usize] = slot;
         }
-        Some(Index::Dense { layout, slots })
+        Some(GroupIndex::Dense { layout, slots })
     }
 
-    fn hashed_index(&self) -> Index {
+    fn hashed_index(&self) -> GroupIndex {
         let mut slots = Vec::new();
         reserve(&mut slots, self.count().max(1));
         for (words, slot) in self.words().zip(1..) {
             place(&mut slots, hash_of(words) >> 32 << 32 | slot);
         }
-        Index::Hashed(slots)
+        GroupIndex::Hashed(slots)
     }
 }
 

@@ -9,23 +9,23 @@ use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_vector::{Column, Data, Integers, Offsets, Vector, is_integer_like};
 
-use super::groups::Groups;
+use super::groups::GroupMap;
 use super::interner::Interner;
 use super::slots::mix;
 
-pub struct Keys {
+pub struct GroupKeys {
     /// With an interner, unless it is an integer.
     keys: Vec<(DataType, Option<Interner>)>,
     /// Once an integer key has been NULL, a last word has a bit for each one that is.
-    pub(super) groups: Groups,
+    pub(super) groups: GroupMap,
     rows_seen: usize,
 }
 
-impl Keys {
+impl GroupKeys {
     pub fn new<'a>(types: impl Iterator<Item = &'a DataType>) -> Result<Self> {
         let keys = types.map(|ty| Ok((ty.clone(), (!is_integer_like(ty)).then(|| Interner::new(ty)).transpose()?)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        Ok(Self { groups: Groups::new(keys.len()), keys, rows_seen: 0 })
+        Ok(Self { groups: GroupMap::new(keys.len()), keys, rows_seen: 0 })
     }
 
     /// With no keys, there is one group even of no rows.
@@ -84,8 +84,8 @@ impl Keys {
     }
 
     /// The bounds of a single integer key that has needed no hash table, and its value in each group.
-    pub(super) fn orderly(&self) -> Option<((i64, i64), impl Iterator<Item = i64>)> {
-        let bounds = self.groups.orderly_bounds().filter(|_| matches!(self.keys[..], [(_, None)]))?;
+    pub(super) fn unhashed_integer_key(&self) -> Option<((i64, i64), impl Iterator<Item = i64>)> {
+        let bounds = self.groups.unhashed_bounds().filter(|_| matches!(self.keys[..], [(_, None)]))?;
         Some((bounds, self.groups.words().map(|words| words[0])))
     }
 

@@ -3,11 +3,11 @@
 //! a thread deals its groups early, and writes them to disk.
 
 mod accumulator;
-mod gatherer;
 mod groups;
 mod interner;
 mod keys;
 mod partitioner;
+mod sink;
 mod slots;
 mod table;
 
@@ -23,12 +23,12 @@ use tarn_sources::scan::Chunks;
 use tarn_vector::Chunk;
 
 pub use accumulator::{Call, Function};
-pub(super) use keys::Keys;
+pub(super) use keys::GroupKeys;
 
-use super::run::{Cancellation, Context, FileSlot, Turn, offload, run, shared};
+use super::run::{Cancellation, Context, LazySpillFile, TimeSlice, offload, run, shared};
 use super::{Meter, Pipeline};
-use gatherer::Gatherer;
-use partitioner::{Dealt, RadixPartitioner};
+use partitioner::{PartitionedGroups, RadixPartitioner};
+use sink::AggregateSink;
 use table::AggregateHashTable;
 
 /// A partition of this many groups is merged within the processor's cache.
@@ -40,7 +40,7 @@ pub struct Aggregation {
     pub keys: Vec<(Expression, DataType)>,
     pub calls: Vec<Call>,
     pub meter: Meter,
-    pub file: FileSlot,
+    pub file: LazySpillFile,
 }
 
 impl Aggregation {
@@ -50,33 +50,34 @@ impl Aggregation {
     /// Reads all of the input, and gives a stream of finished groups for each thread.
     pub(super) fn groups<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<Vec<Chunks>>> {
         async move {
-            let (mut tables, mut dealt) = (Vec::new(), Vec::new());
-            for gatherer in run(&self.input, context, || Gatherer::new(self, context)).await? {
-                tables.push(gatherer.table);
-                dealt.extend(gatherer.dealt);
+            let (mut tables, mut partitioned) = (Vec::new(), Vec::new());
+            for sink in run(&self.input, context, || AggregateSink::new(self, context)).await? {
+                tables.push(sink.table);
+                partitioned.extend(sink.partitioned);
             }
             tables.sort_by_key(|table| std::cmp::Reverse(table.keys.rows_seen()));
             let used = tables.iter().filter(|table| table.keys.rows_seen() > 0).count();
-            tables.truncate(used.max(dealt.is_empty().into()));
+            tables.truncate(used.max(partitioned.is_empty().into()));
             let total: usize = tables.iter().map(|table| table.keys.count()).sum();
             let is_large = total > 8 * PARTITION_GROUPS;
-            if dealt.is_empty() && tables.len() == 1 {
+            if partitioned.is_empty() && tables.len() == 1 {
                 let only = tables.remove(0);
                 let chunks = offload(is_large, |cancellation| only.into_result(cancellation)).await?;
                 return Ok(shared(stream::iter(chunks).map(Ok).boxed(), context.threads));
             }
-            let partitioner = match dealt.is_empty() {
+            let partitioner = match partitioned.is_empty() {
                 true => RadixPartitioner::new(&tables, total.div_ceil(PARTITION_GROUPS).min(MOST_PARTITIONS)),
                 false => RadixPartitioner::EARLY,
             };
-            let deal = |table| offload(is_large, move |cancellation| partitioner.deal(table, cancellation));
-            dealt.extend(try_join_all(tables.into_iter().map(deal)).await?);
-            let dealt: Arc<[Dealt]> = dealt.into();
+            let repartition =
+                |table| offload(is_large, move |cancellation| partitioner.repartition(table, cancellation));
+            partitioned.extend(try_join_all(tables.into_iter().map(repartition)).await?);
+            let partitioned: Arc<[PartitionedGroups]> = partitioned.into();
             let partitions = shared(stream::iter(0..partitioner.partitions).boxed(), context.threads);
             let merged = partitions.into_iter().map(|partitions| {
-                let (aggregation, dealt, context) = (self.clone(), dealt.clone(), context.clone());
+                let (aggregation, partitioned, context) = (self.clone(), partitioned.clone(), context.clone());
                 let chunks = partitions
-                    .then(move |partition| aggregation.clone().merge(dealt.clone(), partition, context.clone()));
+                    .then(move |partition| aggregation.clone().merge(partitioned.clone(), partition, context.clone()));
                 chunks.map_ok(|chunks| stream::iter(chunks).map(Ok)).try_flatten().boxed()
             });
             Ok(merged.collect())
@@ -86,17 +87,17 @@ impl Aggregation {
 
     async fn merge(
         self: Arc<Self>,
-        dealt: Arc<[Dealt]>,
+        partitioned: Arc<[PartitionedGroups]>,
         partition: usize,
         context: Context,
     ) -> Result<impl Iterator<Item = Chunk> + Send> {
         let started = Instant::now();
-        let mut turn = Turn::start();
+        let mut time_slice = TimeSlice::start();
         let mut table = AggregateHashTable::new(&self, &context, true)?;
-        for dealt in dealt.iter() {
-            for chunk in dealt.chunks(partition) {
+        for partitioned in partitioned.iter() {
+            for chunk in partitioned.chunks(partition) {
                 table.merge(&chunk?)?;
-                turn.end_if_due().await;
+                time_slice.yield_if_due().await;
             }
         }
         self.meter.add(0, started);

@@ -20,7 +20,7 @@ pub(super) struct RadixPartitioner {
 }
 
 /// A table's groups, ready to be merged.
-pub(super) struct Dealt {
+pub(super) struct PartitionedGroups {
     /// The keys, then the accumulators' states, in the order of their partitions.
     columns: Vec<Arc<Column>>,
     /// Where each partition starts.
@@ -38,7 +38,7 @@ impl RadixPartitioner {
 
     pub(super) fn new(tables: &[AggregateHashTable], partitions: usize) -> Self {
         let bounds = tables.iter().try_fold((i64::MAX, i64::MIN), |all, table| {
-            let (own, _) = table.keys.orderly()?;
+            let (own, _) = table.keys.unhashed_integer_key()?;
             Some((all.0.min(own.0), all.1.max(own.1)))
         });
         match bounds.filter(|_| partitions > 1) {
@@ -52,7 +52,7 @@ impl RadixPartitioner {
 
     /// Each group's partition, and the sample.
     fn owners(self, table: &AggregateHashTable) -> (Vec<u32>, Vec<u64>) {
-        if let Some(((low, shift), (_, keys))) = self.by_range.zip(table.keys.orderly()) {
+        if let Some(((low, shift), (_, keys))) = self.by_range.zip(table.keys.unhashed_integer_key()) {
             return (keys.map(|key| (key.abs_diff(low) >> shift) as u32).collect(), Vec::new());
         }
         let owner = |hash: &u64| (((hash & 0xffff_ffff) * self.partitions as u64) >> 32) as u32;
@@ -60,7 +60,11 @@ impl RadixPartitioner {
         (hashes.iter().map(owner).collect(), hashes.iter().copied().filter(|hash| owner(hash) == 0).collect())
     }
 
-    pub(super) fn deal(self, table: AggregateHashTable, cancellation: &Cancellation) -> Result<Dealt> {
+    pub(super) fn repartition(
+        self,
+        table: AggregateHashTable,
+        cancellation: &Cancellation,
+    ) -> Result<PartitionedGroups> {
         let started = Instant::now();
         let aggregation = table.aggregation.clone();
         let (mut places, sample) = self.owners(&table);
@@ -78,11 +82,11 @@ impl RadixPartitioner {
         let columns = placed.collect::<Result<Vec<_>>>()?;
         memory.resize(columns.iter().map(|column| column.bytes()).sum());
         aggregation.meter.add(0, started);
-        Ok(Dealt { columns, starts, spilled: None, sample, memory })
+        Ok(PartitionedGroups { columns, starts, spilled: None, sample, memory })
     }
 }
 
-impl Dealt {
+impl PartitionedGroups {
     pub(super) fn spill(&mut self, file: &Arc<SpillFile>, cancellation: &Cancellation) -> Result<()> {
         if self.spilled.is_none() {
             let (columns, starts) = (std::mem::take(&mut self.columns), std::mem::take(&mut self.starts));

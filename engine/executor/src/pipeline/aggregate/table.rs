@@ -10,19 +10,19 @@ use tarn_vector::{Chunk, Column};
 
 use super::Aggregation;
 use super::accumulator::Accumulators;
-use super::keys::Keys;
+use super::keys::GroupKeys;
 use crate::pipeline::run::{Cancellation, Context};
 
 pub(super) struct AggregateHashTable {
     pub aggregation: Arc<Aggregation>,
-    pub keys: Keys,
+    pub keys: GroupKeys,
     accumulators: Accumulators,
     memory: MemoryReservation,
 }
 
 impl AggregateHashTable {
     pub(super) fn new(aggregation: &Arc<Aggregation>, context: &Context, merges: bool) -> Result<Self> {
-        let keys = Keys::new(aggregation.keys.iter().map(|(_, ty)| ty))?;
+        let keys = GroupKeys::new(aggregation.keys.iter().map(|(_, ty)| ty))?;
         let reserve = if merges || aggregation.keys.is_empty() { reserve } else { reserve_to_spill };
         let accumulators = Accumulators::new(&aggregation.calls, merges)?;
         let memory = reserve(&context.task, "an aggregate's groups");

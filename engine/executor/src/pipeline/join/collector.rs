@@ -12,7 +12,7 @@ use tarn_expression::Expression;
 use tarn_vector::{Chunk, Column, Vector};
 
 use super::Join;
-use crate::pipeline::run::{Context, Sink, Turn};
+use crate::pipeline::run::{Context, Sink, TimeSlice};
 use crate::pipeline::spill::{Run, place_by_partition};
 
 pub(super) const PARTITIONS: usize = 256;
@@ -26,7 +26,7 @@ pub(super) enum Side {
     Probe,
 }
 
-pub(in crate::pipeline) struct Collector {
+pub(in crate::pipeline) struct JoinSink {
     join: Arc<Join>,
     side: Side,
     /// Each has the side's columns, then its computed keys, and its number of rows.
@@ -36,7 +36,7 @@ pub(in crate::pipeline) struct Collector {
     /// `None` while all rows are in memory.
     pub(super) runs: Option<Vec<Arc<Run>>>,
     /// It outlasts a spill, because each of many may be shorter than a turn.
-    turn: Turn,
+    time_slice: TimeSlice,
     context: Context,
 }
 
@@ -77,11 +77,20 @@ fn bytes_in(piece: &[Column]) -> usize {
     piece.iter().map(Column::own_bytes).sum()
 }
 
-impl Collector {
+impl JoinSink {
     pub(super) fn new(join: &Arc<Join>, side: Side, context: &Context) -> Self {
         let memory = reserve_to_spill(&context.task, "a join's table");
         let context = context.clone();
-        Self { join: join.clone(), side, pieces: Vec::new(), rows: 0, memory, runs: None, turn: Turn::start(), context }
+        Self {
+            join: join.clone(),
+            side,
+            pieces: Vec::new(),
+            rows: 0,
+            memory,
+            runs: None,
+            time_slice: TimeSlice::start(),
+            context,
+        }
     }
 
     /// For rows that all go to disk.
@@ -121,7 +130,7 @@ impl Collector {
             }
             runs.push(Arc::new(self.write(pieces, rows)?));
             self.memory.shrink(bytes);
-            self.turn.end_if_due().await;
+            self.time_slice.yield_if_due().await;
         }
         (self.rows, self.runs) = (0, Some(runs));
         Ok(())
@@ -148,7 +157,7 @@ impl Collector {
     }
 }
 
-impl Sink for Collector {
+impl Sink for JoinSink {
     async fn accept(&mut self, mut chunk: Chunk) -> Result<()> {
         let started = Instant::now();
         let computed = self.join.computed_keys(self.side).map(|(key, _)| key.evaluate(&chunk));

@@ -14,7 +14,7 @@ use crate::pipeline::run::Cancellation;
 /// The rows between two looks at whether the index is still wanted.
 const STEP: usize = 1 << 16;
 
-pub(super) struct Index {
+pub(super) struct JoinIndex {
     ranks: Ranks,
     /// Where each rank's rows start. `None` if no word repeats.
     starts: Option<Vec<u32>>,
@@ -69,7 +69,7 @@ fn each_keyed(words: &[u64], cancellation: &Cancellation, mut visit: impl FnMut(
     Ok(())
 }
 
-impl Index {
+impl JoinIndex {
     /// While it is being built, if its keys are not dense.
     pub(super) const MOST_BYTES_A_ROW: usize = 84;
 

@@ -21,7 +21,7 @@ pub(super) const NO_KEY: u64 = u64::MAX;
 /// Up to this many keys are each looked for in statistics and Bloom filters.
 const MOST_LISTED_KEYS: usize = 32;
 
-pub(super) struct Coder {
+pub(super) struct KeyPacker {
     /// For each key, whether NULL equals NULL in it.
     nulls_match: Vec<bool>,
     /// `None` if words are hashes.
@@ -69,7 +69,7 @@ impl Digit {
     }
 }
 
-impl Coder {
+impl KeyPacker {
     pub(super) fn new(keys: &[Arc<Column>], nulls_match: &[bool]) -> Self {
         let digits = keys.iter().zip(nulls_match).map(|(key, nulls_match)| Digit::new(key, *nulls_match));
         let fit = |digits: &Vec<Digit>| digits.iter().try_fold(1_u64, |all, own| all.checked_mul(own.radix)).is_some();

@@ -22,15 +22,15 @@ use tarn_expression::Expression;
 use tarn_sources::scan::KeyFilter;
 use tarn_vector::{Chunk, Column, Vector};
 
-pub(super) use collector::Collector;
+pub(super) use collector::JoinSink;
 pub(super) use probe::Probe;
-pub(super) use spilled::Spilled;
+pub(super) use spilled::SpilledJoin;
 
-use super::run::{Cancellation, Context, FileSlot, offload, run};
+use super::run::{Cancellation, Context, LazySpillFile, offload, run};
 use super::{Meter, Pipeline};
 use collector::Side;
-use index::Index;
-use keys::{Coder, key_set};
+use index::JoinIndex;
+use keys::{KeyPacker, key_set};
 
 /// A table of more rows is built off the query threads, and its columns in parallel.
 const LARGE_ROWS: usize = 100_000;
@@ -49,7 +49,7 @@ pub struct Join {
     /// For each key, the filter that some scan under the probe side applies.
     pub key_filters: Vec<Option<Arc<KeyFilter>>>,
     pub meter: Meter,
-    pub file: FileSlot,
+    pub file: LazySpillFile,
 }
 
 pub(super) struct JoinHashTable {
@@ -58,8 +58,8 @@ pub(super) struct JoinHashTable {
     columns: Vec<Arc<Column>>,
     rows: usize,
     keys: Vec<Arc<Column>>,
-    coder: Coder,
-    index: Index,
+    packer: KeyPacker,
+    index: JoinIndex,
     /// Empty unless the result depends on which build rows found a partner.
     matched: Vec<AtomicBool>,
     _memory: Vec<MemoryReservation>,
@@ -67,18 +67,18 @@ pub(super) struct JoinHashTable {
 
 /// A build side, ready for the probe side.
 #[derive(Clone)]
-pub(super) enum Built {
+pub(super) enum BuildSide {
     Whole(Arc<JoinHashTable>),
-    Spilled(Arc<Spilled>),
+    Spilled(Arc<SpilledJoin>),
 }
 
 /// A table's columns, before it has an index.
-struct Gathered {
+struct BuildColumns {
     join: Arc<Join>,
     columns: Vec<Arc<Column>>,
     rows: usize,
     keys: Vec<Arc<Column>>,
-    coder: Coder,
+    packer: KeyPacker,
     /// Not empty.
     memory: Vec<MemoryReservation>,
 }
@@ -89,32 +89,33 @@ impl Join {
         !matches!(kind, JoinType::Right | JoinType::Full | JoinType::RightAnti)
     }
 
-    pub(super) fn build<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<Built>> {
+    pub(super) fn build<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<BuildSide>> {
         async move {
-            let mut collectors = run(&self.build, context, || Ok(Collector::new(self, Side::Build, context))).await?;
+            let mut collectors = run(&self.build, context, || Ok(JoinSink::new(self, Side::Build, context))).await?;
             let rows = collectors.iter().map(|own| own.rows).sum::<usize>();
             let join = self.clone();
             if rows <= JoinHashTable::MOST_ROWS && collectors.iter().all(|own| own.runs.is_none()) {
                 let gathered =
                     offload(rows > LARGE_ROWS, move |cancellation| join.gather(collectors, cancellation)).await?;
-                if gathered.memory[0].try_grow(Index::most_bytes(rows, gathered.coder.span())).is_ok() {
-                    let finish =
-                        move |cancellation: &Cancellation| gathered.index(cancellation)?.tell_scans(cancellation);
-                    return Ok(Built::Whole(Arc::new(offload(rows > LARGE_ROWS, finish).await?)));
+                if gathered.memory[0].try_grow(JoinIndex::most_bytes(rows, gathered.packer.span())).is_ok() {
+                    let finish = move |cancellation: &Cancellation| {
+                        gathered.index(cancellation)?.publish_key_filters(cancellation)
+                    };
+                    return Ok(BuildSide::Whole(Arc::new(offload(rows > LARGE_ROWS, finish).await?)));
                 }
-                let mut again = Collector::spilling(self, Side::Build, context);
+                let mut again = JoinSink::spilling(self, Side::Build, context);
                 for chunk in Chunk::all_of(gathered.columns, rows) {
                     again.keep_or_spill(&chunk).await?;
                 }
                 collectors = vec![again];
             }
-            let runs = try_join_all(collectors.into_iter().map(Collector::into_runs)).await?.concat();
-            Ok(Built::Spilled(Arc::new(Spilled::new(self.clone(), runs, context.clone()))))
+            let runs = try_join_all(collectors.into_iter().map(JoinSink::into_runs)).await?.concat();
+            Ok(BuildSide::Spilled(Arc::new(SpilledJoin::new(self.clone(), runs, context.clone()))))
         }
         .boxed()
     }
 
-    fn gather(self: Arc<Self>, collectors: Vec<Collector>, cancellation: &Cancellation) -> Result<Gathered> {
+    fn gather(self: Arc<Self>, collectors: Vec<JoinSink>, cancellation: &Cancellation) -> Result<BuildColumns> {
         let started = Instant::now();
         let rows = collectors.iter().map(|own| own.rows).sum();
         let (pieces, memory): (Vec<_>, _) = collectors.into_iter().map(|own| (own.pieces, own.memory)).unzip();
@@ -126,29 +127,29 @@ impl Join {
         };
         let keys = self.key_columns(Side::Build, &columns);
         self.meter.add(0, started);
-        Ok(Gathered { coder: Coder::new(&keys, &self.nulls_match), join: self, columns, rows, keys, memory })
+        Ok(BuildColumns { packer: KeyPacker::new(&keys, &self.nulls_match), join: self, columns, rows, keys, memory })
     }
 }
 
-impl Gathered {
+impl BuildColumns {
     fn index(self, cancellation: &Cancellation) -> Result<JoinHashTable> {
-        let (started, Self { join, columns, rows, keys, coder, mut memory }) = (Instant::now(), self);
+        let (started, Self { join, columns, rows, keys, packer, mut memory }) = (Instant::now(), self);
         let mut words = Vec::with_capacity(rows);
         for chunk in Chunk::all_of(keys.clone(), rows) {
             cancellation.check()?;
-            words.extend(coder.words(&chunk.vectors, chunk.len)?);
+            words.extend(packer.words(&chunk.vectors, chunk.len)?);
         }
         let only_asks = matches!(join.kind, JoinType::RightSemi | JoinType::RightAnti)
             && join.conditions.is_empty()
-            && coder.span().is_some();
-        let index = Index::new(&words, coder.span(), !only_asks, cancellation)?;
+            && packer.span().is_some();
+        let index = JoinIndex::new(&words, packer.span(), !only_asks, cancellation)?;
         let tracks = matches!(join.kind, JoinType::Left | JoinType::Full | JoinType::LeftSemi | JoinType::LeftAnti);
         let matched: Vec<_> = std::iter::repeat_with(AtomicBool::default).take(if tracks { rows } else { 0 }).collect();
         memory.truncate(1);
         memory[0]
             .resize(columns.iter().map(|column| column.own_bytes()).sum::<usize>() + index.bytes() + matched.len());
         join.meter.add(0, started);
-        Ok(JoinHashTable { join, columns, rows, keys, coder, index, matched, _memory: memory })
+        Ok(JoinHashTable { join, columns, rows, keys, packer, index, matched, _memory: memory })
     }
 }
 
@@ -156,7 +157,7 @@ impl JoinHashTable {
     const MOST_ROWS: usize = u32::MAX as usize - 1;
 
     /// Gives its keys to the scans under the probe side.
-    fn tell_scans(self, cancellation: &Cancellation) -> Result<Self> {
+    fn publish_key_filters(self, cancellation: &Cancellation) -> Result<Self> {
         for ((key, filter), nulls_match) in self.keys.iter().zip(&self.join.key_filters).zip(&self.join.nulls_match) {
             let Some(filter) = filter else { continue };
             let key = Vector::range(key.clone(), 0, self.rows);
@@ -181,11 +182,11 @@ impl JoinHashTable {
 
     /// The build rows that belong in the result, which only the end of all probes can tell.
     pub(super) fn remaining_rows(self: &Arc<Self>) -> Option<impl Iterator<Item = Chunk> + Send + use<>> {
-        let cancellation = self.join.kind == JoinType::LeftSemi;
+        let wants_matched = self.join.kind == JoinType::LeftSemi;
         let table = self.clone();
         let rows = (0..)
             .zip(&self.matched)
-            .filter(|(_, matched)| matched.load(Ordering::Relaxed) == cancellation)
+            .filter(|(_, matched)| matched.load(Ordering::Relaxed) == wants_matched)
             .map(|(row, _)| row);
         let chunks = Chunk::some_of(self.own_columns().to_vec(), rows.collect()).map(move |mut chunk| {
             let absent = table.join.types[1].iter().filter(|_| table.join.kind.is_outer());

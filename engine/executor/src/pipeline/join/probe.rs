@@ -45,13 +45,13 @@ impl Pairs {
 impl Probe {
     pub(in crate::pipeline) fn new(table: Arc<JoinHashTable>, chunk: Chunk) -> Result<Self> {
         let vectors = table.join.probe_keys.iter().map(|key| key.evaluate(&chunk)).collect::<Result<Vec<_>>>()?;
-        let found = table.index.find(&table.coder.words(&vectors, chunk.len)?);
+        let found = table.index.find(&table.packer.words(&vectors, chunk.len)?);
         let tracks =
             matches!(table.join.kind, JoinType::Right | JoinType::Full | JoinType::RightSemi | JoinType::RightAnti);
         let keys = Chunk { vectors, len: chunk.len };
         let matched = vec![false; if tracks { chunk.len } else { 0 }];
         let mut probe = Self { table, chunk, keys, found, next: (0, 0), matched };
-        match (probe.table.join.conditions.is_empty(), probe.table.coder.span()) {
+        match (probe.table.join.conditions.is_empty(), probe.table.packer.span()) {
             _ if probe.gives_pairs() => {}
             (true, Some(_)) => probe.mark_found(),
             (false, _) if probe.matched.is_empty() => {}
@@ -101,7 +101,7 @@ impl Probe {
     /// Those whose keys are really equal, and for which the conditions hold.
     fn passing(&self, mut pairs: Pairs) -> Result<Pairs> {
         let table = &self.table;
-        for (position, key) in table.keys.iter().enumerate().filter(|_| table.coder.span().is_none()) {
+        for (position, key) in table.keys.iter().enumerate().filter(|_| table.packer.span().is_none()) {
             let own = Chunk { vectors: vec![self.keys.vectors[position].clone()], len: self.keys.len }
                 .select(pairs.probe.clone());
             pairs.keep(&are_equal(
@@ -166,7 +166,7 @@ impl Probe {
     /// The next part of the result, which may be empty.
     pub(in crate::pipeline) fn next(&mut self) -> Result<Option<Chunk>> {
         if !self.has_pairs_left() {
-            return Ok(self.by_own_fate());
+            return Ok(self.remaining_probe_rows());
         }
         let pairs = self.next_pairs();
         let table = self.table.clone();
@@ -184,7 +184,7 @@ impl Probe {
     }
 
     /// The chunk's rows that are in the result for having, or for lacking, a partner.
-    fn by_own_fate(&mut self) -> Option<Chunk> {
+    fn remaining_probe_rows(&mut self) -> Option<Chunk> {
         let matched = Some(std::mem::take(&mut self.matched)).filter(|matched| !matched.is_empty())?;
         let kind = self.table.join.kind;
         let own = self

@@ -14,40 +14,40 @@ use tarn_common::{Error, Result};
 use tarn_sources::scan::Chunks;
 use tarn_vector::Chunk;
 
-use super::collector::{Collector, PARTITIONS, Side};
-use super::index::Index;
+use super::collector::{JoinSink, PARTITIONS, Side};
+use super::index::JoinIndex;
 use super::{Join, JoinHashTable, LARGE_ROWS, Probe};
-use crate::pipeline::run::{Context, Turn, offload, shared};
+use crate::pipeline::run::{Context, TimeSlice, offload, shared};
 use crate::pipeline::spill::Run;
 
-type Unread = Peekable<Box<dyn Iterator<Item = Result<Chunk>> + Send>>;
+type SpilledChunks = Peekable<Box<dyn Iterator<Item = Result<Chunk>> + Send>>;
 /// For each chunk of probe rows, those that found a partner in an earlier block.
-type Fates = Arc<Mutex<Vec<BooleanBuffer>>>;
+type ProbeMatches = Arc<Mutex<Vec<BooleanBuffer>>>;
 
-pub(in crate::pipeline) struct Spilled {
+pub(in crate::pipeline) struct SpilledJoin {
     join: Arc<Join>,
     /// By side.
     runs: Mutex<[Vec<Arc<Run>>; 2]>,
     context: Context,
 }
 
-impl Spilled {
+impl SpilledJoin {
     pub(super) fn new(join: Arc<Join>, build: Vec<Arc<Run>>, context: Context) -> Self {
         Self { join, runs: Mutex::new([build, Vec::new()]), context }
     }
 
     /// Where one thread puts the rows that would probe the table.
-    pub(in crate::pipeline) fn collector(&self) -> Collector {
-        Collector::spilling(&self.join, Side::Probe, &self.context)
+    pub(in crate::pipeline) fn collector(&self) -> JoinSink {
+        JoinSink::spilling(&self.join, Side::Probe, &self.context)
     }
 
-    pub(in crate::pipeline) async fn take(&self, probe_rows: Collector) -> Result<()> {
+    pub(in crate::pipeline) async fn take(&self, probe_rows: JoinSink) -> Result<()> {
         let runs = probe_rows.into_runs().await?;
         self.runs.lock()[Side::Probe as usize].extend(runs);
         Ok(())
     }
 
-    fn chunks(&self, side: Side, partitions: &Range<usize>) -> Unread {
+    fn chunks(&self, side: Side, partitions: &Range<usize>) -> SpilledChunks {
         let runs = self.runs.lock()[side as usize].clone();
         let partitions = partitions.clone();
         let chunks: Box<dyn Iterator<Item = _> + Send> =
@@ -61,7 +61,7 @@ impl Spilled {
         let rows_in =
             |partitions: Range<usize>| build.iter().map(|run| run.rows_of(partitions.clone()).len()).sum::<usize>();
         let row_bytes = build.iter().map(|run| run.bytes()).sum::<usize>() / rows_in(0..PARTITIONS).max(1);
-        let most_rows = assured_bytes(&self.context.task) / (row_bytes + Index::MOST_BYTES_A_ROW);
+        let most_rows = assured_bytes(&self.context.task) / (row_bytes + JoinIndex::MOST_BYTES_A_ROW);
         let mut rounds = Vec::<Range<usize>>::new();
         let mut rows = 0;
         for partition in 0..PARTITIONS {
@@ -84,28 +84,30 @@ impl Spilled {
     }
 
     fn round(self: Arc<Self>, partitions: Range<usize>) -> Chunks {
-        let start = Some((self.chunks(Side::Build, &partitions), Fates::default()));
+        let start = Some((self.chunks(Side::Build, &partitions), ProbeMatches::default()));
         let blocks = stream::try_unfold(start, move |rest| {
             let (this, partitions) = (self.clone(), partitions.clone());
             async move {
-                let Some((mut unread, fates)) = rest else { return Ok::<_, Error>(None) };
+                let Some((mut unread, probe_matches)) = rest else { return Ok::<_, Error>(None) };
                 let table = this.next_block(&mut unread).await?;
                 let is_last = unread.peek().is_none();
-                let joined = probed(table, this.chunks(Side::Probe, &partitions), fates.clone(), is_last);
-                Ok(Some((joined, (!is_last).then_some((unread, fates)))))
+                let joined = probed(table, this.chunks(Side::Probe, &partitions), probe_matches.clone(), is_last);
+                Ok(Some((joined, (!is_last).then_some((unread, probe_matches)))))
             }
         });
         blocks.try_flatten().boxed()
     }
 
-    async fn next_block(&self, unread: &mut Unread) -> Result<Arc<JoinHashTable>> {
-        let mut block = Collector::new(&self.join, Side::Build, &self.context);
-        let mut turn = Turn::start();
+    async fn next_block(&self, unread: &mut SpilledChunks) -> Result<Arc<JoinHashTable>> {
+        let mut block = JoinSink::new(&self.join, Side::Build, &self.context);
+        let mut time_slice = TimeSlice::start();
         while let Some(chunk) = unread.next().transpose()? {
-            if !block.keep(&chunk, Index::MOST_BYTES_A_ROW * chunk.len)? || block.rows > JoinHashTable::MOST_ROWS / 2 {
+            if !block.keep(&chunk, JoinIndex::MOST_BYTES_A_ROW * chunk.len)?
+                || block.rows > JoinHashTable::MOST_ROWS / 2
+            {
                 break;
             }
-            turn.end_if_due().await;
+            time_slice.yield_if_due().await;
         }
         let join = self.join.clone();
         offload(block.rows > LARGE_ROWS, move |cancellation| {
@@ -116,24 +118,29 @@ impl Spilled {
 }
 
 /// One block's part of the result.
-fn probed(table: Arc<JoinHashTable>, rows: Unread, fates: Fates, is_last: bool) -> Chunks {
+fn probed(table: Arc<JoinHashTable>, rows: SpilledChunks, probe_matches: ProbeMatches, is_last: bool) -> Chunks {
     let own = table.clone();
     let width = table.join.types[Side::Probe as usize].len();
     let probes = rows.enumerate().map(move |(number, chunk)| {
         let mut chunk = chunk?;
-        let fates = fates.clone();
+        let probe_matches = probe_matches.clone();
         chunk.vectors.truncate(width);
         let mut probe = Some(Probe::new(own.clone(), chunk)?);
-        fates.lock().get(number).into_iter().zip(&mut probe).for_each(|(earlier, probe)| probe.add_matched(earlier));
+        probe_matches
+            .lock()
+            .get(number)
+            .into_iter()
+            .zip(&mut probe)
+            .for_each(|(earlier, probe)| probe.add_matched(earlier));
         Ok::<_, Error>(stream::iter(std::iter::from_fn(move || match probe.as_mut()? {
             probe if is_last || probe.has_pairs_left() => probe.next().transpose(),
             _ => {
                 let matched = probe.take()?.into_matched();
-                let mut fates = fates.lock();
-                if number < fates.len() {
-                    fates[number] = matched
+                let mut probe_matches = probe_matches.lock();
+                if number < probe_matches.len() {
+                    probe_matches[number] = matched
                 } else {
-                    fates.push(matched)
+                    probe_matches.push(matched)
                 }
                 None
             }

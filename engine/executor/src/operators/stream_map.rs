@@ -17,82 +17,82 @@ use tarn_common::Result;
 use super::Probe;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
-type Changing<Input> = Arc<dyn Fn(Input, Arc<TaskContext>) -> Batches + Send + Sync>;
+type StreamFn<Input> = Arc<dyn Fn(Input, Arc<TaskContext>) -> Batches + Send + Sync>;
 
 #[derive(Clone)]
-enum Change {
-    EachPartition(Changing<Batches>),
-    AllPartitions(Changing<Vec<Batches>>),
+enum StreamMap {
+    EachPartition(StreamFn<Batches>),
+    AllPartitions(StreamFn<Vec<Batches>>),
 }
 
 #[derive(Clone)]
-pub struct PassageExec {
+pub struct StreamMapExec {
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
     /// The name of the operator whose work it does.
     replaced: Option<String>,
-    change: Change,
+    transform: StreamMap,
     pub(super) probe: Option<Arc<Probe>>,
 }
 
-impl PassageExec {
-    /// `change` keeps the rows as they are.
-    pub fn unseen(
+impl StreamMapExec {
+    /// `transform` keeps the rows as they are.
+    pub fn transparent(
         input: Arc<dyn ExecutionPlan>,
-        change: impl Fn(Batches) -> Batches + Send + Sync + 'static,
+        transform: impl Fn(Batches) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
-        Self::probed(input, None, change)
+        Self::probed(input, None, transform)
     }
 
     pub(super) fn probed(
         input: Arc<dyn ExecutionPlan>,
         probe: Option<Arc<Probe>>,
-        change: impl Fn(Batches) -> Batches + Send + Sync + 'static,
+        transform: impl Fn(Batches) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
-        let change = Change::EachPartition(Arc::new(move |batches, _| change(batches)));
-        Arc::new(Self { properties: input.properties().clone(), input, replaced: None, change, probe })
+        let transform = StreamMap::EachPartition(Arc::new(move |batches, _| transform(batches)));
+        Arc::new(Self { properties: input.properties().clone(), input, replaced: None, transform, probe })
     }
 
     /// Does the work of `operator`, which has one input.
     pub(super) fn in_place_of(
         operator: &dyn ExecutionPlan,
-        change: impl Fn(Batches, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
+        transform: impl Fn(Batches, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
-        Self::replacing(operator, Change::EachPartition(Arc::new(change)))
+        Self::replacing(operator, StreamMap::EachPartition(Arc::new(transform)))
     }
 
     /// The same, for one that makes a single partition of its input's.
-    pub(super) fn gathering(
+    pub(super) fn coalescing(
         operator: &dyn ExecutionPlan,
-        change: impl Fn(Vec<Batches>, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
+        transform: impl Fn(Vec<Batches>, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
-        Self::replacing(operator, Change::AllPartitions(Arc::new(change)))
+        Self::replacing(operator, StreamMap::AllPartitions(Arc::new(transform)))
     }
 
-    fn replacing(operator: &dyn ExecutionPlan, change: Change) -> Arc<dyn ExecutionPlan> {
+    fn replacing(operator: &dyn ExecutionPlan, transform: StreamMap) -> Arc<dyn ExecutionPlan> {
         let input = operator.children()[0].clone();
         let properties = operator.properties().clone();
-        Arc::new(Self { input, properties, replaced: Some(operator.name().into()), change, probe: None })
+        Arc::new(Self { input, properties, replaced: Some(operator.name().into()), transform, probe: None })
     }
 
-    pub fn is_unseen(plan: &dyn ExecutionPlan) -> bool {
+    pub fn is_transparent(plan: &dyn ExecutionPlan) -> bool {
         plan.downcast_ref::<Self>().is_some_and(|own| own.replaced.is_none())
     }
 }
 
-impl fmt::Debug for PassageExec {
+impl fmt::Debug for StreamMapExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl DisplayAs for PassageExec {
+impl DisplayAs for StreamMapExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
 }
 
-impl ExecutionPlan for PassageExec {
+impl ExecutionPlan for StreamMapExec {
     fn name(&self) -> &str {
         self.replaced.as_deref().unwrap_or("Passage")
     }
@@ -121,11 +121,11 @@ impl ExecutionPlan for PassageExec {
 
     fn execute(&self, partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
         let open = |partition| self.input.execute(partition, task.clone()).map(|own| own.err_into().boxed());
-        let output = match &self.change {
-            Change::EachPartition(change) => change(open(partition)?, task),
-            Change::AllPartitions(change) => {
+        let output = match &self.transform {
+            StreamMap::EachPartition(transform) => transform(open(partition)?, task),
+            StreamMap::AllPartitions(transform) => {
                 let all = (0..self.input.properties().partitioning.partition_count()).map(open);
-                change(all.collect::<DataFusionResult<_>>()?, task)
+                transform(all.collect::<DataFusionResult<_>>()?, task)
             }
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output.err_into())))

@@ -12,13 +12,13 @@ use tarn_plan::{OpaqueExec, leaf_in_place_of};
 use tarn_sources::scan::{PortableScan, ScanOptions, Source};
 use tarn_storage::Reader;
 
-use super::expressions::{Packed, garbled};
+use super::expressions::{EncodedExpr, protocol_error};
 use crate::planner::StatementPlanner;
 use crate::resources::Switches;
 
 /// The statement's settings and limits, as far as they bind a worker.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Terms {
+pub struct TaskSettings {
     pub switches: Switches,
     pub scan_bytes: Option<u64>,
     pub memory: Option<u64>,
@@ -31,26 +31,26 @@ pub(super) enum Operation {
     /// The next of the parcel's scans. Its filters know columns by name.
     Scan {
         projection: Vec<usize>,
-        filters: Vec<Packed>,
+        filters: Vec<EncodedExpr>,
         limit: Option<usize>,
     },
     /// The next of the stage's exchanges.
     Exchange,
-    Filter(Packed),
-    Project(Vec<Packed>),
+    Filter(EncodedExpr),
+    Project(Vec<EncodedExpr>),
     Join {
         kind: String,
-        keys: Vec<(Packed, Packed)>,
-        condition: Option<Packed>,
+        keys: Vec<(EncodedExpr, EncodedExpr)>,
+        condition: Option<EncodedExpr>,
         matches_nulls: bool,
     },
     Aggregate {
-        keys: Vec<Packed>,
-        calls: Vec<Packed>,
+        keys: Vec<EncodedExpr>,
+        calls: Vec<EncodedExpr>,
     },
     /// Each key says whether it ascends, and whether NULLs come first.
     Top {
-        keys: Vec<(Packed, bool, bool)>,
+        keys: Vec<(EncodedExpr, bool, bool)>,
         count: usize,
     },
     Limit(usize),
@@ -60,8 +60,8 @@ pub(super) enum Operation {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Parcel {
-    pub terms: Terms,
+pub(super) struct TaskSpec {
+    pub terms: TaskSettings,
     /// Then it is one scan, whose rows end with their address, and come in that order.
     pub is_ordered: bool,
     pub operations: Vec<Operation>,
@@ -81,13 +81,13 @@ fn named(exprs: impl IntoIterator<Item = Expr>, step: usize, first: usize) -> Ve
     exprs.into_iter().zip(first..).map(|(expr, position)| expr.alias(format!("s{step}c{position}"))).collect()
 }
 
-fn decode_all(packed: &[Packed], inputs: &[Column]) -> Result<Vec<Expr>> {
+fn decode_all(packed: &[EncodedExpr], inputs: &[Column]) -> Result<Vec<Expr>> {
     packed.iter().map(|own| own.decode_over(inputs)).collect()
 }
 
 fn join(operation: &Operation, left: LogicalPlan, right: LogicalPlan) -> Result<LogicalPlan> {
     let Operation::Join { kind, keys, condition, matches_nulls } = operation else {
-        return Err(garbled("it is no join"));
+        return Err(protocol_error("it is no join"));
     };
     let both = [left.schema().columns(), right.schema().columns()].concat();
     let keys = keys.iter().map(|(left, right)| Ok((left.decode_over(&both)?, right.decode_over(&both)?)));
@@ -101,21 +101,21 @@ fn join(operation: &Operation, left: LogicalPlan, right: LogicalPlan) -> Result<
 }
 
 impl Builder<'_> {
-    pub(super) async fn build(mut self, parcel: Parcel) -> Result<LogicalPlan> {
+    pub(super) async fn build(mut self, task_spec: TaskSpec) -> Result<LogicalPlan> {
         let mut stack = Vec::<LogicalPlan>::new();
-        let mut scans = parcel.scans.into_iter();
-        let missing = || garbled("an input is missing");
-        for (step, operation) in parcel.operations.iter().enumerate() {
+        let mut scans = task_spec.scans.into_iter();
+        let missing = || protocol_error("an input is missing");
+        for (step, operation) in task_spec.operations.iter().enumerate() {
             let table = |provider| TableScanBuilder::new(format!("s{step}"), provider_as_source(provider));
             let plan = match operation {
                 Operation::Scan { projection, filters, limit } => {
                     let scan = scans.next().ok_or_else(missing)?;
                     let options = self.options.clone();
-                    let source = Source::of_portable(scan, parcel.is_ordered, self.reader, options).await?;
-                    let address = parcel.is_ordered.then(|| source.types.len() - 1);
+                    let source = Source::of_portable(scan, task_spec.is_ordered, self.reader, options).await?;
+                    let address = task_spec.is_ordered.then(|| source.types.len() - 1);
                     let scan = table(Arc::new(source) as _)
                         .with_projection(Some(projection.iter().copied().chain(address).collect()))
-                        .with_filters(filters.iter().map(Packed::decode).collect::<Result<_>>()?);
+                        .with_filters(filters.iter().map(EncodedExpr::decode).collect::<Result<_>>()?);
                     LogicalPlan::TableScan(scan.with_fetch(*limit).build()?)
                 }
                 Operation::Exchange => {
@@ -169,7 +169,7 @@ impl Builder<'_> {
                 let inside = self.planner.plan_as_it_is(input.as_ref().clone(), false).await?;
                 leaf_in_place_of(&input, |schema| Ok(Arc::new(OpaqueExec::sealed(inside, schema))))?
             }
-            _ => return Err(garbled("an operation has the wrong inputs")),
+            _ => return Err(protocol_error("an operation has the wrong inputs")),
         })
     }
 }
