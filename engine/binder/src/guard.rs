@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
-use tarn_common::access::{Caller, Clause, Controls, Key, Policy, Privilege, RoleId, Rules, Standing, denied};
+use tarn_common::access::{Caller, Clause, Controls, Key, Policy, Privilege, RoleId, Rules, StatusKind, denied};
 use tarn_common::{Result, SqlState};
 use tarn_plan::Fence;
 use tarn_sources::scan::Hidden;
@@ -157,7 +157,7 @@ impl<'q> Binder<'q> {
         }
         match self.environment.controls(name, identity).and_then(|controls| controls.status.as_ref()) {
             Some(_) if !self.environment.heeds_contracts() => Ok(()),
-            Some(status) if status.standing != Standing::Stale => Err(SqlState::DENIED.error(status.of(name))),
+            Some(status) if status.standing != StatusKind::Stale => Err(SqlState::DENIED.error(status.of(name))),
             status => {
                 status.inspect(|status| self.context.notice(status.of(name)));
                 Ok(())
@@ -254,7 +254,7 @@ impl<'q> Binder<'q> {
         // A replay heeds no other status.
         for table in found.tables.iter().filter(|_| self.environment.viewpoint.pins.is_some()) {
             let status = self.rules().relation(table.uuid()).status.as_ref();
-            if let Some(status) = status.filter(|status| status.standing == Standing::Blocked) {
+            if let Some(status) = status.filter(|status| status.standing == StatusKind::Blocked) {
                 return Err(SqlState::DENIED.error(status.of(table.name())));
             }
         }

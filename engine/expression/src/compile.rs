@@ -15,8 +15,8 @@ use tarn_vector::kernels::Relation;
 use tarn_vector::{Column, is_integer_like};
 
 use super::Expression;
-use super::expression::{Condition, Form, Number};
-use super::general::{General, is_pure};
+use super::expression::{CompiledExpr, Condition, IntegerExpr};
+use super::general::{FallbackExpr, is_pure};
 
 struct Compiler<'a> {
     schema: &'a DFSchema,
@@ -41,37 +41,37 @@ impl Expression {
         let compiler = Compiler { schema, state };
         let expr = &expr.clone().unalias();
         if let Expr::Column(column) = expr {
-            return Ok(Self { form: Form::Column(schema.index_of_column(column)?) });
+            return Ok(Self { form: CompiledExpr::Column(schema.index_of_column(column)?) });
         }
-        let general = General::new(expr, schema, state)?;
+        let general = FallbackExpr::new(expr, schema, state)?;
         let ty = expr.get_type(schema)?;
         let form = match ty {
-            _ if !is_pure(expr) => Form::General(general),
+            _ if !is_pure(expr) => CompiledExpr::General(general),
             DataType::Boolean => match compiler.special_condition(expr) {
-                Some(condition) => Form::Condition(condition, general),
-                None => Form::General(general),
+                Some(condition) => CompiledExpr::Condition(condition, general),
+                None => CompiledExpr::General(general),
             },
             _ => match compiler.special_number(expr) {
-                Some(number) => Form::Number(number, ty, general),
+                Some(number) => CompiledExpr::Number(number, ty, general),
                 None if let Some((conditions, labels)) = compiler.labels(expr, &ty) => {
-                    Form::Label(conditions, labels.into(), general)
+                    CompiledExpr::Label(conditions, labels.into(), general)
                 }
                 None if let Some((condition, column)) = compiler.masked(expr) => {
-                    Form::Masked(condition, column, general)
+                    CompiledExpr::Masked(condition, column, general)
                 }
-                None => Form::General(general),
+                None => CompiledExpr::General(general),
             },
         };
         Ok(Self { form })
     }
 
     pub fn column(position: usize) -> Self {
-        Self { form: Form::Column(position) }
+        Self { form: CompiledExpr::Column(position) }
     }
 
     /// With no kernel of ours.
     pub fn general(expr: &Expr, schema: &DFSchema, state: &dyn Session) -> Result<Self> {
-        Ok(Self { form: Form::General(General::new(expr, schema, state)?) })
+        Ok(Self { form: CompiledExpr::General(FallbackExpr::new(expr, schema, state)?) })
     }
 
     /// One for each term of `condition`'s `AND`, in their order.
@@ -85,25 +85,28 @@ impl Compiler<'_> {
         expr.get_type(self.schema).ok().filter(|ty| is_integer_like(ty) || exact(ty).is_some())
     }
 
-    fn number(&self, expr: &Expr) -> Option<Number> {
+    fn number(&self, expr: &Expr) -> Option<IntegerExpr> {
         self.ty(expr)?;
-        self.special_number(expr).or_else(|| General::new(expr, self.schema, self.state).ok().map(Number::General))
+        self.special_number(expr)
+            .or_else(|| FallbackExpr::new(expr, self.schema, self.state).ok().map(IntegerExpr::General))
     }
 
     /// `expr` with `scale` decimals, if that drops none.
-    fn rescaled(&self, expr: &Expr, scale: u32, limit: i64) -> Option<Box<Number>> {
+    fn rescaled(&self, expr: &Expr, scale: u32, limit: i64) -> Option<Box<IntegerExpr>> {
         let (own_scale, own_limit) = exact(&self.ty(expr)?)?;
         let factor = 10_i64.checked_pow(scale.checked_sub(own_scale)?)?;
         Some(Box::new(match self.number(expr)? {
             number if factor == 1 && own_limit <= limit => number,
-            Number::Constant(Some(value)) => {
-                Number::Constant(Some(value.checked_mul(factor).filter(|v| v.unsigned_abs() <= limit as u64)?))
+            IntegerExpr::Constant(Some(value)) => {
+                IntegerExpr::Constant(Some(value.checked_mul(factor).filter(|v| v.unsigned_abs() <= limit as u64)?))
             }
-            number => Number::Product { left: number.into(), right: Number::Constant(Some(factor)).into(), limit },
+            number => {
+                IntegerExpr::Product { left: number.into(), right: IntegerExpr::Constant(Some(factor)).into(), limit }
+            }
         }))
     }
 
-    fn converted(&self, expr: &Expr, to: &DataType) -> Option<Number> {
+    fn converted(&self, expr: &Expr, to: &DataType) -> Option<IntegerExpr> {
         let ((scale, limit), from) = (exact(to)?, self.ty(expr)?);
         // Beyond 64 bits, limits do not tell whether a cast can fail.
         let is_provable = is_integer_like(&from)
@@ -112,13 +115,13 @@ impl Compiler<'_> {
     }
 
     #[recursive::recursive]
-    fn special_number(&self, expr: &Expr) -> Option<Number> {
+    fn special_number(&self, expr: &Expr) -> Option<IntegerExpr> {
         let ty = self.ty(expr)?;
         Some(match (expr, identify(expr)) {
             (Expr::Alias(alias), _) => self.special_number(&alias.expr)?,
-            (Expr::Column(column), _) => Number::Column(self.schema.index_of_column(column).ok()?),
-            (Expr::Literal(value, _), _) if value.is_null() => Number::Constant(None),
-            (Expr::Literal(value, _), _) => Number::Constant(Some(integer_of(value)?.try_into().ok()?)),
+            (Expr::Column(column), _) => IntegerExpr::Column(self.schema.index_of_column(column).ok()?),
+            (Expr::Literal(value, _), _) if value.is_null() => IntegerExpr::Constant(None),
+            (Expr::Literal(value, _), _) => IntegerExpr::Constant(Some(integer_of(value)?.try_into().ok()?)),
             (Expr::Cast(cast), _) => self.converted(&cast.expr, &ty)?,
             // Other types, such as `oid`, are integers only in Arrow, and have rules of their own.
             (_, Some((Identity::Cast { from, to, .. }, [value]))) if as_numeric(from).and(as_numeric(to)).is_some() => {
@@ -128,17 +131,17 @@ impl Compiler<'_> {
                 let (scale, limit) = exact(&ty)?;
                 let left = self.rescaled(left, scale, i64::MAX)?;
                 let right = self.rescaled(right, scale, i64::MAX)?;
-                Number::Sum { left, right, subtracts: *operation == Subtract, limit }
+                IntegerExpr::Sum { left, right, subtracts: *operation == Subtract, limit }
             }
             (_, Some((Identity::Negate, [value]))) => {
-                let zero = Number::Constant(Some(0)).into();
+                let zero = IntegerExpr::Constant(Some(0)).into();
                 let limit = exact(&ty)?.1;
-                Number::Sum { left: zero, right: self.number(value)?.into(), subtracts: true, limit }
+                IntegerExpr::Sum { left: zero, right: self.number(value)?.into(), subtracts: true, limit }
             }
             (_, Some((Identity::Arithmetic(Multiply), [left, right]))) => {
                 let scales = exact(&self.ty(left)?)?.0 + exact(&self.ty(right)?)?.0;
                 let (_, limit) = exact(&ty).filter(|(scale, _)| *scale == scales)?;
-                Number::Product { left: self.number(left)?.into(), right: self.number(right)?.into(), limit }
+                IntegerExpr::Product { left: self.number(left)?.into(), right: self.number(right)?.into(), limit }
             }
             (Expr::Case(case), _) if case.expr.is_none() => {
                 // Every branch runs on every row, so none may be costly.
@@ -147,8 +150,8 @@ impl Compiler<'_> {
                 };
                 let branches =
                     case.when_then_expr.iter().map(|(when, then)| Some((self.condition(when)?, cheap(then)?)));
-                let otherwise = case.else_expr.as_deref().map_or(Some(Number::Constant(None)), cheap)?;
-                Number::Choice { branches: branches.collect::<Option<_>>()?, otherwise: otherwise.into() }
+                let otherwise = case.else_expr.as_deref().map_or(Some(IntegerExpr::Constant(None)), cheap)?;
+                IntegerExpr::Choice { branches: branches.collect::<Option<_>>()?, otherwise: otherwise.into() }
             }
             _ => return None,
         })
@@ -174,7 +177,7 @@ impl Compiler<'_> {
 
     fn condition(&self, expr: &Expr) -> Option<Condition> {
         self.special_condition(expr)
-            .or_else(|| General::new(expr, self.schema, self.state).ok().map(Condition::General))
+            .or_else(|| FallbackExpr::new(expr, self.schema, self.state).ok().map(Condition::General))
     }
 
     #[recursive::recursive]
@@ -227,7 +230,7 @@ impl Compiler<'_> {
     }
 }
 
-impl Number {
+impl IntegerExpr {
     fn is_cheap(&self) -> bool {
         match self {
             Self::Column(_) | Self::Constant(_) | Self::Choice { .. } => true,
@@ -244,8 +247,8 @@ impl Condition {
         for part in parts {
             match (merged.last_mut(), part) {
                 (
-                    Some(Self::Between(Number::Column(column), low, high)),
-                    Self::Between(Number::Column(same), from, to),
+                    Some(Self::Between(IntegerExpr::Column(column), low, high)),
+                    Self::Between(IntegerExpr::Column(same), from, to),
                 ) if *column == same => (*low, *high) = (from.max(*low), to.min(*high)),
                 (_, part) => merged.push(part),
             }
@@ -256,14 +259,14 @@ impl Condition {
     /// The optimiser spells a short list as equalities, which become a list again.
     fn any(parts: Vec<Self>) -> Self {
         let equalities = parts.iter().map(|part| match part {
-            Self::Between(Number::Column(column), low, high) if low == high => Some((*column, *low)),
+            Self::Between(IntegerExpr::Column(column), low, high) if low == high => Some((*column, *low)),
             _ => None,
         });
         match equalities.collect::<Option<Vec<_>>>() {
             Some(mut list) if list.iter().all(|(column, _)| *column == list[0].0) => {
                 list.sort_unstable();
                 Self::OneOf {
-                    value: Number::Column(list[0].0),
+                    value: IntegerExpr::Column(list[0].0),
                     list: list.into_iter().map(|(_, value)| value).collect(),
                     negated: false,
                 }

@@ -9,68 +9,68 @@ use tarn_common::Result;
 use tarn_vector::kernels::{self, Kernels, Relation};
 use tarn_vector::{Chunk, Column, Integers, SelectionVector, Vector};
 
-use super::general::General;
+use super::general::FallbackExpr;
 
 pub struct Expression {
-    pub(crate) form: Form,
+    pub(crate) form: CompiledExpr,
 }
 
-pub(crate) enum Form {
+pub(crate) enum CompiledExpr {
     Column(usize),
-    Number(Number, DataType, General),
-    Condition(Condition, General),
+    Number(IntegerExpr, DataType, FallbackExpr),
+    Condition(Condition, FallbackExpr),
     /// A `CASE` of constants, or just one: the row of the first condition that holds, or else the last row.
-    Label(Vec<Condition>, Arc<Column>, General),
+    Label(Vec<Condition>, Arc<Column>, FallbackExpr),
     /// A column where a condition holds, and otherwise NULL.
-    Masked(Condition, usize, General),
-    General(General),
+    Masked(Condition, usize, FallbackExpr),
+    General(FallbackExpr),
 }
 
-pub(crate) enum Number {
+pub(crate) enum IntegerExpr {
     Column(usize),
     Constant(Option<i64>),
     /// The result must lie within `limit` of zero.
     Sum {
-        left: Box<Number>,
-        right: Box<Number>,
+        left: Box<IntegerExpr>,
+        right: Box<IntegerExpr>,
         subtracts: bool,
         limit: i64,
     },
     Product {
-        left: Box<Number>,
-        right: Box<Number>,
+        left: Box<IntegerExpr>,
+        right: Box<IntegerExpr>,
         limit: i64,
     },
     Choice {
-        branches: Vec<(Condition, Number)>,
-        otherwise: Box<Number>,
+        branches: Vec<(Condition, IntegerExpr)>,
+        otherwise: Box<IntegerExpr>,
     },
-    General(General),
+    General(FallbackExpr),
 }
 
 /// Tells only where it is true, so NULL and false are the same to it.
 pub(crate) enum Condition {
-    Between(Number, i128, i128),
+    Between(IntegerExpr, i128, i128),
     /// The list is sorted.
     OneOf {
-        value: Number,
+        value: IntegerExpr,
         list: Vec<i128>,
         negated: bool,
     },
     Pair {
-        left: Number,
+        left: IntegerExpr,
         relation: Relation,
-        right: Number,
+        right: IntegerExpr,
         negated: bool,
     },
     All(Vec<Condition>),
     Any(Vec<Condition>),
-    General(General),
+    General(FallbackExpr),
 }
 
 /// How a condition was tested.
 #[derive(Clone, Copy)]
-pub enum Method {
+pub enum FilterMethod {
     Kernel,
     Dictionary,
     General,
@@ -79,12 +79,16 @@ pub enum Method {
 impl Expression {
     /// The column that it is, if it is no more.
     pub fn as_column(&self) -> Option<usize> {
-        if let Form::Column(column) = self.form { Some(column) } else { None }
+        if let CompiledExpr::Column(column) = self.form { Some(column) } else { None }
     }
 
     /// The column that it is, perhaps as a wider type with the same integers.
     pub fn as_stored_integer(&self) -> Option<usize> {
-        if let Form::Number(Number::Column(column), ..) = self.form { Some(column) } else { self.as_column() }
+        if let CompiledExpr::Number(IntegerExpr::Column(column), ..) = self.form {
+            Some(column)
+        } else {
+            self.as_column()
+        }
     }
 
     /// Whether it only compares columns, which costs little and cannot fail.
@@ -92,10 +96,10 @@ impl Expression {
         use Condition::*;
         matches!(
             self.form,
-            Form::Condition(
-                Between(Number::Column(_), ..)
-                    | OneOf { value: Number::Column(_), .. }
-                    | Pair { left: Number::Column(_), right: Number::Column(_), .. },
+            CompiledExpr::Condition(
+                Between(IntegerExpr::Column(_), ..)
+                    | OneOf { value: IntegerExpr::Column(_), .. }
+                    | Pair { left: IntegerExpr::Column(_), right: IntegerExpr::Column(_), .. },
                 _
             )
         )
@@ -103,12 +107,12 @@ impl Expression {
 
     pub fn evaluate(&self, chunk: &Chunk) -> Result<Vector> {
         match &self.form {
-            Form::Column(column) => Ok(chunk.vectors[*column].clone()),
-            Form::Number(number, ty, general) => match number.integers(chunk) {
+            CompiledExpr::Column(column) => Ok(chunk.vectors[*column].clone()),
+            CompiledExpr::Number(number, ty, general) => match number.integers(chunk) {
                 Some(integers) => Ok(Vector::whole(Column::of_integers(ty.clone(), integers).into())),
                 None => general.evaluate(chunk),
             },
-            Form::Label(conditions, labels, general) => {
+            CompiledExpr::Label(conditions, labels, general) => {
                 let mut rows = vec![conditions.len() as u32; chunk.len];
                 for (number, condition) in conditions.iter().enumerate().rev() {
                     let Some(passing) = condition.test(chunk) else { return general.evaluate(chunk) };
@@ -116,11 +120,11 @@ impl Expression {
                 }
                 Ok(Vector::picked(labels.clone(), SelectionVector::of(rows)))
             }
-            Form::Masked(condition, column, general) => match condition.test(chunk) {
+            CompiledExpr::Masked(condition, column, general) => match condition.test(chunk) {
                 Some(passing) => Ok(chunk.vectors[*column].only_where(passing)),
                 None => general.evaluate(chunk),
             },
-            Form::Condition(_, general) | Form::General(general) => general.evaluate(chunk),
+            CompiledExpr::Condition(_, general) | CompiledExpr::General(general) => general.evaluate(chunk),
         }
     }
 
@@ -129,18 +133,18 @@ impl Expression {
         Ok(self.test_with_method(chunk)?.0)
     }
 
-    pub fn test_with_method(&self, chunk: &Chunk) -> Result<(BooleanBuffer, Method)> {
+    pub fn test_with_method(&self, chunk: &Chunk) -> Result<(BooleanBuffer, FilterMethod)> {
         let general = match &self.form {
-            Form::Condition(condition, general) => match condition.test(chunk) {
-                Some(passing) => return Ok((passing, Method::Kernel)),
+            CompiledExpr::Condition(condition, general) => match condition.test(chunk) {
+                Some(passing) => return Ok((passing, FilterMethod::Kernel)),
                 None => general,
             },
-            Form::General(general) => general,
-            _ => return Ok((super::general::truths(&self.evaluate(chunk)?.to_array()?), Method::General)),
+            CompiledExpr::General(general) => general,
+            _ => return Ok((super::general::truths(&self.evaluate(chunk)?.to_array()?), FilterMethod::General)),
         };
-        general
-            .test(chunk)
-            .map(|(passing, by_table)| (passing, if by_table { Method::Dictionary } else { Method::General }))
+        general.test(chunk).map(|(passing, by_table)| {
+            (passing, if by_table { FilterMethod::Dictionary } else { FilterMethod::General })
+        })
     }
 
     /// The rows for which all of `conditions` hold. Each sees only those that the earlier ones kept.
@@ -157,8 +161,8 @@ impl Expression {
 
 /// `None` unless `operate` stays within `limit` at every corner of the operands' bounds.
 fn combine(
-    left: &Number,
-    right: &Number,
+    left: &IntegerExpr,
+    right: &IntegerExpr,
     chunk: &Chunk,
     limit: i64,
     exact: fn(i128, i128) -> i128,
@@ -171,7 +175,7 @@ fn combine(
     };
     let kernels = Kernels::best();
     let (bounds, values, nulls) = match (left, right) {
-        (Number::Constant(Some(a)), other) => {
+        (IntegerExpr::Constant(Some(a)), other) => {
             let a = *a;
             let b = other.integers(chunk)?;
             (
@@ -183,7 +187,7 @@ fn combine(
                 b.nulls,
             )
         }
-        (other, Number::Constant(Some(b))) => {
+        (other, IntegerExpr::Constant(Some(b))) => {
             let a = other.integers(chunk)?;
             let b = *b;
             (
@@ -226,7 +230,7 @@ fn choose(is_chosen: &BooleanBuffer, chosen: Integers, other: Integers) -> Integ
     }
 }
 
-impl Number {
+impl IntegerExpr {
     /// `None` also if a part fails, because it may have failed on a row that it should not have seen.
     #[recursive::recursive]
     fn integers(&self, chunk: &Chunk) -> Option<Integers> {

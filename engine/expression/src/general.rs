@@ -25,7 +25,7 @@ const SMALL_TABLE_ENTRIES: usize = 256;
 /// Enough for each thread to find its own, or a neighbour's.
 const TABLES_KEPT: usize = 16;
 
-pub(crate) struct General {
+pub(crate) struct FallbackExpr {
     /// The chunk's columns that it reads.
     columns: Vec<usize>,
     expr: Arc<dyn PhysicalExpr>,
@@ -87,7 +87,7 @@ impl Domain {
     }
 }
 
-impl General {
+impl FallbackExpr {
     pub(crate) fn new(expr: &Expr, input: &DFSchema, state: &dyn Session) -> Result<Self> {
         let columns = expr.column_refs().into_iter().map(|column| input.index_of_column(column));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;

@@ -9,4 +9,4 @@ mod expression;
 mod general;
 mod memo;
 
-pub use expression::{Expression, Method};
+pub use expression::{Expression, FilterMethod};

@@ -7,10 +7,10 @@ use arrow::compute::concat;
 use parking_lot::Mutex;
 use tarn_common::Result;
 use tarn_common::memory::bytes_of;
-use tarn_vector::{CHUNK_ROWS, Column, Revisits, Rows, SelectionVector, Vector};
+use tarn_vector::{CHUNK_ROWS, Column, ReuseDetector, RowSelection, SelectionVector, Vector};
 
 /// The results are worked out a stretch for each chunk, so that no one chunk holds up a cancel.
-const STRETCH_ROWS: usize = 2 * CHUNK_ROWS;
+const BATCH_ROWS: usize = 2 * CHUNK_ROWS;
 /// The results are not counted against the memory limit, so they must be small beside the table, and in all.
 const MOST_BYTES_A_ROW: usize = 48;
 const MOST_BYTES: usize = 64 << 20;
@@ -20,7 +20,7 @@ pub(crate) struct Memo(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    revisits: Revisits,
+    revisits: ReuseDetector,
     columns: Vec<Arc<Column>>,
     results: Results,
 }
@@ -46,7 +46,9 @@ impl Memo {
         arguments: &[Vector],
         run: impl Fn(Vec<Vector>, usize) -> Result<ArrayRef>,
     ) -> Option<Vector> {
-        let Vector { rows: rows @ Rows::Picked(picks), column: first, .. } = arguments.first()? else { return None };
+        let Vector { rows: rows @ RowSelection::Picked(picks), column: first, .. } = arguments.first()? else {
+            return None;
+        };
         arguments.iter().all(|own| own.rows.is_same(rows) && own.column.len() == first.len()).then_some(())?;
         let mut state = self.0.try_lock()?;
         let columns = arguments.iter().map(|own| &own.column);
@@ -56,7 +58,7 @@ impl Memo {
         }
         if let Results::Begun(pieces) = &mut state.results {
             let pieces = std::mem::take(pieces);
-            state.results = go_on(pieces, &state.columns, run).unwrap_or(Results::GivenUp);
+            state.results = compute_next_batch(pieces, &state.columns, run).unwrap_or(Results::GivenUp);
         }
         let Results::Whole(results) = &state.results else { return None };
         let results = results.clone();
@@ -69,15 +71,15 @@ impl Memo {
     }
 }
 
-fn go_on(
+fn compute_next_batch(
     mut pieces: Vec<ArrayRef>,
     columns: &[Arc<Column>],
     run: impl Fn(Vec<Vector>, usize) -> Result<ArrayRef>,
 ) -> Result<Results> {
-    let start = pieces.len() * STRETCH_ROWS;
+    let start = pieces.len() * BATCH_ROWS;
     let rows = columns[0].len();
     if start < rows {
-        let len = STRETCH_ROWS.min(rows - start);
+        let len = BATCH_ROWS.min(rows - start);
         let piece = run(columns.iter().map(|column| Vector::range(column.clone(), start, len)).collect(), len)?;
         let is_small = bytes_of(pieces.push_mut(piece)) / len <= MOST_BYTES_A_ROW.min(MOST_BYTES / rows);
         return Ok(if is_small { Results::Begun(pieces) } else { Results::GivenUp });

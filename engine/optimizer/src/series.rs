@@ -8,7 +8,7 @@ use datafusion::common::{Column, UnnestOptions};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, Unnest, ident, lit};
 use tarn_common::Result;
-use tarn_types::functions::sets::{Part, as_series};
+use tarn_types::functions::sets::{SeriesPart, as_series};
 
 pub(crate) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up(|node| {
@@ -35,7 +35,7 @@ fn in_pieces(unnest: &Unnest) -> Result<Option<LogicalPlan>> {
     let Some(series) = as_series(&last.expr).filter(|_| last.name == array.name) else { return Ok(None) };
     let names @ [start, end, step, starts] =
         &["start", "end", "step", "starts"].map(|part| format!("{} {part}", array.name));
-    let part_from = |first: Expr, part: Part| {
+    let part_from = |first: Expr, part: SeriesPart| {
         let arguments = vec![first, ident(end), ident(step), lit(part as i32)];
         Expr::ScalarFunction(ScalarFunction::new_udf(series.func.clone(), arguments))
     };
@@ -46,9 +46,9 @@ fn in_pieces(unnest: &Unnest) -> Result<Option<LogicalPlan>> {
     let plan = projected(input.input.clone(), others.iter().cloned().chain(arguments))?;
     let ty = ident(start).get_type(plan.schema())?;
 
-    let pieces = [ident(end), ident(step), part_from(ident(start), Part::Starts).alias(starts)];
+    let pieces = [ident(end), ident(step), part_from(ident(start), SeriesPart::Starts).alias(starts)];
     let plan = unnested(projected(plan, kept().chain(pieces))?, Column::from_name(starts), &unnest.options)?;
 
-    let piece = part_from(ident(starts).cast_to(&ty, plan.schema())?, Part::Piece).alias(&array.name);
+    let piece = part_from(ident(starts).cast_to(&ty, plan.schema())?, SeriesPart::Piece).alias(&array.name);
     unnested(projected(plan, kept().chain([piece]))?, array.clone(), &unnest.options).map(Some)
 }

@@ -9,17 +9,17 @@ use tarn_storage::ReferenceKind;
 use tarn_types::SqlType;
 
 use super::columns::{self, ColumnDefinition, ConstraintDefinition};
-use super::create_table::{Term, option, option_key, term};
+use super::create_table::{TransformedColumn, option, option_key, term};
 use super::statement::{cascades, refuse_clause, written_name};
 use super::tokens::Words;
 use super::upkeep::{duration_ms, version_expr};
-use super::{Ast, Govern, Kind, WrittenName, govern, types};
+use super::{Ast, Govern, ObjectType, WrittenName, govern, types};
 
 #[derive(Debug)]
 pub struct AlterTable {
     pub name: WrittenName,
     pub if_exists: bool,
-    pub kind: Kind,
+    pub kind: ObjectType,
     pub actions: Vec<Alteration>,
 }
 
@@ -48,8 +48,8 @@ pub enum Alteration {
         to: String,
     },
     Partition {
-        dropped: Option<Term>,
-        added: Option<Term>,
+        dropped: Option<TransformedColumn>,
+        added: Option<TransformedColumn>,
     },
     SetOptions(Vec<(String, String)>),
     ResetOptions(Vec<String>),
@@ -81,7 +81,7 @@ pub struct CreateReference {
     pub retention_ms: Option<i64>,
 }
 
-pub(crate) fn parse(parser: &mut Parser, sql: &str, kind: Kind) -> Result<Ast> {
+pub(crate) fn parse(parser: &mut Parser, sql: &str, kind: ObjectType) -> Result<Ast> {
     let if_exists = parser.eat("if exists");
     parser.eat("only");
     let name = written_name(parser)?;
@@ -93,7 +93,7 @@ pub(crate) fn parse(parser: &mut Parser, sql: &str, kind: Kind) -> Result<Ast> {
         vec![Alteration::Move { schema, name: Some(name) }]
     } else if parser.eat("set schema") {
         vec![Alteration::Move { schema: Some(parser.name()?), name: None }]
-    } else if kind == Kind::View {
+    } else if kind == ObjectType::View {
         return Err(unsupported("ALTER VIEW, other than RENAME TO, SET SCHEMA and OWNER TO,"));
     } else if parser.eat("set properties") {
         vec![Alteration::SetOptions(parser.separated(option)?)]

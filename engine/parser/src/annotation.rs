@@ -8,12 +8,12 @@ use tarn_common::error::unsupported;
 
 use super::statement::{at_end, cascades, refuse_clause, written_name};
 use super::tokens::Words;
-use super::{Ast, Kind, WrittenName};
+use super::{Ast, ObjectType, WrittenName};
 
 #[derive(Debug)]
 pub struct Comment {
     /// `None` for a column of any kind of relation.
-    pub kind: Option<Kind>,
+    pub kind: Option<ObjectType>,
     pub name: WrittenName,
     pub column: Option<String>,
     pub text: Option<String>,
@@ -29,9 +29,9 @@ pub struct CreateIndex {
 }
 
 pub(crate) fn comment(parser: &mut Parser) -> Result<Ast> {
-    let kind = Kind::ALL.into_iter().find(|kind| parser.eat(kind.words()));
+    let kind = ObjectType::ALL.into_iter().find(|kind| parser.eat(kind.words()));
     let (name, column) = match kind {
-        Some(Kind::Schema) => (WrittenName { schema: None, name: parser.name()? }, None),
+        Some(ObjectType::Schema) => (WrittenName { schema: None, name: parser.name()? }, None),
         Some(_) => (written_name(parser)?, None),
         None if parser.eat("column") => {
             let mut path = parser.parse_object_name(false)?;

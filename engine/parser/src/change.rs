@@ -63,13 +63,13 @@ pub struct Merge {
 
 #[derive(Debug)]
 pub struct MergeClause {
-    pub when: Matching,
+    pub when: MergeMatchKind,
     pub condition: Option<Expr>,
     pub action: MergeAction,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Matching {
+pub enum MergeMatchKind {
     Both,
     SourceOnly,
     TargetOnly,
@@ -272,10 +272,10 @@ fn merge(parser: &mut Parser) -> Result<Merge> {
     while clauses.is_empty() || parser.peek_word() == "when" {
         parser.expect("when")?;
         let kinds = [
-            ("matched", Matching::Both),
-            ("not matched by source", Matching::TargetOnly),
-            ("not matched by target", Matching::SourceOnly),
-            ("not matched", Matching::SourceOnly),
+            ("matched", MergeMatchKind::Both),
+            ("not matched by source", MergeMatchKind::TargetOnly),
+            ("not matched by target", MergeMatchKind::SourceOnly),
+            ("not matched", MergeMatchKind::SourceOnly),
         ];
         let Some((_, when)) = kinds.into_iter().find(|(phrase, _)| parser.eat(phrase)) else {
             return parser.mistake("MATCHED or NOT MATCHED");
@@ -290,10 +290,10 @@ fn merge(parser: &mut Parser) -> Result<Merge> {
     Ok(Merge { source, on, clauses })
 }
 
-fn merge_action(parser: &mut Parser, when: Matching) -> Result<MergeAction> {
+fn merge_action(parser: &mut Parser, when: MergeMatchKind) -> Result<MergeAction> {
     Ok(match when {
         _ if parser.eat("do nothing") => MergeAction::Nothing,
-        Matching::SourceOnly => {
+        MergeMatchKind::SourceOnly => {
             parser.expect("insert")?;
             if parser.consume_token(&Token::Mul) {
                 return Ok(MergeAction::Copy);
@@ -307,7 +307,7 @@ fn merge_action(parser: &mut Parser, when: Matching) -> Result<MergeAction> {
             MergeAction::Insert { columns, values: parser.list(|parser| Ok(parser.parse_expr()?))? }
         }
         _ if parser.eat("delete") => MergeAction::Delete,
-        Matching::Both if parser.peek_nth_token_ref(2).token == Token::Mul && parser.eat("update set") => {
+        MergeMatchKind::Both if parser.peek_nth_token_ref(2).token == Token::Mul && parser.eat("update set") => {
             parser.advance_token();
             MergeAction::Copy
         }

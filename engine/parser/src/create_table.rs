@@ -18,7 +18,7 @@ pub struct CreateTable {
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
     pub constraints: Vec<ConstraintDefinition>,
-    pub partitioned_by: Vec<Term>,
+    pub partitioned_by: Vec<TransformedColumn>,
     pub options: Vec<(String, String)>,
     pub query: Option<Box<ast::Query>>,
     pub with_data: bool,
@@ -28,7 +28,7 @@ pub struct CreateTable {
 
 /// A column, perhaps under a transform.
 #[derive(Debug)]
-pub struct Term {
+pub struct TransformedColumn {
     pub path: Vec<String>,
     pub transform: Transform,
 }
@@ -127,9 +127,11 @@ pub(crate) fn option(parser: &mut Parser) -> Result<(String, String)> {
     Ok((key, items.join(", ")))
 }
 
-pub(crate) fn term(parser: &mut Parser) -> Result<Term> {
+pub(crate) fn term(parser: &mut Parser) -> Result<TransformedColumn> {
     let function = word(&parser.peek_token_ref().token).filter(|_| parser.peek_nth_token_ref(1).token == Token::LParen);
-    let Some(function) = function else { return Ok(Term { path: parser.path()?, transform: Transform::Identity }) };
+    let Some(function) = function else {
+        return Ok(TransformedColumn { path: parser.path()?, transform: Transform::Identity });
+    };
     parser.advance_token();
     let (mut columns, mut numbers) = (Vec::new(), Vec::new());
     parser.list(|parser| match parser.peek_token_ref().token {
@@ -157,11 +159,11 @@ pub(crate) fn term(parser: &mut Parser) -> Result<Term> {
                 .with_hint(hint));
         }
     };
-    Ok(Term { path: columns.remove(0), transform })
+    Ok(TransformedColumn { path: columns.remove(0), transform })
 }
 
 /// The value of `sorted_by`: each term, whether it descends, and whether NULLs come first.
-pub fn parse_sort_terms(text: &str) -> Result<Vec<(Term, bool, bool)>> {
+pub fn parse_sort_terms(text: &str) -> Result<Vec<(TransformedColumn, bool, bool)>> {
     let mut parser = parser(text)?;
     let terms = parser.separated(|parser| {
         let term = term(parser)?;

@@ -12,28 +12,28 @@ use super::tokens::{Words, text_since};
 use super::{Ast, change, types};
 
 /// A statement within another, with its own text.
-pub type Inner = (Arc<Ast>, String);
+pub type NestedStatement = (Arc<Ast>, String);
 
 #[derive(Debug)]
-pub enum Kept {
+pub enum PreparedOrCursor {
     Prepare {
         name: String,
         types: Vec<SqlType>,
-        statement: Inner,
+        statement: NestedStatement,
     },
     /// The arguments are the one row of a query.
     Execute {
         name: String,
-        arguments: Option<Inner>,
+        arguments: Option<NestedStatement>,
     },
     Declare {
         name: String,
         holds: bool,
-        query: Inner,
+        query: NestedStatement,
     },
     Fetch {
         name: String,
-        motion: Motion,
+        motion: FetchDirection,
         returns_rows: bool,
     },
     /// `None` is every cursor.
@@ -41,7 +41,7 @@ pub enum Kept {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Motion {
+pub enum FetchDirection {
     /// This many rows. A negative count goes backwards.
     Forward(i64),
     /// The one row that is this far ahead, or has this number.
@@ -49,7 +49,7 @@ pub enum Motion {
     Absolute(i64),
 }
 
-pub(crate) fn parse(parser: &mut Parser, sql: &str) -> Result<Option<Kept>> {
+pub(crate) fn parse(parser: &mut Parser, sql: &str) -> Result<Option<PreparedOrCursor>> {
     let returns_rows = parser.peek_word() == "fetch";
     Ok(Some(if parser.eat("prepare") {
         refuse_clause(parser, "PREPARE", &["transaction"])?;
@@ -58,9 +58,9 @@ pub(crate) fn parse(parser: &mut Parser, sql: &str) -> Result<Option<Kept>> {
         let declared = |parser: &mut Parser| types::parse(parser).map(|ty| ty.unconstrained());
         let types = if parser.peek_token_ref().token == Token::LParen { parser.list(declared)? } else { Vec::new() };
         parser.expect("as")?;
-        Kept::Prepare { name, types, statement: inner(parser, sql, change::comes_next(parser))? }
+        PreparedOrCursor::Prepare { name, types, statement: inner(parser, sql, change::comes_next(parser))? }
     } else if parser.eat("execute") {
-        Kept::Execute { name: parser.name()?, arguments: arguments(parser, sql)? }
+        PreparedOrCursor::Execute { name: parser.name()?, arguments: arguments(parser, sql)? }
     } else if parser.eat("declare") {
         let name = parser.name()?;
         while parser.eat("no scroll") || parser.eat("insensitive") || parser.eat("asensitive") {}
@@ -68,19 +68,19 @@ pub(crate) fn parse(parser: &mut Parser, sql: &str) -> Result<Option<Kept>> {
         parser.expect("cursor")?;
         let holds = !parser.eat("without hold") && parser.eat("with hold");
         parser.expect("for")?;
-        Kept::Declare { name, holds, query: inner(parser, sql, false)? }
+        PreparedOrCursor::Declare { name, holds, query: inner(parser, sql, false)? }
     } else if parser.eat("fetch") || parser.eat("move") {
         let motion = motion(parser)?;
         let _ = parser.eat("from") || parser.eat("in");
-        Kept::Fetch { name: parser.name()?, motion, returns_rows }
+        PreparedOrCursor::Fetch { name: parser.name()?, motion, returns_rows }
     } else if parser.eat("close") {
-        Kept::Close((!parser.eat("all")).then(|| parser.name()).transpose()?)
+        PreparedOrCursor::Close((!parser.eat("all")).then(|| parser.name()).transpose()?)
     } else {
         return Ok(None);
     }))
 }
 
-fn inner(parser: &mut Parser, sql: &str, is_change: bool) -> Result<Inner> {
+fn inner(parser: &mut Parser, sql: &str, is_change: bool) -> Result<NestedStatement> {
     if !is_change && (!starts_query(parser, 0) || change::comes_next(parser)) {
         return parser.mistake("a query");
     }
@@ -88,7 +88,7 @@ fn inner(parser: &mut Parser, sql: &str, is_change: bool) -> Result<Inner> {
     Ok((Arc::new(statement(parser, sql)?), text_since(parser, sql, start)))
 }
 
-fn arguments(parser: &mut Parser, sql: &str) -> Result<Option<Inner>> {
+fn arguments(parser: &mut Parser, sql: &str) -> Result<Option<NestedStatement>> {
     if !parser.consume_token(&Token::LParen) {
         return Ok(None);
     }
@@ -99,7 +99,7 @@ fn arguments(parser: &mut Parser, sql: &str) -> Result<Option<Inner>> {
     Ok(Some((Arc::new(Ast::Query(parse_query(&text)?)), text)))
 }
 
-fn motion(parser: &mut Parser) -> Result<Motion> {
+fn motion(parser: &mut Parser) -> Result<FetchDirection> {
     let count = |parser: &mut Parser| match parser.peek_token_ref().token {
         Token::Number(..) | Token::Minus | Token::Plus => match parser.option_value()?.parse() {
             Ok(count) => Ok(count),
@@ -108,19 +108,19 @@ fn motion(parser: &mut Parser) -> Result<Motion> {
         _ => Ok(if parser.eat("all") { i64::MAX } else { 1 }),
     };
     let words = [
-        ("next", Motion::Forward(1)),
-        ("prior", Motion::Forward(-1)),
-        ("first", Motion::Absolute(1)),
-        ("last", Motion::Absolute(-1)),
+        ("next", FetchDirection::Forward(1)),
+        ("prior", FetchDirection::Forward(-1)),
+        ("first", FetchDirection::Absolute(1)),
+        ("last", FetchDirection::Absolute(-1)),
     ];
     Ok(match words.into_iter().find(|(word, _)| parser.eat(word)) {
         Some((_, motion)) => motion,
-        None if parser.eat("absolute") => Motion::Absolute(count(parser)?),
-        None if parser.eat("relative") => Motion::Relative(count(parser)?),
-        None if parser.eat("backward") => Motion::Forward(count(parser)?.saturating_neg()),
+        None if parser.eat("absolute") => FetchDirection::Absolute(count(parser)?),
+        None if parser.eat("relative") => FetchDirection::Relative(count(parser)?),
+        None if parser.eat("backward") => FetchDirection::Forward(count(parser)?.saturating_neg()),
         None => {
             parser.eat("forward");
-            Motion::Forward(count(parser)?)
+            FetchDirection::Forward(count(parser)?)
         }
     })
 }

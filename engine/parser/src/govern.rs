@@ -5,14 +5,14 @@ use std::fmt;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tarn_common::Result;
-use tarn_common::access::{Privilege, Standing, Status};
+use tarn_common::access::{Privilege, Status, StatusKind};
 use tarn_common::error::{fail, unsupported};
 use tarn_storage::Name;
 use tarn_types::catalog::DATABASE;
 
 use super::statement::{at_end, cascades, refuse_clause, setting_name, written_name};
 use super::tokens::{Words, text_since, word};
-use super::{Kind, WrittenName, remote_name};
+use super::{ObjectType, WrittenName, remote_name};
 
 #[derive(Debug)]
 pub enum Govern {
@@ -24,9 +24,9 @@ pub enum Govern {
     Membership { groups: Vec<String>, members: Vec<RoleName>, grants: bool },
     Privileges(Privileges),
     CreatePolicy(CreatePolicy),
-    CreateMask { name: String, on: Covered, column: String, value: String, roles: Vec<RoleName> },
-    DropPolicy { name: String, on: Covered, is_mask: bool, if_exists: bool },
-    Control { kind: Kind, name: WrittenName, if_exists: bool, change: ControlChange },
+    CreateMask { name: String, on: PolicyTarget, column: String, value: String, roles: Vec<RoleName> },
+    DropPolicy { name: String, on: PolicyTarget, is_mask: bool, if_exists: bool },
+    Control { kind: ObjectType, name: WrittenName, if_exists: bool, change: ControlChange },
 }
 
 #[derive(Clone, Debug)]
@@ -63,13 +63,13 @@ pub enum RoleOption {
 pub struct Privileges {
     /// Each with its columns, if it has any. `None` is `ALL`.
     pub privileges: Vec<(Option<Privilege>, Vec<String>)>,
-    pub on: Granted,
+    pub on: GrantTarget,
     pub roles: Vec<RoleName>,
     pub grants: bool,
 }
 
 #[derive(Debug)]
-pub enum Granted {
+pub enum GrantTarget {
     Tables(Vec<WrittenName>),
     TablesIn(Vec<String>),
     Schemas(Vec<String>),
@@ -89,7 +89,7 @@ pub struct CreatePolicy {
 }
 
 #[derive(Debug)]
-pub enum Covered {
+pub enum PolicyTarget {
     Table(WrittenName),
     Tag(String),
 }
@@ -170,7 +170,7 @@ pub(crate) fn parse(parser: &mut Parser, sql: &str) -> Result<Option<Govern>> {
         let Some(change @ ControlChange::Owner(_)) = control(parser)? else {
             return Err(unsupported("ALTER SCHEMA, other than OWNER TO,"));
         };
-        Govern::Control { kind: Kind::Schema, name, if_exists: false, change }
+        Govern::Control { kind: ObjectType::Schema, name, if_exists: false, change }
     } else if let Some(verb) = ["grant", "revoke"].into_iter().find(|verb| parser.eat(verb)) {
         grant(parser, verb == "grant")?
     } else {
@@ -277,16 +277,16 @@ fn names_attached_database(parser: &Parser, preposition: &str) -> bool {
     names_other_database(name) && word(name).is_none_or(|name| name != preposition)
 }
 
-fn granted_tables(parser: &mut Parser) -> Result<Granted> {
+fn granted_tables(parser: &mut Parser) -> Result<GrantTarget> {
     let has_three_parts = [1, 3].into_iter().all(|ahead| parser.peek_nth_token_ref(ahead).token == Token::Period);
     if !has_three_parts || !names_other_database(&parser.peek_token_ref().token) {
-        return parser.separated(written_name).map(Granted::Tables);
+        return parser.separated(written_name).map(GrantTarget::Tables);
     }
     let remote_table = |parser: &mut Parser| match remote_name(&parser.path()?) {
         Some((database, table)) => Ok((database.clone(), Some(table))),
         None => Err(unsupported("one GRANT on tables of both this database and another")),
     };
-    parser.separated(remote_table).map(Granted::Attached)
+    parser.separated(remote_table).map(GrantTarget::Attached)
 }
 
 fn grant(parser: &mut Parser, grants: bool) -> Result<Govern> {
@@ -300,11 +300,11 @@ fn grant(parser: &mut Parser, grants: bool) -> Result<Govern> {
         let privileges = parser.separated(privilege)?;
         parser.expect("on")?;
         let on = if parser.eat("all tables in schema") {
-            Granted::TablesIn(parser.separated(Words::name)?)
+            GrantTarget::TablesIn(parser.separated(Words::name)?)
         } else if parser.eat("schema") {
-            Granted::Schemas(parser.separated(Words::name)?)
+            GrantTarget::Schemas(parser.separated(Words::name)?)
         } else if names_attached_database(parser, preposition) && parser.eat("database") {
-            Granted::Attached(parser.separated(|parser| Ok((parser.name()?, None)))?)
+            GrantTarget::Attached(parser.separated(|parser| Ok((parser.name()?, None)))?)
         } else {
             if word(&parser.peek_nth_token_ref(1).token).is_some_and(|next| next != preposition) {
                 refuse_clause(parser, "GRANT ON", &["all", "database", "sequence", "function", "type", "parameter"])?;
@@ -337,16 +337,16 @@ fn expression(parser: &mut Parser, sql: &str) -> Result<String> {
     Ok(text_since(parser, sql, start))
 }
 
-fn covered(parser: &mut Parser, is_mask: bool) -> Result<Covered> {
+fn covered(parser: &mut Parser, is_mask: bool) -> Result<PolicyTarget> {
     parser.expect("on")?;
     let has_name = match &parser.peek_nth_token_ref(1).token {
         token @ Token::Word(_) => word(token).is_none_or(|word| word != "update"),
         other => matches!(other, Token::SingleQuotedString(_)),
     };
     if is_mask && has_name && parser.eat("tag") {
-        return parser.option_value().map(Covered::Tag);
+        return parser.option_value().map(PolicyTarget::Tag);
     }
-    written_name(parser).map(Covered::Table)
+    written_name(parser).map(PolicyTarget::Table)
 }
 
 fn create_policy(parser: &mut Parser, sql: &str) -> Result<CreatePolicy> {
@@ -399,7 +399,7 @@ pub(crate) fn control(parser: &mut Parser) -> Result<Option<ControlChange>> {
         None if parser.eat("disable row level security") => ControlChange::RowSecurity(false),
         None if parser.eat("set status active") => ControlChange::Status(None),
         None if parser.eat("set status") => {
-            let Some(standing) = Standing::ALL.into_iter().find(|standing| parser.eat(standing.word())) else {
+            let Some(standing) = StatusKind::ALL.into_iter().find(|standing| parser.eat(standing.word())) else {
                 return parser.mistake("ACTIVE, STALE, BLOCKED or RETIRED");
             };
             ControlChange::Status(Some(Status {

@@ -38,23 +38,25 @@ pub use alter_table::{AlterTable, Alteration, ColumnChange, CreateReference};
 pub use annotation::{Comment, CreateIndex};
 pub use as_of::AsOf;
 pub use attach::Attach;
-pub use change::{Assignment, Change, ChangeKind, Insert, Matching, Merge, MergeAction, OnConflict, bare_values};
+pub use change::{Assignment, Change, ChangeKind, Insert, Merge, MergeAction, MergeMatchKind, OnConflict, bare_values};
 pub use columns::{
     ColumnDefinition, ConstraintDefinition, ConstraintKind, columns_in, is_constant, parse_expr, with_columns_renamed,
 };
 pub use copy::{CopyRows, Direction};
-pub use create_table::{CreateTable, Term, parse_sort_terms};
-pub use cursor::{Inner, Kept, Motion};
+pub use create_table::{CreateTable, TransformedColumn, parse_sort_terms};
+pub use cursor::{FetchDirection, NestedStatement, PreparedOrCursor};
 pub use explain::ExplainOptions;
 pub use external::CreateExternal;
-pub use govern::{ControlChange, Covered, CreatePolicy, Govern, Granted, Password, Privileges, RoleName, RoleOption};
+pub use govern::{
+    ControlChange, CreatePolicy, Govern, GrantTarget, Password, PolicyTarget, Privileges, RoleName, RoleOption,
+};
 pub use redaction::holds_a_secret;
 pub use redaction::{may_read_a_secret, up_to_any_secret, without_constants, without_salt, without_secrets};
 pub use respell::Mark;
 pub use statement::parse_query;
 pub use tarn_common::too_deep;
 pub use token_stream::split_statements;
-pub use transaction::{Control, Modes};
+pub use transaction::{Modes, TransactionControl};
 pub use upkeep::{Optimize, Restore, Vacuum};
 
 #[derive(Debug)]
@@ -74,7 +76,7 @@ pub enum Ast {
     },
     /// Statistics are gathered as rows are written, so this only checks the names.
     Analyze(Vec<WrittenName>),
-    Kept(Kept),
+    PreparedOrCursor(PreparedOrCursor),
     /// A statement, by its tag, whose work is always done already.
     Idle(&'static str),
     DiscardTemporary,
@@ -99,7 +101,7 @@ pub enum Ast {
     Restore(Box<Restore>),
     Optimize(Box<Optimize>),
     Vacuum(Vacuum),
-    Transaction(Control),
+    Transaction(TransactionControl),
     /// `None` puts the default back.
     Set {
         name: String,
@@ -135,7 +137,7 @@ impl Ast {
             Self::Comment(_) => "COMMENT",
             Self::CreateIndex(_) => "CREATE INDEX",
             Self::DropIndex { .. } => "DROP INDEX",
-            Self::Analyze(_) | Self::Kept(_) | Self::Idle(_) | Self::DiscardTemporary => return None,
+            Self::Analyze(_) | Self::PreparedOrCursor(_) | Self::Idle(_) | Self::DiscardTemporary => return None,
             Self::AlterTable(_) => "ALTER TABLE",
             Self::CreateTable(_) | Self::CreateExternal(_) => "CREATE TABLE",
             Self::CreateView(_) => "CREATE VIEW",
@@ -176,21 +178,21 @@ pub struct CreateRollup {
 
 #[derive(Debug)]
 pub struct Drop {
-    pub kind: Kind,
+    pub kind: ObjectType,
     pub names: Vec<WrittenName>,
     pub if_exists: bool,
     pub cascade: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum ObjectType {
     Schema,
     Table,
     View,
     Rollup,
 }
 
-impl Kind {
+impl ObjectType {
     const ALL: [Self; 4] = [Self::Schema, Self::Table, Self::View, Self::Rollup];
 
     /// What SQL calls it.

@@ -133,7 +133,7 @@ pub fn without_secrets(ast: &Ast, sql: &str) -> Option<String> {
         // A setting's value needs no quotes.
         _ if sets_a_secret(ast) => Some(blanked(sql, |tokens, at| tokens[..at].iter().any(is_assignment))),
         // A query is kept whole, to be replayed, and the strings in a change are rows.
-        Ast::Query(_) | Ast::Change(_) | Ast::Kept(_) => None,
+        Ast::Query(_) | Ast::Change(_) | Ast::PreparedOrCursor(_) => None,
         _ => names_a_secret(sql).then(|| without_passwords(sql)).filter(|text| text != sql),
     }
 }

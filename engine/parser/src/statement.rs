@@ -9,7 +9,7 @@ use tarn_common::memory::{Account, check_stopped};
 use tarn_common::{Result, words};
 
 use super::tokens::{Words, offsets, parser, word};
-use super::{Ast, Control, CreateTable, Drop, ExplainOptions, Kind, WrittenName};
+use super::{Ast, CreateTable, Drop, ExplainOptions, ObjectType, TransactionControl, WrittenName};
 use super::{
     alter_table, annotation, attach, change, copy, create_table, cursor, govern, long_insert, transaction, upkeep, view,
 };
@@ -99,7 +99,7 @@ pub(crate) fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
         return query(parser.parse_query()?);
     }
     if let Some(kept) = cursor::parse(parser, sql)? {
-        return Ok(Ast::Kept(kept));
+        return Ok(Ast::PreparedOrCursor(kept));
     }
     if let Some(statement) = govern::parse(parser, sql)? {
         return Ok(Ast::Govern(statement.into()));
@@ -122,9 +122,9 @@ pub(crate) fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
         _ if parser.eat("create") => create(parser, sql),
         _ if parser.eat("drop") => drop(parser),
         _ if parser.eat("undrop table") => Ok(Ast::Undrop(written_name(parser)?)),
-        _ if parser.eat("alter table") => alter_table::parse(parser, sql, Kind::Table),
-        _ if parser.eat("alter view") => alter_table::parse(parser, sql, Kind::View),
-        _ if parser.eat("alter materialized view") => alter_table::parse(parser, sql, Kind::Rollup),
+        _ if parser.eat("alter table") => alter_table::parse(parser, sql, ObjectType::Table),
+        _ if parser.eat("alter view") => alter_table::parse(parser, sql, ObjectType::View),
+        _ if parser.eat("alter materialized view") => alter_table::parse(parser, sql, ObjectType::Rollup),
         _ if parser.eat("attach") => attach::attach(parser),
         _ if parser.eat("detach") => attach::detach(parser),
         _ if parser.eat("replay") => replay(parser),
@@ -196,12 +196,12 @@ fn create(parser: &mut Parser, sql: &str) -> Result<Ast> {
 }
 
 fn drop(parser: &mut Parser) -> Result<Ast> {
-    let Some(kind) = Kind::ALL.into_iter().find(|kind| parser.eat(kind.words())) else {
+    let Some(kind) = ObjectType::ALL.into_iter().find(|kind| parser.eat(kind.words())) else {
         return other_kind(parser, "DROP");
     };
     let if_exists = parser.eat("if exists");
     let names = parser.separated(|parser| match kind {
-        Kind::Schema => Ok(WrittenName { schema: None, name: parser.name()? }),
+        ObjectType::Schema => Ok(WrittenName { schema: None, name: parser.name()? }),
         _ => written_name(parser),
     })?;
     let cascade = cascades(parser);
@@ -249,10 +249,10 @@ pub(crate) fn setting_name(parser: &mut Parser) -> Result<String> {
 fn set(parser: &mut Parser) -> Result<Ast> {
     let is_local = !parser.eat("session") && parser.eat("local");
     if parser.eat("transaction") {
-        return Ok(Ast::Transaction(Control::SetModes(transaction::modes(parser)?)));
+        return Ok(Ast::Transaction(TransactionControl::SetModes(transaction::modes(parser)?)));
     }
     if parser.eat("characteristics as transaction") {
-        return Ok(Ast::Transaction(Control::SetDefaultModes(transaction::modes(parser)?)));
+        return Ok(Ast::Transaction(TransactionControl::SetDefaultModes(transaction::modes(parser)?)));
     }
     refuse_clause(parser, "SET", &["constraints"])?;
     let is_assigned = matches!(parser.peek_nth_token_ref(1).token, Token::Eq)

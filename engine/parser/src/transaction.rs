@@ -11,7 +11,7 @@ use super::tokens::Words;
 pub type Modes = Vec<(&'static str, &'static str)>;
 
 #[derive(Debug)]
-pub enum Control {
+pub enum TransactionControl {
     Begin { tag: &'static str, modes: Modes },
     End { commits: bool, chains: bool },
     Savepoint(String),
@@ -43,7 +43,7 @@ pub(crate) fn modes(parser: &mut Parser) -> Result<Modes> {
 }
 
 /// `None` if the statement is of another kind.
-pub(crate) fn parse(parser: &mut Parser) -> Result<Option<Control>> {
+pub(crate) fn parse(parser: &mut Parser) -> Result<Option<TransactionControl>> {
     let starts = ["begin", "start transaction", "commit", "end", "rollback", "abort", "savepoint", "release"];
     let Some(start) = starts.into_iter().find(|start| parser.eat(start)) else { return Ok(None) };
     let savepoint = |parser: &mut Parser| {
@@ -51,16 +51,16 @@ pub(crate) fn parse(parser: &mut Parser) -> Result<Option<Control>> {
         parser.name()
     };
     Ok(Some(match start {
-        "savepoint" => Control::Savepoint(parser.name()?),
-        "release" => Control::Release(savepoint(parser)?),
-        "start transaction" => Control::Begin { tag: "START TRANSACTION", modes: modes(parser)? },
+        "savepoint" => TransactionControl::Savepoint(parser.name()?),
+        "release" => TransactionControl::Release(savepoint(parser)?),
+        "start transaction" => TransactionControl::Begin { tag: "START TRANSACTION", modes: modes(parser)? },
         _ => {
             let _ = parser.eat("work") || parser.eat("transaction");
             refuse_clause(parser, &start.to_uppercase(), &["prepared"])?;
             match start {
-                "begin" => Control::Begin { tag: "BEGIN", modes: modes(parser)? },
-                "rollback" if parser.eat("to") => Control::RollbackTo(savepoint(parser)?),
-                _ => Control::End {
+                "begin" => TransactionControl::Begin { tag: "BEGIN", modes: modes(parser)? },
+                "rollback" if parser.eat("to") => TransactionControl::RollbackTo(savepoint(parser)?),
+                _ => TransactionControl::End {
                     commits: matches!(start, "commit" | "end"),
                     chains: !parser.eat("and no chain") && parser.eat("and chain"),
                 },

@@ -3,14 +3,14 @@
 use tarn_binder::Environment;
 use tarn_common::Result;
 use tarn_common::error::fail;
-use tarn_parser::{Comment, Kind};
+use tarn_parser::{Comment, ObjectType};
 use tarn_storage::{Relation, Transaction};
 
 use super::Done;
 
 pub(crate) fn comment(environment: &Environment, transaction: &mut Transaction, statement: &Comment) -> Result<Done> {
     let (Comment { kind, name: written, column, text }, state) = (statement, &environment.context.objects.state);
-    if *kind == Some(Kind::Schema) {
+    if *kind == Some(ObjectType::Schema) {
         if !state.schemas.contains(&written.name) {
             fail!(UNKNOWN_SCHEMA, "schema \"{written}\" does not exist");
         }
@@ -29,7 +29,7 @@ pub(crate) fn comment(environment: &Environment, transaction: &mut Transaction, 
         },
     };
     match (state.relations.get(&name), kind) {
-        (Some(relation), Some(kind)) if Kind::of(relation) != *kind => {
+        (Some(relation), Some(kind)) if ObjectType::of(relation) != *kind => {
             fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", name.name, kind.words())
         }
         (Some(Relation::View(view)), _) => {

@@ -5,7 +5,7 @@ use datafusion::logical_expr::LogicalPlan;
 use tarn_binder::{Environment, bind_query};
 use tarn_common::Result;
 use tarn_common::error::{fail, unsupported};
-use tarn_parser::{CreateTable, Term, WrittenName};
+use tarn_parser::{CreateTable, TransformedColumn, WrittenName};
 use tarn_sources::scan::Batches;
 use tarn_storage::{Field, MAIN, Name, ReferenceKind, Schema, Table, TableDefinition, Transaction};
 use tarn_types::stored::{from_arrow, record_declared, to_storage};
@@ -109,7 +109,7 @@ pub(super) fn new_table(
     name: Name,
     columns: &[(String, SqlType)],
     is_required: impl Fn(usize) -> bool,
-    partitioned_by: &[Term],
+    partitioned_by: &[TransformedColumn],
 ) -> Result<Table> {
     let fields =
         columns.iter().enumerate().map(|(at, (name, ty))| Ok(Field::new(name, to_storage(ty)?, is_required(at))));

@@ -4,7 +4,7 @@ use tarn_binder::Environment;
 use tarn_common::access::Key;
 use tarn_common::error::fail;
 use tarn_common::{Result, SqlState};
-use tarn_parser::{Drop, Kind, WrittenName};
+use tarn_parser::{Drop, ObjectType, WrittenName};
 use tarn_storage::{CatalogState, DroppedTable, Name, Relation, Transaction};
 use tarn_types::catalog::SYSTEM_SCHEMAS;
 
@@ -19,20 +19,20 @@ pub(crate) fn drop_objects(environment: &Environment, transaction: &mut Transact
     let mut relations = Vec::new();
     let mut schemas = Vec::new();
     for written in &statement.names {
-        let is_schema = statement.kind == Kind::Schema;
+        let is_schema = statement.kind == ObjectType::Schema;
         let found = if is_schema { None } else { objects.resolve(written.schema.as_deref(), &written.name) };
         match (statement.kind, found.as_ref().map(|name| state.relations.get(name))) {
-            (Kind::Schema, _) if SYSTEM_SCHEMAS.contains(&written.name.as_str()) => {
+            (ObjectType::Schema, _) if SYSTEM_SCHEMAS.contains(&written.name.as_str()) => {
                 fail!(DENIED, "permission denied: \"{written}\" is a system schema")
             }
-            (Kind::Schema, _) if state.schemas.contains(&written.name) => schemas.push(written.name.clone()),
-            (wanted, Some(Some(relation))) if Kind::of(relation) == wanted => relations.extend(found),
+            (ObjectType::Schema, _) if state.schemas.contains(&written.name) => schemas.push(written.name.clone()),
+            (wanted, Some(Some(relation))) if ObjectType::of(relation) == wanted => relations.extend(found),
             (_, Some(Some(_))) => fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {kind}", written.name),
             (_, Some(None)) => fail!(DENIED, "permission denied: \"{}\" is a system table", written.name),
             (_, None) if statement.if_exists => {
                 done.notices.push(format!("{kind} \"{written}\" does not exist, skipping"))
             }
-            (Kind::Schema, None) => fail!(UNKNOWN_SCHEMA, "schema \"{written}\" does not exist"),
+            (ObjectType::Schema, None) => fail!(UNKNOWN_SCHEMA, "schema \"{written}\" does not exist"),
             (_, None) => fail!(UNKNOWN_TABLE, "{kind} \"{written}\" does not exist"),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarn_common::access::{Caller, Privilege, Standing, denied};
+use tarn_common::access::{Caller, Privilege, StatusKind, denied};
 use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
 use tarn_storage::{CatalogState, Name, Relation, Table, Transaction};
@@ -64,7 +64,7 @@ pub(crate) async fn catalog_of(
     let mut state = CatalogState { schemas: now.schemas.clone(), ..CatalogState::default() };
     let check = |then: &Name, identity: &str, name: Option<&Name>| {
         let controls = rules.relation(identity);
-        if let Some(status) = controls.status.as_ref().filter(|status| status.standing == Standing::Blocked) {
+        if let Some(status) = controls.status.as_ref().filter(|status| status.standing == StatusKind::Blocked) {
             return Err(SqlState::DENIED.error(status.of(then)));
         }
         match name {

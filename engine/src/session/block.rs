@@ -4,7 +4,7 @@
 use tarn_binder::{Parameters, Reads};
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
-use tarn_parser::{Control, Modes};
+use tarn_parser::{Modes, TransactionControl};
 use tarn_storage::Transaction;
 
 use super::Session;
@@ -177,18 +177,18 @@ impl Session {
     }
 
     /// Gives the command tag.
-    pub(super) async fn control(&mut self, control: &Control) -> Result<&'static str> {
+    pub(super) async fn control(&mut self, control: &TransactionControl) -> Result<&'static str> {
         let is_explicit = self.block.as_ref().is_some_and(|block| block.is_explicit);
         Ok(match control {
-            Control::Begin { tag, modes } => {
+            TransactionControl::Begin { tag, modes } => {
                 self.notices.lock().extend(is_explicit.then(|| "there is already a transaction in progress".into()));
                 self.begin_implicit();
                 self.set_modes(modes, "")?;
                 self.block.iter_mut().for_each(|block| block.is_explicit = true);
                 tag
             }
-            Control::End { chains: true, .. } if !is_explicit => return Err(outside_block("AND CHAIN")),
-            Control::End { commits, chains } => {
+            TransactionControl::End { chains: true, .. } if !is_explicit => return Err(outside_block("AND CHAIN")),
+            TransactionControl::End { commits, chains } => {
                 self.notices.lock().extend((!is_explicit).then(|| "there is no transaction in progress".into()));
                 let ended = self.settings.clone();
                 let has_committed = self.end_block(*commits).await?;
@@ -199,7 +199,7 @@ impl Session {
                 }
                 if has_committed { "COMMIT" } else { "ROLLBACK" }
             }
-            Control::Savepoint(name) => {
+            TransactionControl::Savepoint(name) => {
                 self.explicit_block("SAVEPOINT")?;
                 self.pin_block().await?;
                 let settings = self.settings.clone();
@@ -214,14 +214,14 @@ impl Session {
                 });
                 "SAVEPOINT"
             }
-            Control::Release(name) => {
+            TransactionControl::Release(name) => {
                 let block = self.back_to(name, "RELEASE SAVEPOINT")?;
                 block.savepoints.pop();
                 let depth = block.depth();
                 self.kept.release_to(depth);
                 "RELEASE"
             }
-            Control::RollbackTo(name) => {
+            TransactionControl::RollbackTo(name) => {
                 let block = self.back_to(name, "ROLLBACK TO SAVEPOINT")?;
                 let Savepoint { transaction, settings, settings_after, events, .. } =
                     &block.savepoints[block.savepoints.len() - 1];
@@ -233,8 +233,8 @@ impl Session {
                 self.kept.roll_back_to(depth);
                 "ROLLBACK"
             }
-            Control::SetModes(modes) => self.set_modes(modes, "").map(|()| "SET")?,
-            Control::SetDefaultModes(modes) => self.set_modes(modes, "default_").map(|()| "SET")?,
+            TransactionControl::SetModes(modes) => self.set_modes(modes, "").map(|()| "SET")?,
+            TransactionControl::SetDefaultModes(modes) => self.set_modes(modes, "default_").map(|()| "SET")?,
         })
     }
 }

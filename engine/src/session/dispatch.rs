@@ -382,7 +382,7 @@ pub(super) async fn run(
         | Ast::Show(_)
         | Ast::Deallocate(_)
         | Ast::DiscardAll
-        | Ast::Kept(_)
+        | Ast::PreparedOrCursor(_)
         | Ast::Replay(_)
         | Ast::Idle(_) => {
             fail!(INTERNAL, "this statement is the session's own")

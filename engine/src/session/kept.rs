@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
-use tarn_parser::{Inner, Kept, Motion};
+use tarn_parser::{FetchDirection, NestedStatement, PreparedOrCursor};
 use tarn_sources::scan::Batches;
 use tarn_types::cast::{Conversion, printed};
 use tarn_types::coerce::is_assignable;
@@ -59,7 +59,7 @@ struct CursorReader {
     rows_read: u64,
 }
 
-fn statement_of((ast, sql): &Inner) -> Statement {
+fn statement_of((ast, sql): &NestedStatement) -> Statement {
     Statement::new(ast.clone(), sql)
 }
 
@@ -164,18 +164,23 @@ impl Session {
         self.kept.cursors.get(name).map(|cursor| cursor.columns.as_slice())
     }
 
-    pub(super) async fn describe_kept(&self, kept: &Kept, declared: &[Option<SqlType>]) -> Result<super::Description> {
+    pub(super) async fn describe_kept(
+        &self,
+        kept: &PreparedOrCursor,
+        declared: &[Option<SqlType>],
+    ) -> Result<super::Description> {
         let mut description = super::Description { parameters: Vec::new(), columns: None, copy_in: None };
         match kept {
-            Kept::Declare { query: inner, .. } | Kept::Execute { arguments: Some(inner), .. } => {
+            PreparedOrCursor::Declare { query: inner, .. }
+            | PreparedOrCursor::Execute { arguments: Some(inner), .. } => {
                 description.parameters = self.describe_bound(&statement_of(inner), declared).await?.parameters;
             }
-            Kept::Fetch { name, returns_rows: true, .. } => {
+            PreparedOrCursor::Fetch { name, returns_rows: true, .. } => {
                 description.columns = self.cursor_columns(name).map(<[_]>::to_vec)
             }
             _ => {}
         }
-        if let Kept::Execute { name, .. } = kept {
+        if let PreparedOrCursor::Execute { name, .. } = kept {
             let Prepared { statement, types, .. } = self.kept.prepared(name)?;
             description.columns = self.describe_bound(&statement, &types).await?.columns;
         }
@@ -184,15 +189,15 @@ impl Session {
 
     pub(super) async fn respond_to_kept(
         &mut self,
-        kept: &Kept,
+        kept: &PreparedOrCursor,
         outer: &Statement,
         parameters: &[Parameter],
     ) -> Result<Response> {
         let tag = match kept {
-            Kept::Prepare { name, .. } if self.has_prepared(name) => {
+            PreparedOrCursor::Prepare { name, .. } if self.has_prepared(name) => {
                 fail!(DUPLICATE_STATEMENT, "prepared statement \"{name}\" already exists")
             }
-            Kept::Prepare { name, types, statement } => {
+            PreparedOrCursor::Prepare { name, types, statement } => {
                 let statement = statement_of(statement);
                 let mut types = types.iter().cloned().map(Some).collect::<Vec<_>>();
                 let described = self.describe_bound(&statement, &types).await?.parameters;
@@ -200,16 +205,16 @@ impl Session {
                 self.kept.prepared.insert(name.clone(), Prepared { statement, types, described });
                 "PREPARE"
             }
-            Kept::Execute { name, arguments } => {
+            PreparedOrCursor::Execute { name, arguments } => {
                 return self.execute_prepared(name, arguments.as_ref(), parameters).await;
             }
-            Kept::Declare { name, .. } if self.kept.cursors.contains_key(name) => {
+            PreparedOrCursor::Declare { name, .. } if self.kept.cursors.contains_key(name) => {
                 fail!(DUPLICATE_PORTAL, "cursor \"{name}\" already exists")
             }
-            Kept::Declare { holds: false, .. } if self.block.is_none() => {
+            PreparedOrCursor::Declare { holds: false, .. } if self.block.is_none() => {
                 fail!(NO_TRANSACTION, "DECLARE CURSOR can only be used in transaction blocks")
             }
-            Kept::Declare { name, holds, query } => {
+            PreparedOrCursor::Declare { name, holds, query } => {
                 let Response::Rows(mut rows) = self.run(&statement_of(query), parameters, None).await? else {
                     fail!(SYNTAX_ERROR, "a cursor's query must give rows")
                 };
@@ -224,11 +229,13 @@ impl Session {
                     .insert(name.clone(), Cursor { columns, sql: outer.sql.clone(), holds: *holds, depth, reader });
                 "DECLARE CURSOR"
             }
-            Kept::Fetch { name, motion, returns_rows } => return self.fetch(outer, name, *motion, *returns_rows).await,
-            Kept::Close(Some(name)) => {
+            PreparedOrCursor::Fetch { name, motion, returns_rows } => {
+                return self.fetch(outer, name, *motion, *returns_rows).await;
+            }
+            PreparedOrCursor::Close(Some(name)) => {
                 self.kept.cursors.remove(name).map(|_| "CLOSE CURSOR").ok_or_else(|| unknown_cursor(name))?
             }
-            Kept::Close(None) => {
+            PreparedOrCursor::Close(None) => {
                 self.kept.cursors.clear();
                 self.kept.scopes.clear();
                 "CLOSE CURSOR ALL"
@@ -240,7 +247,7 @@ impl Session {
     async fn execute_prepared(
         &mut self,
         name: &str,
-        arguments: Option<&Inner>,
+        arguments: Option<&NestedStatement>,
         parameters: &[Parameter],
     ) -> Result<Response> {
         let (Prepared { statement, types, described }, mut values) = (self.kept.prepared(name)?, Vec::new());
@@ -272,7 +279,7 @@ impl Session {
         &mut self,
         statement: &Statement,
         name: &str,
-        motion: Motion,
+        motion: FetchDirection,
         returns_rows: bool,
     ) -> Result<Response> {
         let cursor = self.kept.cursors.get(name).ok_or_else(|| unknown_cursor(name))?;
@@ -281,10 +288,10 @@ impl Session {
         self.check_may_go_on(&reader.lock().await.rows)?;
         let rows_read = reader.lock().await.rows_read;
         let (skipped, count) = match motion {
-            Motion::Forward(0) | Motion::Absolute(0) if rows_read == 0 => (0, 0),
-            Motion::Forward(count @ 1..) => (0, count as u64),
-            Motion::Relative(ahead @ 1..) => (ahead as u64 - 1, 1),
-            Motion::Absolute(row @ 1..) if row as u64 > rows_read => (row as u64 - rows_read - 1, 1),
+            FetchDirection::Forward(0) | FetchDirection::Absolute(0) if rows_read == 0 => (0, 0),
+            FetchDirection::Forward(count @ 1..) => (0, count as u64),
+            FetchDirection::Relative(ahead @ 1..) => (ahead as u64 - 1, 1),
+            FetchDirection::Absolute(row @ 1..) if row as u64 > rows_read => (row as u64 - rows_read - 1, 1),
             _ => fail!(WRONG_STATE, "cursor \"{name}\" can only scan forward"),
         };
         let passed = |count| {

@@ -30,7 +30,7 @@ use tarn_binder::Parameters;
 use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_common::interrupt::Interrupt;
-use tarn_parser::{Ast, Control, WrittenName};
+use tarn_parser::{Ast, TransactionControl, WrittenName};
 use tarn_storage::Warehouse;
 use tarn_types::{Notices, SqlType};
 
@@ -179,7 +179,8 @@ impl Session {
     }
 
     fn check_not_aborted(&self, ast: &Ast) -> Result<()> {
-        let is_way_out = matches!(ast, Ast::Transaction(Control::End { .. } | Control::RollbackTo(_)));
+        let is_way_out =
+            matches!(ast, Ast::Transaction(TransactionControl::End { .. } | TransactionControl::RollbackTo(_)));
         if self.transaction_status() == TransactionStatus::Failed && !is_way_out { Err(aborted()) } else { Ok(()) }
     }
 
@@ -187,7 +188,7 @@ impl Session {
     pub async fn describe(&self, statement: &Statement, declared: &[Option<SqlType>]) -> Result<Description> {
         self.check_not_aborted(&statement.ast)?;
         match statement.ast.as_ref() {
-            Ast::Kept(kept) => self.describe_kept(kept, declared).await,
+            Ast::PreparedOrCursor(kept) => self.describe_kept(kept, declared).await,
             _ => self.describe_bound(statement, declared).await,
         }
     }
@@ -271,7 +272,7 @@ impl Session {
                 return done(if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" });
             }
             Ast::Idle(tag) => return done(tag),
-            Ast::Kept(kept) => return self.respond_to_kept(kept, statement, parameters).await,
+            Ast::PreparedOrCursor(kept) => return self.respond_to_kept(kept, statement, parameters).await,
             _ => {}
         }
         self.run(statement, parameters, None).await

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tarn_common::Result;
-use tarn_parser::{Ast, Direction, Kept, Motion};
+use tarn_parser::{Ast, Direction, FetchDirection, PreparedOrCursor};
 use tarn_sources::copy::CopyLayout;
 use tarn_types::{SqlType, binary};
 
@@ -46,7 +46,7 @@ impl Statement {
         use Ast::{Deallocate, DiscardAll, Idle, Reset, Set, Transaction};
         !matches!(
             *self.ast,
-            Transaction(_) | Set { .. } | Reset(_) | Deallocate(_) | DiscardAll | Ast::Kept(_) | Idle(_)
+            Transaction(_) | Set { .. } | Reset(_) | Deallocate(_) | DiscardAll | Ast::PreparedOrCursor(_) | Idle(_)
         )
     }
 
@@ -69,9 +69,11 @@ impl Statement {
     /// The cursor that a `MOVE` names, and by how many rows it goes forward. Whoever keeps portals moves those.
     pub fn moves(&self) -> Option<(&str, usize)> {
         match self.ast.as_ref() {
-            Ast::Kept(Kept::Fetch { name, motion: Motion::Forward(count @ 1..), returns_rows: false }) => {
-                Some((name, *count as usize))
-            }
+            Ast::PreparedOrCursor(PreparedOrCursor::Fetch {
+                name,
+                motion: FetchDirection::Forward(count @ 1..),
+                returns_rows: false,
+            }) => Some((name, *count as usize)),
             _ => None,
         }
     }

@@ -117,9 +117,9 @@ impl Assignments {
     }
 }
 
-struct Nobody;
+struct NoConnections;
 
-impl Connections for Nobody {
+impl Connections for NoConnections {
     fn rows(&self, _: &Caller) -> Vec<Row> {
         Vec::new()
     }
@@ -150,7 +150,7 @@ impl Context {
             try_setting: Arc::new(|_, _| Err(unsupported("set_config on a worker"))),
             notes: Arc::default(),
             notices: Arc::default(),
-            connections: Arc::new(Nobody),
+            connections: Arc::new(NoConnections),
             last_query_id: None,
         })
     }

@@ -20,7 +20,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use tarn_common::Result;
-use tarn_common::memory::{Gauge, check_room_for};
+use tarn_common::memory::{WidthGauge, check_room_for};
 
 use super::compare::key_without_padding;
 pub use super::function::{Failure, can_fail, failure};
@@ -46,7 +46,7 @@ pub struct Kernel {
     /// What stands for a deep call in names. DataFusion names each part of an expression for each part above it.
     digest: Option<u64>,
     /// `None` if its values have a fixed size.
-    gauge: Option<Gauge>,
+    gauge: Option<WidthGauge>,
 }
 
 const DEEPEST_SPELLED: usize = 16;
@@ -138,12 +138,12 @@ pub fn serialized(function: &ScalarUDF) -> Option<Serialized> {
     Some(Serialized::new(&kernel.function, kernel.ty.clone(), kernel.message.clone()))
 }
 
-fn gauge_of(function: &ScalarUDF) -> Option<Gauge> {
+fn gauge_of(function: &ScalarUDF) -> Option<WidthGauge> {
     function.inner().downcast_ref::<Kernel>()?.gauge.clone()
 }
 
 /// Those of the kernels in `exprs` whose results can be of any size.
-pub fn gauges_in<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Gauge>> {
+pub fn gauges_in<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<WidthGauge>> {
     let mut gauges = Vec::new();
     for expr in exprs {
         expr.apply(|part| {
@@ -156,7 +156,7 @@ pub fn gauges_in<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Ga
     Ok(gauges)
 }
 
-pub fn gauges_in_physical(expr: &Arc<dyn PhysicalExpr>) -> Result<Vec<Gauge>> {
+pub fn gauges_in_physical(expr: &Arc<dyn PhysicalExpr>) -> Result<Vec<WidthGauge>> {
     let mut gauges = Vec::new();
     expr.apply(|part| {
         gauges.extend(part.downcast_ref::<ScalarFunctionExpr>().and_then(|call| gauge_of(call.fun())));
@@ -208,7 +208,7 @@ impl Kernel {
         let has_fixed_size =
             result.is_primitive() || matches!(result, DataType::Boolean | DataType::FixedSizeBinary(_));
         Self {
-            gauge: (!has_fixed_size).then(Gauge::default),
+            gauge: (!has_fixed_size).then(WidthGauge::default),
             name: function.identity.to_string(),
             function,
             ty,

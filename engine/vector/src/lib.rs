@@ -14,5 +14,5 @@ mod rows;
 pub use chunk::{CHUNK_ROWS, Chunk};
 pub use column::{Column, Data, Offset, Offsets};
 pub use integers::{Integers, is_integer_like};
-pub use revisits::Revisits;
-pub use rows::{Rows, SelectionVector, Vector, bits_at, positions, widen};
+pub use revisits::ReuseDetector;
+pub use rows::{RowSelection, SelectionVector, Vector, bits_at, positions, widen};

@@ -3,18 +3,18 @@
 use std::sync::{Arc, Weak};
 
 use super::{Column, Vector};
-use crate::Rows;
+use crate::RowSelection;
 
 #[derive(Default)]
-pub struct Revisits {
+pub struct ReuseDetector {
     column: Weak<Column>,
     rows: usize,
 }
 
-impl Revisits {
+impl ReuseDetector {
     /// Counts the vector's rows, and says whether more have now been picked from its column than that has.
     pub fn note(&mut self, vector: &Vector) -> bool {
-        if !matches!(vector.rows, Rows::Picked(_)) {
+        if !matches!(vector.rows, RowSelection::Picked(_)) {
             return false;
         }
         if self.column.as_ptr() != Arc::as_ptr(&vector.column) {

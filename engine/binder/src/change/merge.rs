@@ -5,7 +5,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Case, Expr, Operator, lit};
 use tarn_common::Result;
 use tarn_common::error::fail;
-use tarn_parser::{Matching, Merge, MergeAction};
+use tarn_parser::{Merge, MergeAction, MergeMatchKind};
 use tarn_storage::Operation;
 use tarn_types::compare::join_terms;
 use tarn_types::{SqlType, Typed};
@@ -45,7 +45,7 @@ impl<'q> Binder<'q> {
         let both = side_by_side(&existing.columns, &source.columns)?;
         let on = self.condition(&merge.on, &Place::plain(&both, "JOIN conditions"))?;
         let acts = |when| merge.clauses.iter().any(|c| c.when == when && !matches!(c.action, MergeAction::Nothing));
-        let join_type = match (acts(Matching::TargetOnly), acts(Matching::SourceOnly)) {
+        let join_type = match (acts(MergeMatchKind::TargetOnly), acts(MergeMatchKind::SourceOnly)) {
             (false, false) => JoinType::Inner,
             (true, false) => JoinType::Left,
             (false, true) => JoinType::Right,
@@ -61,7 +61,7 @@ impl<'q> Binder<'q> {
             (Some("MERGE"), equated.iter().map(|(column, _)| *column).collect());
         manner.depends_on_all_rows =
             join_type != JoinType::Inner && target.table.settings()?.policy(Operation::Merge).is_serializable;
-        let marks = Vec::from_iter(acts(Matching::TargetOnly).then(|| lit(true)));
+        let marks = Vec::from_iter(acts(MergeMatchKind::TargetOnly).then(|| lit(true)));
         let (marked, mark) = self.extend(source.plan, "in_source", marks)?;
         let lacks_source = mark.into_iter().next().map_or(lit(false), |mark| Expr::Column(mark).is_null());
         let joined = join_plans(existing.plan, marked, join_type, Some(on))?;
@@ -70,9 +70,9 @@ impl<'q> Binder<'q> {
         let (mut conditions, mut rows, mut names, mut deletes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (clause, own_number) in merge.clauses.iter().zip(NO_CLAUSE + 1..) {
             let visible = match clause.when {
-                Matching::Both => &both,
-                Matching::SourceOnly => &source.columns,
-                Matching::TargetOnly => &existing.columns,
+                MergeMatchKind::Both => &both,
+                MergeMatchKind::SourceOnly => &source.columns,
+                MergeMatchKind::TargetOnly => &existing.columns,
             };
             let place = Place::plain(visible, "MERGE WHEN conditions");
             let condition = clause.condition.as_ref().map_or(Ok(lit(true)), |c| self.condition(c, &place))?;
@@ -91,9 +91,9 @@ impl<'q> Binder<'q> {
                 MergeAction::Update(assignments) => {
                     let row = self.assigned_row(target, before, assignments, visible)?;
                     let positions = target.positions_assigned(assignments)?.into_iter();
-                    manner
-                        .assigned
-                        .extend(positions.filter(|column| clause.when != Matching::Both || !keeps(*column, &row)));
+                    manner.assigned.extend(
+                        positions.filter(|column| clause.when != MergeMatchKind::Both || !keeps(*column, &row)),
+                    );
                     ("UPDATE", row)
                 }
                 MergeAction::Insert { columns, values } => {
@@ -112,7 +112,7 @@ impl<'q> Binder<'q> {
                         None => fail!(UNKNOWN_COLUMN, "the source of MERGE has no column \"{}\"", column.name),
                     });
                     let row = target.filled(self, &[], values.collect::<Result<_>>()?)?;
-                    let is_update = clause.when == Matching::Both;
+                    let is_update = clause.when == MergeMatchKind::Both;
                     manner.assigned.extend((0..row.len()).filter(|column| is_update && !keeps(*column, &row)));
                     (if is_update { "UPDATE" } else { "INSERT" }, row)
                 }
@@ -128,10 +128,10 @@ impl<'q> Binder<'q> {
             first_of(own.map(|(_, condition, number)| (condition.clone(), lit(*number))).collect(), lit(NO_CLAUSE))
         };
         let unmatched = vec![
-            (old.address.expr.clone().is_null(), chosen_for(Matching::SourceOnly)),
-            (lacks_source, chosen_for(Matching::TargetOnly)),
+            (old.address.expr.clone().is_null(), chosen_for(MergeMatchKind::SourceOnly)),
+            (lacks_source, chosen_for(MergeMatchKind::TargetOnly)),
         ];
-        let chosen = first_of(unmatched, chosen_for(Matching::Both)).alias(&number.name);
+        let chosen = first_of(unmatched, chosen_for(MergeMatchKind::Both)).alias(&number.name);
         let columns = joined.schema().columns().into_iter().map(Expr::Column).chain([chosen]).collect();
         let plan = filtered(projection(joined, columns)?, Expr::Column(number).not_eq(lit(NO_CLAUSE)))?;
         self.merge_action = Some(Typed::new(first_of(names, Typed::null(SqlType::Text)?.expr), SqlType::Text));

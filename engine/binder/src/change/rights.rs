@@ -1,6 +1,6 @@
 //! What a change needs to be granted.
 
-use tarn_common::access::{Privilege, Standing, denied};
+use tarn_common::access::{Privilege, StatusKind, denied};
 use tarn_common::{Result, SqlState};
 use tarn_parser::{Change, ChangeKind, MergeAction};
 use tarn_sources::scan::Hidden;
@@ -43,7 +43,7 @@ impl Target {
                     MergeAction::Delete => deletes(),
                     MergeAction::Update(assignments) => updates(assignments),
                     MergeAction::Insert { columns, .. } => self.inserts(columns),
-                    MergeAction::Copy if clause.when == tarn_parser::Matching::Both => {
+                    MergeAction::Copy if clause.when == tarn_parser::MergeMatchKind::Both => {
                         Ok((Privilege::Update, self.inserts(&[])?.1))
                     }
                     MergeAction::Copy => self.inserts(&[]),
@@ -93,7 +93,7 @@ impl Binder<'_> {
         let controls = self.environment.controls(name, table.uuid());
         match controls.and_then(|controls| Some((controls.status.as_ref()?, rules.owns(role, controls)))) {
             Some((status, is_owner))
-                if status.standing == Standing::Retired || status.standing == Standing::Blocked && !is_owner =>
+                if status.standing == StatusKind::Retired || status.standing == StatusKind::Blocked && !is_owner =>
             {
                 Err(SqlState::DENIED.error(status.of(name)))
             }

@@ -83,13 +83,13 @@ pub struct Mask {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum StatusKind {
     Stale,
     Blocked,
     Retired,
 }
 
-impl Standing {
+impl StatusKind {
     pub const ALL: [Self; 3] = [Self::Stale, Self::Blocked, Self::Retired];
 
     pub fn word(self) -> &'static str {
@@ -99,7 +99,7 @@ impl Standing {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
-    pub standing: Standing,
+    pub standing: StatusKind,
     pub reason: String,
 }
 

@@ -15,7 +15,7 @@ pub mod secrets;
 pub use address::{Address, Scheme};
 pub use attachments::Attachment;
 pub use caller::{Caller, denied};
-pub use controls::{Clause, Controls, Grant, Mask, Policy, Privilege, Standing, Status};
+pub use controls::{Clause, Controls, Grant, Mask, Policy, Privilege, Status, StatusKind};
 pub use revocation::Clearance;
 pub use roles::{ADMINISTRATOR, ADMINISTRATOR_ID, ATTACHES, PUBLIC, READS_FILES, Role, RoleId, Token, WRITES_FILES};
 pub use rules::{Key, Rules};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tarn_storage::{CatalogState, Name, Relation, Table, Transaction};
 
-use super::{Controls, Mask, Privilege, RoleId, Rules, Standing, denied};
+use super::{Controls, Mask, Privilege, RoleId, Rules, StatusKind, denied};
 use crate::{Error, Result, SqlState};
 
 /// The rules that let a statement see its rows. See [`Session::check_clearance`](tarn_engine::Session::check_clearance).
@@ -82,7 +82,7 @@ impl Clearance {
         for identity in self.keys.iter().filter_map(|key| key.strip_prefix("relation/")) {
             let status = &now.relation(identity).status;
             if let Some(status) = status.as_ref().filter(|_| *status != self.rules.relation(identity).status)
-                && status.standing != Standing::Stale
+                && status.standing != StatusKind::Stale
             {
                 let standing = status.standing.word();
                 let message = format!("these rows are of a table that is {standing}: {}", status.reason);

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::heap::{self, Marks, Tally};
+use super::heap::{self, Tally, Watermarks};
 use crate::interrupt::Interrupt;
 use crate::units::readable_size;
 use crate::{Error, Result, SqlState};
@@ -92,13 +92,13 @@ pub fn check_stopped() -> Result<()> {
 
 /// The same, and also if the process could never hold `bytes` at once.
 pub fn check_room_for(bytes: usize) -> Result<()> {
-    match Marks::current() {
+    match Watermarks::current() {
         Some(marks) if bytes > marks.overdrawn() => Err(over_the_limit(marks)),
         _ => check_stopped(),
     }
 }
 
-pub(super) fn over_the_limit(marks: Marks) -> Error {
+pub(super) fn over_the_limit(marks: Watermarks) -> Error {
     let limit = readable_size(marks.limit as u64);
     SqlState::OUT_OF_MEMORY
         .error(format!("out of memory: the statement needs more than there is under --memory-limit, {limit}"))
@@ -106,11 +106,11 @@ pub(super) fn over_the_limit(marks: Marks) -> Error {
 }
 
 /// Has DataFusion's tasks run on the account of whoever starts them.
-pub(super) struct Inheritance;
+pub(super) struct AccountTracer;
 
 type Outcome = Box<dyn Any + Send>;
 
-impl JoinSetTracer for Inheritance {
+impl JoinSetTracer for AccountTracer {
     fn trace_future(&self, work: BoxFuture<'static, Outcome>) -> BoxFuture<'static, Outcome> {
         match CURRENT.try_get() {
             Ok(account) => account.charge(work).boxed(),

@@ -16,9 +16,9 @@ const NARROW_BYTES: usize = 256;
 
 /// The bytes a row of a function's recent results.
 #[derive(Clone, Default)]
-pub struct Gauge(Arc<AtomicUsize>);
+pub struct WidthGauge(Arc<AtomicUsize>);
 
-impl Gauge {
+impl WidthGauge {
     pub fn note(&self, result: &ArrayRef) {
         let rows = result.len().max(1);
         let width = if result.get_buffer_memory_size() / rows > NARROW_BYTES { bytes_of(result) / rows } else { 0 };
@@ -31,17 +31,17 @@ impl Gauge {
 
 #[derive(Default)]
 pub struct Pace {
-    gauges: Vec<Gauge>,
+    gauges: Vec<WidthGauge>,
     /// The most rows that have been computed at once.
     tried: AtomicUsize,
 }
 
 impl Pace {
-    pub fn of(gauges: Vec<Gauge>) -> Self {
+    pub fn of(gauges: Vec<WidthGauge>) -> Self {
         Self { gauges, tried: 0.into() }
     }
 
-    pub fn heed(&mut self, gauges: Vec<Gauge>) {
+    pub fn heed(&mut self, gauges: Vec<WidthGauge>) {
         self.gauges.extend(gauges);
     }
 

@@ -8,7 +8,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use tarn_storage::Memory;
 
-use super::warden::is_crowded;
+use super::watchdog::is_crowded;
 use crate::units::readable_size;
 
 /// What can spill is assured of this part of the limit, so that it never has to spill in crumbs.

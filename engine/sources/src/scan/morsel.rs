@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_common::{Error, Result};
-use tarn_expression::Method;
+use tarn_expression::FilterMethod;
 use tarn_storage::{Buffer, Predicate, Prefetch};
 use tarn_vector::kernels::Kernels;
 use tarn_vector::{CHUNK_ROWS, Chunk, Column, SelectionVector, Vector, positions};
@@ -240,9 +240,9 @@ impl Morsel {
                     |chunk| {
                         let (passing, method) = filter.test.test_with_method(chunk)?;
                         match method {
-                            Method::Kernel => run.metrics.kernel_filters.add(1),
-                            Method::Dictionary => run.metrics.dictionary_filters.add(1),
-                            Method::General => run.metrics.general_filters.add(1),
+                            FilterMethod::Kernel => run.metrics.kernel_filters.add(1),
+                            FilterMethod::Dictionary => run.metrics.dictionary_filters.add(1),
+                            FilterMethod::General => run.metrics.general_filters.add(1),
                         }
                         Ok(passing)
                     },

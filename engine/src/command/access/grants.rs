@@ -3,22 +3,22 @@
 use tarn_common::Result;
 use tarn_common::access::{Grant, Key, Privilege};
 use tarn_common::error::{fail, unsupported};
-use tarn_parser::{Granted, Privileges};
+use tarn_parser::{GrantTarget, Privileges};
 use tarn_storage::Name;
 
 use super::{Changing, Subject};
 use crate::command::attach::own_attachment;
 
 impl Changing<'_> {
-    fn subjects(&mut self, on: &Granted) -> Result<Vec<Subject>> {
+    fn subjects(&mut self, on: &GrantTarget) -> Result<Vec<Subject>> {
         let objects = &self.environment.context.objects;
         let names = match on {
-            Granted::Schemas(schemas) => return schemas.iter().map(|schema| self.schema(schema)).collect(),
-            Granted::Attached(_) => Vec::new(),
-            Granted::Tables(tables) => {
+            GrantTarget::Schemas(schemas) => return schemas.iter().map(|schema| self.schema(schema)).collect(),
+            GrantTarget::Attached(_) => Vec::new(),
+            GrantTarget::Tables(tables) => {
                 tables.iter().map(|table| self.environment.resolve(table)).collect::<Result<Vec<_>>>()?
             }
-            Granted::TablesIn(schemas) => {
+            GrantTarget::TablesIn(schemas) => {
                 match schemas.iter().find(|schema| !objects.state.schemas.contains(*schema)) {
                     Some(schema) => fail!(UNKNOWN_SCHEMA, "schema \"{schema}\" does not exist"),
                     None => {
@@ -59,7 +59,7 @@ impl Changing<'_> {
     }
 
     pub(super) fn change_privileges(&mut self, statement: &Privileges) -> Result<()> {
-        if let Granted::Attached(on) = &statement.on {
+        if let GrantTarget::Attached(on) = &statement.on {
             return self.change_readers(statement, on);
         }
         let roles = self.role_ids(&statement.roles)?;

@@ -10,7 +10,7 @@ use tarn_binder::Environment;
 use tarn_common::access::{ADMINISTRATOR_ID, Controls, Key, PUBLIC, Privilege, RoleId};
 use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
-use tarn_parser::{ControlChange, Govern, Kind, RoleName, WrittenName};
+use tarn_parser::{ControlChange, Govern, ObjectType, RoleName, WrittenName};
 use tarn_storage::{Name, Relation, TEMPORARY_SCHEMA, Table, Transaction};
 use tarn_types::rules;
 
@@ -165,8 +165,8 @@ impl Changing<'_> {
 
     /// For what only a table with rows of its own can have.
     fn check_is_table(&self, subject: &Subject, what: &str) -> Result<()> {
-        match self.transaction.state().relations.get(&subject.name).map(Kind::of) {
-            Some(Kind::Table | Kind::Rollup) => Ok(()),
+        match self.transaction.state().relations.get(&subject.name).map(ObjectType::of) {
+            Some(ObjectType::Table | ObjectType::Rollup) => Ok(()),
             _ => fail!(WRONG_OBJECT_TYPE, "\"{}\" is a view, and only its tables can have {what}", subject.name.name),
         }
     }
@@ -179,9 +179,9 @@ impl Changing<'_> {
             .put(self.transaction, &subject.controls)
     }
 
-    fn control(&mut self, kind: Kind, written: &WrittenName, change: &ControlChange) -> Result<()> {
+    fn control(&mut self, kind: ObjectType, written: &WrittenName, change: &ControlChange) -> Result<()> {
         let mut subject = match kind {
-            Kind::Schema => self.schema(&written.name)?,
+            ObjectType::Schema => self.schema(&written.name)?,
             _ => self.relation(self.environment.resolve(written)?)?,
         };
         if self
@@ -189,7 +189,7 @@ impl Changing<'_> {
             .state()
             .relations
             .get(&subject.name)
-            .is_some_and(|own| ![Kind::Table, Kind::of(own)].contains(&kind))
+            .is_some_and(|own| ![ObjectType::Table, ObjectType::of(own)].contains(&kind))
         {
             fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", written.name, kind.words());
         }

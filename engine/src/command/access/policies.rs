@@ -4,7 +4,7 @@ use tarn_binder::{Environment, bind_clause, bind_tag_clause, check_clause};
 use tarn_common::access::{Key, Mask, Policy};
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
-use tarn_parser::{Covered, CreatePolicy, RoleName};
+use tarn_parser::{CreatePolicy, PolicyTarget, RoleName};
 use tarn_storage::{Name, Table};
 use tarn_types::stored::columns_of;
 use tarn_types::{SqlType, rules};
@@ -94,7 +94,7 @@ impl Changing<'_> {
     pub(super) fn create_mask(
         &mut self,
         name: &str,
-        on: &Covered,
+        on: &PolicyTarget,
         (column, sql): (&str, &str),
         roles: &[RoleName],
     ) -> Result<()> {
@@ -102,7 +102,7 @@ impl Changing<'_> {
         let roles = check_name(name).and_then(|()| self.role_ids(roles))?;
         let caller = environment.context.caller();
         let replaced = match on {
-            Covered::Table(written) => {
+            PolicyTarget::Table(written) => {
                 let mut subject = self.relation(environment.resolve(written)?)?;
                 self.check_is_table(&subject, "masks")?;
                 let table = environment.load_table(&subject.name)?;
@@ -113,7 +113,7 @@ impl Changing<'_> {
                 let replaced = subject.controls.masks.insert(name.to_owned(), mask);
                 self.save(&subject).map(|()| replaced)?
             }
-            Covered::Tag(tag) => {
+            PolicyTarget::Tag(tag) => {
                 caller.check_is_superuser("mask a tag")?;
                 let mut masks = caller.rules.tag_masks.get(tag).cloned().unwrap_or_default();
                 let replaced = masks.insert(
@@ -126,10 +126,10 @@ impl Changing<'_> {
         replaced.map_or(Ok(()), |_| fail!(DUPLICATE_OBJECT, "masking policy \"{name}\" already exists there"))
     }
 
-    pub(super) fn drop_policy(&mut self, name: &str, on: &Covered, is_mask: bool, if_exists: bool) -> Result<()> {
+    pub(super) fn drop_policy(&mut self, name: &str, on: &PolicyTarget, is_mask: bool, if_exists: bool) -> Result<()> {
         let caller = self.environment.context.caller();
         let was_there = match on {
-            Covered::Table(written) => {
+            PolicyTarget::Table(written) => {
                 let mut subject = match self.environment.resolve(written) {
                     Err(error) => return self.skip(if_exists, error),
                     Ok(table) => self.relation(table)?,
@@ -142,7 +142,7 @@ impl Changing<'_> {
                 };
                 self.save(&subject).map(|()| was_there)?
             }
-            Covered::Tag(tag) => {
+            PolicyTarget::Tag(tag) => {
                 caller.check_is_superuser("unmask a tag")?;
                 let mut masks = caller.rules.tag_masks.get(tag).cloned().unwrap_or_default();
                 let was_there = masks.remove(name).is_some();

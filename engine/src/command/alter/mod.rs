@@ -10,7 +10,7 @@ mod transition;
 use tarn_binder::Environment;
 use tarn_common::error::fail;
 use tarn_common::{Result, SqlState};
-use tarn_parser::{AlterTable, Alteration, ConstraintDefinition, Kind, Term, WrittenName};
+use tarn_parser::{AlterTable, Alteration, ConstraintDefinition, ObjectType, TransformedColumn, WrittenName};
 use tarn_storage::{Name, Relation, TEMPORARY_SCHEMA, Table, Transaction};
 use tarn_types::rules::{self, Constraint};
 
@@ -41,7 +41,7 @@ pub(crate) async fn alter(
     };
     super::access::check_owns(environment, &name)?;
     match (transaction.state().relations.get(&name), statement.actions.as_slice()) {
-        (Some(relation), _) if ![Kind::Table, Kind::of(relation)].contains(&statement.kind) => {
+        (Some(relation), _) if ![ObjectType::Table, ObjectType::of(relation)].contains(&statement.kind) => {
             fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", name.name, statement.kind.words())
         }
         (Some(_), [Alteration::Move { schema, name: to }]) => {
@@ -165,7 +165,7 @@ impl Altering<'_> {
         rules::store(&mut self.table, rules::constraint_key(to), &constraint)
     }
 
-    fn repartition(&mut self, dropped: Option<&Term>, added: Option<&Term>) -> Result<()> {
+    fn repartition(&mut self, dropped: Option<&TransformedColumn>, added: Option<&TransformedColumn>) -> Result<()> {
         let schema = self.table.schema();
         let mut terms = self.table.partitioned_by()?;
         let mut place = terms.len();

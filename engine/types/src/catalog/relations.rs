@@ -14,7 +14,7 @@ const CLASS_OID: i64 = 1259;
 const NAMESPACE_OID: i64 = 2615;
 const REWRITE_OID: i64 = 2618;
 
-struct Subject<'a> {
+struct CatalogRelation<'a> {
     objects: &'a Objects,
     oid: i64,
     name: &'a Name,
@@ -25,7 +25,7 @@ struct Subject<'a> {
 
 /// A view is described only if its columns are wanted, because that takes binding it.
 pub(super) fn rows(table: &str, objects: &Objects, describe: Describe) -> Result<Vec<Row>> {
-    let each: fn(&Subject) -> Vec<Row> = match table {
+    let each: fn(&CatalogRelation) -> Vec<Row> = match table {
         "pg_class" => |own| own.class(),
         "pg_attribute" => |own| own.attributes(),
         "pg_attrdef" => |own| own.defaults(),
@@ -60,7 +60,14 @@ pub(super) fn rows(table: &str, objects: &Objects, describe: Describe) -> Result
         let unset =
             Controls::owned_by(if name.schema == TEMPORARY_SCHEMA { objects.caller.role } else { ADMINISTRATOR_ID });
         let (controls, column_ids) = objects.controls_of(name).unwrap_or((&unset, Vec::new()));
-        rows.extend(each(&Subject { objects, oid: *oid, name, description: &description, controls, column_ids }));
+        rows.extend(each(&CatalogRelation {
+            objects,
+            oid: *oid,
+            name,
+            description: &description,
+            controls,
+            column_ids,
+        }));
     }
     Ok(rows)
 }
@@ -69,7 +76,7 @@ fn joined(numbers: impl Iterator<Item = usize>, separator: &str) -> String {
     numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-impl Subject<'_> {
+impl CatalogRelation<'_> {
     fn schema_oid(&self) -> i64 {
         self.objects.schema_oid(&self.name.schema).unwrap_or(0)
     }

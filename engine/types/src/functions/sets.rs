@@ -32,7 +32,7 @@ const PIECE_VALUES: usize = 4096;
 
 /// A fourth argument, which only the optimiser gives, asks a series for part of its values.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub enum SeriesPart {
     /// The first of each piece.
     Starts,
     /// The first piece.
@@ -171,8 +171,8 @@ fn series<T: ArrowPrimitiveType<Native: Into<i128>>>(
     next: impl Fn(usize, T::Native, usize) -> Option<T::Native>,
 ) -> Result<ArrayRef> {
     let part = (a.len() > 3).then(|| a.values::<Int32Type>(3)).transpose()?.map(|parts| parts[0]);
-    let stride = if part == Some(Part::Starts as i32) { PIECE_VALUES } else { 1 };
-    let most_a_row = if part == Some(Part::Piece as i32) { PIECE_VALUES } else { usize::MAX };
+    let stride = if part == Some(SeriesPart::Starts as i32) { PIECE_VALUES } else { 1 };
+    let most_a_row = if part == Some(SeriesPart::Piece as i32) { PIECE_VALUES } else { usize::MAX };
     let most = if a.is_binding { MOST_FOLDED_VALUES } else { MOST_SERIES_VALUES };
     let starts = a.values::<T>(0)?;
     let ends = a.values::<T>(1)?;

@@ -10,7 +10,7 @@ use super::syntax::{SPACE, Tokens};
 
 /// In the order that `jsonb` sorts them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum JsonKind {
     Null,
     String,
     Number,
@@ -19,7 +19,7 @@ pub enum Kind {
     Object,
 }
 
-impl Kind {
+impl JsonKind {
     pub fn name(self) -> &'static str {
         ["null", "string", "number", "boolean", "array", "object"][self as usize]
     }
@@ -29,14 +29,14 @@ impl Kind {
     }
 }
 
-pub fn kind(text: &str) -> Kind {
+pub fn kind(text: &str) -> JsonKind {
     match text.trim_start_matches(SPACE).bytes().next() {
-        Some(b'{') => Kind::Object,
-        Some(b'[') => Kind::Array,
-        Some(b'"') => Kind::String,
-        Some(b't' | b'f') => Kind::Boolean,
-        Some(b'n') => Kind::Null,
-        _ => Kind::Number,
+        Some(b'{') => JsonKind::Object,
+        Some(b'[') => JsonKind::Array,
+        Some(b'"') => JsonKind::String,
+        Some(b't' | b'f') => JsonKind::Boolean,
+        Some(b'n') => JsonKind::Null,
+        _ => JsonKind::Number,
     }
 }
 
@@ -113,8 +113,8 @@ pub fn at_path<'a>(text: &'a str, path: &[&str]) -> Result<Option<&'a str>> {
 /// What `->>` gives: a string without its quotes, nothing for null, and anything else as it is.
 pub fn as_text(value: &str) -> Result<Option<Cow<'_, str>>> {
     Ok(match kind(value) {
-        Kind::Null => None,
-        Kind::String => Some(unquote(value.trim_matches(SPACE))?),
+        JsonKind::Null => None,
+        JsonKind::String => Some(unquote(value.trim_matches(SPACE))?),
         _ => Some(value.into()),
     })
 }

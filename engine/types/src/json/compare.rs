@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use tarn_common::Result;
 
-use super::access::{Kind, elements, kind, raw_members, spells};
+use super::access::{JsonKind, elements, kind, raw_members, spells};
 use super::check_depth;
 use super::strings::unquote;
-use super::syntax::{Role, walk};
+use super::syntax::{TokenKind, walk};
 
 /// Equal scalars differ in nothing but the zeros that end a fraction.
 fn canonical(scalar: &str) -> &str {
-    let has_fraction = kind(scalar) == Kind::Number && scalar.contains('.');
+    let has_fraction = kind(scalar) == JsonKind::Number && scalar.contains('.');
     if has_fraction { scalar.trim_end_matches('0').trim_end_matches('.') } else { scalar }
 }
 
@@ -47,15 +47,15 @@ fn has_members(outer: &str, inner: &str, depth: usize) -> Result<bool> {
 fn covers(outer: &str, inner: &str, depth: usize) -> Result<bool> {
     check_depth(depth)?;
     match (kind(outer), kind(inner)) {
-        (Kind::Object, Kind::Object) => has_members(outer, inner, depth + 1),
-        (Kind::Array, Kind::Array) => has_elements(outer, inner, depth + 1),
+        (JsonKind::Object, JsonKind::Object) => has_members(outer, inner, depth + 1),
+        (JsonKind::Array, JsonKind::Array) => has_elements(outer, inner, depth + 1),
         _ => Ok(canonical(outer) == canonical(inner)),
     }
 }
 
 /// `@>`. Only at the top does an array contain a bare scalar.
 pub fn contains(outer: &str, inner: &str) -> Result<bool> {
-    if kind(outer) == Kind::Array && kind(inner).is_scalar() {
+    if kind(outer) == JsonKind::Array && kind(inner).is_scalar() {
         return Ok(elements(outer).any(|own| canonical(own) == canonical(inner)));
     }
     covers(outer, inner, 0)
@@ -86,23 +86,23 @@ pub fn sort_key(jsonb: &str) -> Result<Vec<u8>> {
     let mut open = Vec::<(usize, u32)>::new();
     walk(jsonb, |role, token| {
         match role {
-            Role::Colon | Role::Comma => {}
-            Role::Close => {
+            TokenKind::Colon | TokenKind::Comma => {}
+            TokenKind::Close => {
                 if let Some((place, count)) = open.pop() {
                     key[place..place + 4].copy_from_slice(&count.to_be_bytes());
                 }
             }
-            Role::Open | Role::Key | Role::Scalar => {
+            TokenKind::Open | TokenKind::Key | TokenKind::Scalar => {
                 if let Some((_, count)) = open.last_mut() {
                     *count += 1;
                 }
                 key.push(kind(token) as u8);
                 match kind(token) {
-                    Kind::Null => {}
-                    Kind::String => key.extend(unquote(token)?.bytes().chain([0])),
-                    Kind::Number => number_key(canonical(token), &mut key),
-                    Kind::Boolean => key.push(u8::from(token == "true")),
-                    Kind::Array | Kind::Object => {
+                    JsonKind::Null => {}
+                    JsonKind::String => key.extend(unquote(token)?.bytes().chain([0])),
+                    JsonKind::Number => number_key(canonical(token), &mut key),
+                    JsonKind::Boolean => key.push(u8::from(token == "true")),
+                    JsonKind::Array | JsonKind::Object => {
                         open.push((key.len(), 0));
                         key.extend([0; 4]);
                     }

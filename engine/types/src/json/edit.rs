@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use tarn_common::error::fail;
 use tarn_common::{Result, SqlState};
 
-use super::access::{Kind, elements, kind, members, position, spells, step_index, values_of};
+use super::access::{JsonKind, elements, kind, members, position, spells, step_index, values_of};
 use super::key_rank;
 use super::strings::quote;
 
@@ -35,10 +35,10 @@ fn refuse_scalar(jsonb: &str, action: &str) -> Result<()> {
 
 /// `||`: two objects merge, and anything else joins as arrays do.
 pub fn concat(left: &str, right: &str) -> Result<String> {
-    if kind(left) == Kind::Object && kind(right) == Kind::Object {
+    if kind(left) == JsonKind::Object && kind(right) == JsonKind::Object {
         return Ok(object([members(right)?, members(left)?].concat()));
     }
-    let spread = |side| elements(side).chain((kind(side) != Kind::Array).then_some(side));
+    let spread = |side| elements(side).chain((kind(side) != JsonKind::Array).then_some(side));
     Ok(array(spread(left).chain(spread(right))))
 }
 
@@ -46,14 +46,14 @@ pub fn concat(left: &str, right: &str) -> Result<String> {
 pub fn without_keys(jsonb: &str, keys: &[&str]) -> Result<String> {
     refuse_scalar(jsonb, "delete from")?;
     Ok(match kind(jsonb) {
-        Kind::Object => object(members(jsonb)?.into_iter().filter(|(key, _)| !keys.contains(&&**key)).collect()),
+        JsonKind::Object => object(members(jsonb)?.into_iter().filter(|(key, _)| !keys.contains(&&**key)).collect()),
         _ => array(elements(jsonb).filter(|own| !keys.iter().any(|key| spells(own, key)))),
     })
 }
 
 pub fn without_index(jsonb: &str, index: i32) -> Result<String> {
     refuse_scalar(jsonb, "delete from")?;
-    if kind(jsonb) == Kind::Object {
+    if kind(jsonb) == JsonKind::Object {
         fail!(INVALID_PARAMETER, "cannot delete from object using integer index");
     }
     Ok(edit_array(jsonb, index, Edit::Delete))
@@ -112,11 +112,11 @@ fn edit_at(jsonb: &str, path: &[Option<&str>], edit: Edit) -> Result<String> {
     for (number, step) in (1..).zip(path) {
         let Some(step) = step else { fail!(NULL_NOT_ALLOWED, "path element at position {number} is null") };
         let index = match (kind(parent), step_index(step)) {
-            (Kind::Object, _) => None,
-            (Kind::Array, None) => {
+            (JsonKind::Object, _) => None,
+            (JsonKind::Array, None) => {
                 fail!(INVALID_TEXT, "path element at position {number} is not an integer: \"{step}\"")
             }
-            (Kind::Array, index) => index,
+            (JsonKind::Array, index) => index,
             _ => break,
         };
         if number == path.len() {

@@ -18,7 +18,7 @@ pub use compare::{contains, has_key, sort_key};
 pub use edit::{concat, insert, set, without_index, without_keys, without_path};
 pub use print::{normalise, pretty, strip_json_nulls, strip_jsonb_nulls};
 pub use strings::{check_escapes, quote};
-pub use syntax::{Role, validate, walk_with_nan};
+pub use syntax::{TokenKind, validate, walk_with_nan};
 
 const DEEPEST: usize = 1000;
 

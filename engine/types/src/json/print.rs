@@ -6,10 +6,10 @@ use std::iter::repeat_n;
 use tarn_common::Result;
 use tarn_common::error::fail;
 
-use super::access::{Kind, kind};
+use super::access::{JsonKind, kind};
 use super::key_rank;
 use super::strings::{requote, unquote};
-use super::syntax::{Role, walk};
+use super::syntax::{TokenKind, walk};
 
 const MOST_WHOLE_DIGITS: i64 = 131_072;
 const LARGEST_SCALE: i64 = 16_383;
@@ -68,9 +68,9 @@ pub fn normalise(text: &str) -> Result<String> {
     let mut first_keys = Vec::new();
     walk(text, |role, token| {
         match role {
-            Role::Open => first_keys.push(keys.len()),
-            Role::Key => keys.push((unquote(token)?, out.len())),
-            Role::Close => {
+            TokenKind::Open => first_keys.push(keys.len()),
+            TokenKind::Key => keys.push((unquote(token)?, out.len())),
+            TokenKind::Close => {
                 let first = first_keys.pop().unwrap_or_default();
                 sort_members(&keys[first..], &mut out);
                 keys.truncate(first);
@@ -78,9 +78,9 @@ pub fn normalise(text: &str) -> Result<String> {
             _ => {}
         }
         match (role, kind(token)) {
-            (_, Kind::String) => requote(token, &mut out)?,
-            (Role::Scalar, Kind::Number) => write_number(token, &mut out)?,
-            (Role::Colon | Role::Comma, _) => out.extend([token, " "]),
+            (_, JsonKind::String) => requote(token, &mut out)?,
+            (TokenKind::Scalar, JsonKind::Number) => write_number(token, &mut out)?,
+            (TokenKind::Colon | TokenKind::Comma, _) => out.extend([token, " "]),
             _ => out.push_str(token),
         }
         check_length(&out)
@@ -93,14 +93,14 @@ pub fn pretty(jsonb: &str) -> Result<String> {
     let mut depth = 0;
     let mut starts_line = false;
     walk(jsonb, |role, token| {
-        depth -= usize::from(role == Role::Close);
-        if starts_line || role == Role::Close {
+        depth -= usize::from(role == TokenKind::Close);
+        if starts_line || role == TokenKind::Close {
             out.push('\n');
             out.extend(repeat_n("    ", depth));
         }
-        out.push_str(if role == Role::Colon { ": " } else { token });
-        depth += usize::from(role == Role::Open);
-        starts_line = matches!(role, Role::Open | Role::Comma);
+        out.push_str(if role == TokenKind::Colon { ": " } else { token });
+        depth += usize::from(role == TokenKind::Open);
+        starts_line = matches!(role, TokenKind::Open | TokenKind::Comma);
         check_length(&out)
     })?;
     Ok(out)
@@ -111,13 +111,13 @@ fn strip_nulls(text: &str, in_arrays: bool, [comma, colon]: [&str; 2]) -> Result
     let mut key = None;
     walk(text, |role, token| {
         match role {
-            Role::Key => key = Some(token),
-            Role::Colon | Role::Comma => {}
-            Role::Close => out.push_str(token),
+            TokenKind::Key => key = Some(token),
+            TokenKind::Colon | TokenKind::Comma => {}
+            TokenKind::Close => out.push_str(token),
             _ if token == "null" && !out.is_empty() && (in_arrays || key.is_some()) => {
                 key.take().map(unquote).transpose()?;
             }
-            Role::Open | Role::Scalar => {
+            TokenKind::Open | TokenKind::Scalar => {
                 if !out.is_empty() && !out.ends_with(['{', '[']) {
                     out.push_str(comma);
                 }

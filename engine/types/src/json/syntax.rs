@@ -95,7 +95,7 @@ fn is_scalar(token: &str) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum TokenKind {
     Open,
     Close,
     Key,
@@ -105,36 +105,42 @@ pub enum Role {
 }
 
 /// Checks the grammar, and shows each token to `visit`.
-pub(super) fn walk<'a>(text: &'a str, visit: impl FnMut(Role, &'a str) -> Result<()>) -> Result<()> {
+pub(super) fn walk<'a>(text: &'a str, visit: impl FnMut(TokenKind, &'a str) -> Result<()>) -> Result<()> {
     walk_with(text, is_scalar, visit)
 }
 
 /// As [`walk`], but it also takes the floats that JSON lacks, as Python writes them into files.
-pub fn walk_with_nan<'a>(text: &'a str, visit: impl FnMut(Role, &'a str) -> Result<()>) -> Result<()> {
+pub fn walk_with_nan<'a>(text: &'a str, visit: impl FnMut(TokenKind, &'a str) -> Result<()>) -> Result<()> {
     walk_with(text, |token| is_scalar(token) || matches!(token, "NaN" | "Infinity" | "-Infinity"), visit)
 }
 
 fn walk_with<'a>(
     text: &'a str,
     is_scalar: impl Fn(&str) -> bool,
-    mut visit: impl FnMut(Role, &'a str) -> Result<()>,
+    mut visit: impl FnMut(TokenKind, &'a str) -> Result<()>,
 ) -> Result<()> {
     let mut closers = Vec::new();
     let mut previous = None;
     for token in Tokens(text) {
         let closer = closers.last().copied();
         let role = match (previous, token) {
-            (Some(Role::Open | Role::Close | Role::Scalar), _) if closer == Some(token) => Some(Role::Close),
-            (Some(Role::Close | Role::Scalar), _) => (token == "," && closer.is_some()).then_some(Role::Comma),
-            (Some(Role::Key), _) => (token == ":").then_some(Role::Colon),
-            (Some(Role::Open | Role::Comma), _) if closer == Some("}") => is_string(token).then_some(Role::Key),
-            (_, "{" | "[") => Some(Role::Open),
-            _ => is_scalar(token).then_some(Role::Scalar),
+            (Some(TokenKind::Open | TokenKind::Close | TokenKind::Scalar), _) if closer == Some(token) => {
+                Some(TokenKind::Close)
+            }
+            (Some(TokenKind::Close | TokenKind::Scalar), _) => {
+                (token == "," && closer.is_some()).then_some(TokenKind::Comma)
+            }
+            (Some(TokenKind::Key), _) => (token == ":").then_some(TokenKind::Colon),
+            (Some(TokenKind::Open | TokenKind::Comma), _) if closer == Some("}") => {
+                is_string(token).then_some(TokenKind::Key)
+            }
+            (_, "{" | "[") => Some(TokenKind::Open),
+            _ => is_scalar(token).then_some(TokenKind::Scalar),
         };
         let role = role.ok_or_else(|| invalid(format_args!("unexpected \"{token:.40}\"")))?;
         match role {
-            Role::Open => closers.push(if token == "{" { "}" } else { "]" }),
-            Role::Close => drop(closers.pop()),
+            TokenKind::Open => closers.push(if token == "{" { "}" } else { "]" }),
+            TokenKind::Close => drop(closers.pop()),
             _ => {}
         }
         check_depth(closers.len())?;

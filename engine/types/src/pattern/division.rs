@@ -13,7 +13,7 @@ use tarn_common::{Result, SqlState};
 
 use super::Groups;
 use super::syntax::invalid;
-use super::tree::{Kind, Part};
+use super::tree::{NodeKind, PatternNode};
 
 /// Bytes that may be passed over for one match: so many times its length, and this many more.
 const MOST_PASSES: usize = 64;
@@ -27,7 +27,7 @@ fn compile(pattern: &Hir, is_backward: bool) -> Result<NFA> {
     thompson::Compiler::new().configure(config).build_from_hir(pattern).map_err(|error| invalid(&error.to_string()))
 }
 
-fn automaton(part: &Part, is_backward: bool) -> Result<&NFA> {
+fn automaton(part: &PatternNode, is_backward: bool) -> Result<&NFA> {
     let kept = &part.automata[usize::from(is_backward)];
     match kept.get() {
         Some(known) => Ok(known),
@@ -94,7 +94,12 @@ impl Division<'_> {
     }
 
     /// The furthest or the nearest end of a match of `part` that starts the span, among those that are `allowed`.
-    fn end_of(&mut self, part: &Part, span: Range<usize>, allowed: impl Fn(usize) -> bool) -> Result<Option<usize>> {
+    fn end_of(
+        &mut self,
+        part: &PatternNode,
+        span: Range<usize>,
+        allowed: impl Fn(usize) -> bool,
+    ) -> Result<Option<usize>> {
         let nfa = automaton(part, false)?;
         self.start(nfa);
         self.pending.push(nfa.start_anchored());
@@ -112,7 +117,7 @@ impl Division<'_> {
         Ok(best)
     }
 
-    fn matches(&mut self, part: &Part, span: &Range<usize>) -> Result<bool> {
+    fn matches(&mut self, part: &PatternNode, span: &Range<usize>) -> Result<bool> {
         Ok(self.end_of(part, span.clone(), |end| end == span.end)?.is_some())
     }
 
@@ -132,14 +137,14 @@ impl Division<'_> {
     }
 
     /// `part` matches all of `span`.
-    fn divide(&mut self, part: &Part, span: Range<usize>) -> Result<()> {
+    fn divide(&mut self, part: &PatternNode, span: Range<usize>) -> Result<()> {
         match &part.kind {
-            Kind::Plain => Ok(()),
-            Kind::Group(number, inner) => {
+            NodeKind::Plain => Ok(()),
+            NodeKind::Group(number, inner) => {
                 self.groups[*number] = Some(span.clone());
                 self.divide(inner, span)
             }
-            Kind::Alternatives(branches) => {
+            NodeKind::Alternatives(branches) => {
                 for branch in branches {
                     if self.matches(branch, &span)? {
                         return self.divide(branch, span);
@@ -147,20 +152,20 @@ impl Division<'_> {
                 }
                 Ok(())
             }
-            Kind::Sequence(parts) => self.divide_sequence(parts, span),
-            Kind::Repeated(body, _) if span.is_empty() => match !body.is_lazy() && self.matches(body, &span)? {
+            NodeKind::Sequence(parts) => self.divide_sequence(parts, span),
+            NodeKind::Repeated(body, _) if span.is_empty() => match !body.is_lazy() && self.matches(body, &span)? {
                 true => self.divide(body, span),
                 false => Ok(()),
             },
-            Kind::Repeated(body, Some(1)) => self.divide(body, span),
-            Kind::Repeated(body, most) => {
+            NodeKind::Repeated(body, Some(1)) => self.divide(body, span),
+            NodeKind::Repeated(body, most) => {
                 let start = self.start_of_last_round(part, body, *most, &span)?;
                 self.divide(body, start..span.end)
             }
         }
     }
 
-    fn divide_sequence(&mut self, parts: &[Part], span: Range<usize>) -> Result<()> {
+    fn divide_sequence(&mut self, parts: &[PatternNode], span: Range<usize>) -> Result<()> {
         let mut allowed_ends = vec![only_the_end(&span)];
         for part in parts[1..].iter().rev() {
             allowed_ends.push(self.starts_of(automaton(part, true)?, &span, &allowed_ends[allowed_ends.len() - 1])?);
@@ -177,8 +182,8 @@ impl Division<'_> {
     /// Each round takes some text.
     fn start_of_last_round(
         &mut self,
-        all: &Part,
-        body: &Part,
+        all: &PatternNode,
+        body: &PatternNode,
         most: Option<u32>,
         span: &Range<usize>,
     ) -> Result<usize> {
@@ -215,7 +220,7 @@ fn no_division() -> tarn_common::Error {
 }
 
 /// The `count` groups of the match at `span`, which is the first of them.
-pub(super) fn groups(pattern: &Part, text: &str, span: Range<usize>, count: usize) -> Result<Groups> {
+pub(super) fn groups(pattern: &PatternNode, text: &str, span: Range<usize>, count: usize) -> Result<Groups> {
     let mut division = Division {
         text: text.as_bytes(),
         groups: vec![None; count],

@@ -8,19 +8,19 @@ use std::ops::Range;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 use tarn_common::Result;
 
-use super::syntax::{Flags, Restated, invalid, restate};
-use super::tree::Part;
+use super::syntax::{Flags, TranslatedPattern, invalid, restate};
+use super::tree::PatternNode;
 use super::{Groups, division};
 
 pub struct Regex {
     plain: meta::Regex,
-    restated: Restated,
+    restated: TranslatedPattern,
     /// Made when a match is first found.
     refinement: OnceCell<Result<Refinement>>,
 }
 
 struct Refinement {
-    tree: Part,
+    tree: PatternNode,
     /// `None` if a match's start settles its end.
     every_end: Option<meta::Regex>,
     /// Must reach the end of the text that it is given. `None` if that could fool an assertion.
@@ -34,9 +34,9 @@ fn captures(regex: &meta::Regex, input: &Input) -> Option<Groups> {
 }
 
 impl Refinement {
-    fn of(restated: &Restated) -> Result<Self> {
+    fn of(restated: &TranslatedPattern) -> Result<Self> {
         let too_complex = || invalid("regular expression is too complex");
-        let tree = Part::of(restated).ok_or_else(too_complex)?;
+        let tree = PatternNode::of(restated).ok_or_else(too_complex)?;
         // Those two engines need not stop at the earliest end.
         let config = meta::Regex::config().match_kind(MatchKind::All).backtrack(false).onepass(false);
         let build =
@@ -52,7 +52,7 @@ impl Refinement {
     }
 
     /// The crate's division of exactly `extent`.
-    fn groups_within(&self, restated: &Restated, text: &str, extent: &Range<usize>) -> Option<Groups> {
+    fn groups_within(&self, restated: &TranslatedPattern, text: &str, extent: &Range<usize>) -> Option<Groups> {
         let has_assertions = !self.tree.pattern.properties().look_set().is_empty();
         let build = || meta::Regex::new(&format!(r"{}(?:{})\z", restated.flags, restated.body)).ok();
         let to_the_end = self.to_the_end.get_or_init(|| (!has_assertions).then(build)?).as_ref()?;

@@ -41,7 +41,7 @@ impl Flags {
 }
 
 /// A pattern in the crate's syntax.
-pub(super) struct Restated {
+pub(super) struct TranslatedPattern {
     /// Such as `(?si)`. The body has none of its own.
     pub flags: String,
     pub body: String,
@@ -79,13 +79,13 @@ fn named_class(name: &str) -> Result<&'static str> {
     })
 }
 
-struct Restater<'a> {
+struct Translator<'a> {
     rest: &'a str,
     flags: Flags,
     out: String,
 }
 
-impl<'a> Restater<'a> {
+impl<'a> Translator<'a> {
     fn next(&mut self) -> Option<char> {
         let next = self.rest.chars().next()?;
         self.rest = &self.rest[next.len_utf8()..];
@@ -275,8 +275,8 @@ impl<'a> Restater<'a> {
     }
 }
 
-pub(super) fn restate(pattern: &str, flags: Flags) -> Result<Restated> {
-    let mut restater = Restater { rest: pattern, flags, out: String::new() };
+pub(super) fn restate(pattern: &str, flags: Flags) -> Result<TranslatedPattern> {
+    let mut restater = Translator { rest: pattern, flags, out: String::new() };
     if !restater.flags.is_literal {
         restater.leading_options()?;
     }
@@ -288,5 +288,5 @@ pub(super) fn restate(pattern: &str, flags: Flags) -> Result<Restated> {
     let Flags { ignores_case, stops_at_newline, anchors_lines, .. } = restater.flags;
     let letters = [('i', ignores_case), ('s', !stops_at_newline), ('m', anchors_lines)];
     let letters: String = letters.into_iter().filter_map(|(letter, is_on)| is_on.then_some(letter)).collect();
-    Ok(Restated { flags: format!("(?u{letters})"), body: restater.out })
+    Ok(TranslatedPattern { flags: format!("(?u{letters})"), body: restater.out })
 }

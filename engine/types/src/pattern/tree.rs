@@ -9,16 +9,16 @@ use regex_syntax::ast::{self, Ast, RepetitionKind, RepetitionRange};
 use regex_syntax::hir::{Hir, Repetition};
 
 use super::outline::{Outline, tries_ends_in_order};
-use super::syntax::Restated;
+use super::syntax::TranslatedPattern;
 
-pub(super) enum Kind {
+pub(super) enum NodeKind {
     /// Holds no group.
     Plain,
-    Group(usize, Box<Part>),
-    Sequence(Vec<Part>),
-    Alternatives(Vec<Part>),
+    Group(usize, Box<PatternNode>),
+    Sequence(Vec<PatternNode>),
+    Alternatives(Vec<PatternNode>),
     /// From none up to so many times.
-    Repeated(Box<Part>, Option<u32>),
+    Repeated(Box<PatternNode>, Option<u32>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,8 +39,8 @@ impl Preference {
     }
 }
 
-pub(super) struct Part {
-    pub kind: Kind,
+pub(super) struct PatternNode {
+    pub kind: NodeKind,
     pub preference: Preference,
     /// Without its groups.
     pub pattern: Hir,
@@ -52,8 +52,8 @@ pub(super) struct Part {
     pub automata: [OnceCell<NFA>; 2],
 }
 
-impl Part {
-    pub(super) fn of(restated: &Restated) -> Option<Self> {
+impl PatternNode {
+    pub(super) fn of(restated: &TranslatedPattern) -> Option<Self> {
         Self::of_ast(&ast::parse::Parser::new().parse(&restated.body).ok()?, restated)
     }
 
@@ -62,15 +62,15 @@ impl Part {
     }
 
     pub(super) fn has_groups(&self) -> bool {
-        !matches!(self.kind, Kind::Plain)
+        !matches!(self.kind, NodeKind::Plain)
     }
 
     fn plain(pattern: Hir, preference: Preference) -> Self {
         let automata = Default::default();
-        Self { kind: Kind::Plain, preference, pattern, divides_alike: true, sets_all_groups: true, automata }
+        Self { kind: NodeKind::Plain, preference, pattern, divides_alike: true, sets_all_groups: true, automata }
     }
 
-    fn of_ast(ast: &Ast, restated: &Restated) -> Option<Self> {
+    fn of_ast(ast: &Ast, restated: &TranslatedPattern) -> Option<Self> {
         let each = |asts: &[Ast]| asts.iter().map(|ast| Self::of_ast(ast, restated)).collect::<Option<Vec<_>>>();
         Some(match ast {
             Ast::Concat(parts) => Self::sequence(each(&parts.asts)?),
@@ -80,7 +80,7 @@ impl Part {
                 let Some(number) = group.capture_index() else { return Some(inner) };
                 let Self { divides_alike, sets_all_groups, .. } = inner;
                 let plain = Self::plain(inner.pattern.clone(), inner.preference);
-                Self { kind: Kind::Group(number as usize, inner.into()), divides_alike, sets_all_groups, ..plain }
+                Self { kind: NodeKind::Group(number as usize, inner.into()), divides_alike, sets_all_groups, ..plain }
             }
             Ast::Repetition(repeated) => Self::of_ast(&repeated.ast, restated)?.repeated(repeated),
             leaf => {
@@ -120,7 +120,7 @@ impl Part {
             part.divides_alike && ends_alike
         });
         let sets_all_groups = parts.iter().all(|part| part.sets_all_groups);
-        Self { kind: Kind::Sequence(parts), divides_alike, sets_all_groups, ..plain }
+        Self { kind: NodeKind::Sequence(parts), divides_alike, sets_all_groups, ..plain }
     }
 
     fn alternatives(branches: Vec<Self>) -> Self {
@@ -130,7 +130,7 @@ impl Part {
             return plain;
         }
         let divides_alike = branches.iter().all(|branch| branch.divides_alike);
-        Self { kind: Kind::Alternatives(branches), divides_alike, sets_all_groups: false, ..plain }
+        Self { kind: NodeKind::Alternatives(branches), divides_alike, sets_all_groups: false, ..plain }
     }
 
     fn repeated(self, written: &ast::Repetition) -> Self {
@@ -164,9 +164,9 @@ impl Part {
             };
         let sets_all_groups = self.sets_all_groups && min > 0;
         let kind = match min {
-            0 => Kind::Repeated(self.into(), max),
+            0 => NodeKind::Repeated(self.into(), max),
             // Only the last round sets the groups, and those before it choose first.
-            _ => Kind::Sequence(vec![times(min - 1, max.map(|max| max - 1)), self]),
+            _ => NodeKind::Sequence(vec![times(min - 1, max.map(|max| max - 1)), self]),
         };
         Self { kind, divides_alike, sets_all_groups, ..plain }
     }

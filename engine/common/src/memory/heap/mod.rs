@@ -44,7 +44,7 @@ static TOUCHED: AtomicUsize = AtomicUsize::new(0);
 /// As last measured, and the bytes allocated since. Half-empty pages can make it twice what is live.
 static RESIDENT: AtomicUsize = AtomicUsize::new(0);
 static UNMEASURED: AtomicUsize = AtomicUsize::new(0);
-static WARDEN: OnceLock<Thread> = OnceLock::new();
+static WATCHDOG: OnceLock<Thread> = OnceLock::new();
 
 struct Local {
     /// The bytes until the next sample.
@@ -65,11 +65,11 @@ thread_local! {
 /// The sizes of the heap at which something is done, lowest first. Together they keep resident memory under 1.3 times
 /// the limit plus 200 MB.
 #[derive(Clone, Copy)]
-pub(super) struct Marks {
+pub(super) struct Watermarks {
     pub limit: usize,
 }
 
-impl Marks {
+impl Watermarks {
     /// `None` unless the heap is being counted.
     pub(super) fn current() -> Option<Self> {
         Some(Self { limit: LIMIT.load(Relaxed) }).filter(|marks| marks.limit > 0)
@@ -119,9 +119,9 @@ pub(super) fn is_installed() -> bool {
     PURGE.get().is_some()
 }
 
-/// Starts the count. `warden` is unparked whenever the heap grows past [`Marks::crowded`].
-pub(super) fn start(warden: Thread, overflow: Option<File>, most_on_disk: Option<u64>) {
-    WARDEN.get_or_init(|| warden);
+/// Starts the count. `watchdog` is unparked whenever the heap grows past [`Watermarks::crowded`].
+pub(super) fn start(watchdog: Thread, overflow: Option<File>, most_on_disk: Option<u64>) {
+    WATCHDOG.get_or_init(|| watchdog);
     resident::open();
     if let Some(file) = overflow {
         overflow::open(file, most_on_disk);
@@ -237,7 +237,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     fn place(&self, layout: Layout, in_memory: impl FnOnce() -> *mut u8) -> *mut u8 {
         LOCAL.with(|local| {
-            let Some(marks) = Marks::current() else {
+            let Some(marks) = Watermarks::current() else {
                 PURGE.get_or_init(|| self.purge);
                 local.countdown.set(SHORTEST_INTERVAL_BYTES as isize);
                 return in_memory();
@@ -260,7 +260,7 @@ impl<A: GlobalAlloc> Allocator<A> {
 }
 
 /// Before `bytes` are allocated, makes sure that freed pages do not crowd them out.
-fn make_way(bytes: usize, marks: Marks) {
+fn make_way(bytes: usize, marks: Watermarks) {
     let is_stale = TOUCHED.fetch_add(bytes, Relaxed).saturating_add(bytes) > marks.stale();
     if is_stale {
         purge();
@@ -280,7 +280,7 @@ fn purge() {
 }
 
 /// Notes the resident memory, after a purge if it is high. Gives whether it still is.
-pub(super) fn measure(marks: Marks) -> bool {
+pub(super) fn measure(marks: Watermarks) -> bool {
     let is_high = || {
         // Only a debug build has more code, which would leave nothing of a small limit.
         let most_code = marks.limit.max(64 << 20);
@@ -294,7 +294,7 @@ pub(super) fn measure(marks: Marks) -> bool {
     }
 }
 
-fn record(address: *mut u8, bytes: usize, owner: Option<Tally>, marks: Marks) {
+fn record(address: *mut u8, bytes: usize, owner: Option<Tally>, marks: Watermarks) {
     if samples::insert(address.addr(), bytes, owner.clone()) {
         count_of(address).fetch_add(bytes, Relaxed);
         if let Some(owner) = owner {
@@ -302,9 +302,9 @@ fn record(address: *mut u8, bytes: usize, owner: Option<Tally>, marks: Marks) {
         }
     }
     if total() > marks.crowded()
-        && let Some(warden) = WARDEN.get()
+        && let Some(watchdog) = WATCHDOG.get()
     {
-        warden.unpark();
+        watchdog.unpark();
     }
 }
 

@@ -9,7 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::hash_utils::RandomState;
 use tarn_common::Result;
 use tarn_vector::kernels::Texts;
-use tarn_vector::{Column, Integers, Revisits, SelectionVector, Vector};
+use tarn_vector::{Column, Integers, ReuseDetector, SelectionVector, Vector};
 
 use super::slots::{find_or_add, home, mix, reserve, warm};
 use crate::pipeline::WARMED_AT_ONCE;
@@ -24,7 +24,7 @@ pub(super) struct Interner {
     slots: Vec<u64>,
     /// The last dictionary seen, and the number of each of its entries that has been used.
     translation: Option<(Arc<Column>, Vec<u32>)>,
-    revisits: Revisits,
+    revisits: ReuseDetector,
 }
 
 enum Values {
@@ -56,7 +56,7 @@ impl Interner {
                 Values::Rows(converter, null)
             }
         };
-        Ok(Self { values, hashes: vec![0], slots: Vec::new(), translation: None, revisits: Revisits::default() })
+        Ok(Self { values, hashes: vec![0], slots: Vec::new(), translation: None, revisits: ReuseDetector::default() })
     }
 
     pub(super) fn count(&self) -> usize {

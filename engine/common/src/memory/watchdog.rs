@@ -9,8 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tarn_storage::Memory;
 
-use super::account::{Account, Inheritance, over_the_limit};
-use super::heap::{self, Marks};
+use super::account::{Account, AccountTracer, over_the_limit};
+use super::heap::{self, Watermarks};
 
 const PERIOD: Duration = Duration::from_millis(2);
 const IDLE_PERIOD: Duration = Duration::from_secs(1);
@@ -23,11 +23,11 @@ pub fn watch(memory: &Arc<Memory>, spill_folder: &Path, spill_limit: Option<u64>
     static START: Once = Once::new();
     START.call_once(|| {
         // If the program has a tracer of its own, those tasks are on nobody's account.
-        let _ = datafusion::common::runtime::set_join_set_tracer(&Inheritance);
+        let _ = datafusion::common::runtime::set_join_set_tracer(&AccountTracer);
         if heap::is_installed()
-            && let Ok(warden) = thread::Builder::new().name("tarn-warden".into()).spawn(keep_watch)
+            && let Ok(watchdog) = thread::Builder::new().name("tarn-warden".into()).spawn(keep_watch)
         {
-            heap::start(warden.thread().clone(), tempfile::tempfile_in(spill_folder).ok(), spill_limit);
+            heap::start(watchdog.thread().clone(), tempfile::tempfile_in(spill_folder).ok(), spill_limit);
         }
     });
     if heap::is_installed() {
@@ -38,7 +38,7 @@ pub fn watch(memory: &Arc<Memory>, spill_folder: &Path, spill_limit: Option<u64>
 
 /// Whether what can spill should, whatever has been reserved.
 pub(super) fn is_crowded() -> bool {
-    Marks::current().is_some_and(|marks| heap::total() > marks.crowded())
+    Watermarks::current().is_some_and(|marks| heap::total() > marks.crowded())
 }
 
 fn keep_watch() {
@@ -53,7 +53,7 @@ fn keep_watch() {
 /// Whether to look again soon.
 fn look() -> bool {
     let memory = WATCHED.lock().upgrade();
-    let Some((memory, marks)) = memory.zip(Marks::current()) else { return false };
+    let Some((memory, marks)) = memory.zip(Watermarks::current()) else { return false };
     let is_resident_high = heap::measure(marks);
     if !is_crowded() {
         return match is_resident_high {
@@ -63,13 +63,13 @@ fn look() -> bool {
     }
     while is_crowded() && memory.squeeze_caches() {}
     let accounts = Account::all();
-    let holdings = Vec::from_iter(accounts.iter().map(|account| Holding {
+    let usages = Vec::from_iter(accounts.iter().map(|account| StatementUsage {
         bytes: account.bytes(),
         is_ending: account.interrupt.check().is_err(),
         is_stalled: account.is_stalled(),
     }));
-    if let Some(position) = at_fault(&holdings, heap::total(), marks) {
-        accounts[position].interrupt.raise_with(|| match holdings[position].is_stalled {
+    if let Some(position) = choose_victim(&usages, heap::total(), marks) {
+        accounts[position].interrupt.raise_with(|| match usages[position].is_stalled {
             true => over_the_limit(marks).with_hint("Its rows were not being read, and others needed the memory."),
             false => over_the_limit(marks),
         });
@@ -77,24 +77,24 @@ fn look() -> bool {
     true
 }
 
-struct Holding {
+struct StatementUsage {
     bytes: usize,
     is_ending: bool,
     is_stalled: bool,
 }
 
 /// The statement that holds the most. Where none holds much of the limit, those whose clients do not read go first.
-fn at_fault(holdings: &[Holding], total: usize, marks: Marks) -> Option<usize> {
-    let owned: usize = holdings.iter().map(|own| own.bytes).sum();
-    let running: usize = holdings.iter().filter(|own| !own.is_ending).map(|own| own.bytes).sum();
+fn choose_victim(usages: &[StatementUsage], total: usize, marks: Watermarks) -> Option<usize> {
+    let owned: usize = usages.iter().map(|own| own.bytes).sum();
+    let running: usize = usages.iter().filter(|own| !own.is_ending).map(|own| own.bytes).sum();
     // Memory that is no statement's must not cost them all their lives. The disk takes the rest of it.
     let unowned = total.saturating_sub(owned).min(marks.overdrawn() / 2);
     if running + unowned <= marks.overdrawn() {
         return None;
     }
-    let suspects = holdings.iter().enumerate().filter(|(_, own)| !own.is_ending && own.bytes >= marks.light());
-    let guilt = |own: &Holding| (own.bytes > marks.overdrawn() / 2, own.is_stalled, own.bytes);
-    suspects.max_by_key(|(_, own)| guilt(own)).map(|(position, _)| position)
+    let suspects = usages.iter().enumerate().filter(|(_, own)| !own.is_ending && own.bytes >= marks.light());
+    let priority = |own: &StatementUsage| (own.bytes > marks.overdrawn() / 2, own.is_stalled, own.bytes);
+    suspects.max_by_key(|(_, own)| priority(own)).map(|(position, _)| position)
 }
 
 #[cfg(test)]
@@ -108,10 +108,10 @@ mod tests {
     /// In megabytes, under a limit of 500.
     fn verdict(unowned: usize, statements: &[(usize, (bool, bool))]) -> Option<usize> {
         let holding =
-            |&(size, (is_ending, is_stalled)): &(usize, _)| Holding { bytes: size << 20, is_ending, is_stalled };
-        let holdings = Vec::from_iter(statements.iter().map(holding));
-        let total = holdings.iter().map(|own| own.bytes).sum::<usize>() + (unowned << 20);
-        at_fault(&holdings, total, Marks { limit: 500 << 20 })
+            |&(size, (is_ending, is_stalled)): &(usize, _)| StatementUsage { bytes: size << 20, is_ending, is_stalled };
+        let usages = Vec::from_iter(statements.iter().map(holding));
+        let total = usages.iter().map(|own| own.bytes).sum::<usize>() + (unowned << 20);
+        choose_victim(&usages, total, Watermarks { limit: 500 << 20 })
     }
 
     #[test]
