@@ -16,7 +16,7 @@ use tarn_types::ordered_sets::{is_ordered_set, ordered_set};
 use tarn_types::{SqlType, Typed};
 
 use super::Binder;
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::grouping::contains;
 use super::query::sort_key;
 
@@ -107,7 +107,7 @@ pub(crate) fn refuse_ascii_case(expr: &Sql) -> Result<()> {
 
 /// The parts of a call between its parentheses.
 #[derive(Default)]
-struct Inside<'q> {
+struct CallArguments<'q> {
     arguments: Vec<&'q Sql>,
     /// Each `table.*` among them, with its position.
     rows: Vec<(usize, &'q ast::ObjectName)>,
@@ -115,14 +115,14 @@ struct Inside<'q> {
     order_by: &'q [ast::OrderByExpr],
 }
 
-fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<Inside<'q>> {
+fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<CallArguments<'q>> {
     refuse_any(&[
         (!function.within_group.is_empty() && !is_ordered_set(name), &format!("{name} WITHIN GROUP")),
         (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
         (function.uses_odbc_syntax || function.parameters != FunctionArguments::None, "this form of function call"),
     ])?;
     let list = match &function.args {
-        FunctionArguments::None => return Ok(Inside::default()),
+        FunctionArguments::None => return Ok(CallArguments::default()),
         FunctionArguments::List(list) => list,
         FunctionArguments::Subquery(_) => fail!(SYNTAX_ERROR, "a subquery in {name}() needs parentheses of its own"),
     };
@@ -149,7 +149,7 @@ fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<Inside<'q>> {
             plain
         }
     };
-    Ok(Inside { arguments, rows, distinct, order_by })
+    Ok(CallArguments { arguments, rows, distinct, order_by })
 }
 
 /// DataFusion computes an aggregate's argument also for the rows that its `FILTER` rejects.
@@ -170,7 +170,7 @@ impl<'q> Binder<'q> {
         expr: &Sql,
         name: &str,
         arguments: Vec<&'q Sql>,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Typed> {
         let mut arguments = self.exprs(arguments, place)?;
         match expr {
@@ -185,7 +185,7 @@ impl<'q> Binder<'q> {
         &mut self,
         function: &'q ast::Function,
         name: &str,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Vec<Typed>> {
         if let ("make_interval", FunctionArguments::List(list)) = (name, &function.args) {
             return self.named_arguments(&list.args, &functions::intervals::INTERVAL_PARTS, place);
@@ -207,7 +207,7 @@ impl<'q> Binder<'q> {
         &mut self,
         given: &'q [FunctionArg],
         names: &[&str],
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Vec<Typed>> {
         let mut values = vec![None; names.len().max(given.len())];
         for (at, argument) in given.iter().enumerate() {
@@ -225,7 +225,7 @@ impl<'q> Binder<'q> {
         Ok(values.into_iter().map(|value| value.unwrap_or(Typed::int4(0))).collect())
     }
 
-    pub(crate) fn function(&mut self, function: &'q ast::Function, place: &Place<'_, 'q>) -> Result<Typed> {
+    pub(crate) fn function(&mut self, function: &'q ast::Function, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let name = function_name(&function.name)?;
         if let ("array", FunctionArguments::Subquery(query)) = (name.as_str(), &function.args) {
             return self.array_subquery(query, place.columns);
@@ -258,10 +258,10 @@ impl<'q> Binder<'q> {
         }
     }
 
-    fn aggregate_call(&mut self, function: &'q ast::Function, name: &str, place: &Place<'_, 'q>) -> Result<Typed> {
+    fn aggregate_call(&mut self, function: &'q ast::Function, name: &str, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let inside = inside(function, name)?;
         let over = function.over.as_ref().map(|window| self.over(window, place)).transpose()?;
-        let inner = Place {
+        let inner = ExprScope {
             clause: "another aggregate or window function's arguments",
             allows_aggregates: over.is_some() && place.allows_aggregates,
             allows_sets: false,

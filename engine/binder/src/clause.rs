@@ -15,8 +15,8 @@ use tarn_types::kernel::with_error_message;
 use tarn_types::stored::columns_of;
 use tarn_types::{Numeric, SqlType, Typed, rules};
 
-use super::expr::Place;
-use super::guard::{Guarded, Rights};
+use super::expr::ExprScope;
+use super::guard::{GuardedRelation, Rights};
 use super::{Binder, Environment, Output};
 
 /// What the column of a mask on a tag is tried as. The mask must work for one of them.
@@ -76,7 +76,7 @@ pub fn bind_tag_clause(environment: &Environment, column: &str, sql: &str) -> Re
 pub fn check_clause(environment: &Environment, table: &Table, clause: &Clause, ty: &SqlType) -> Result<()> {
     let binder = Binder::new(environment);
     let row = columns_of(table).into_iter().map(|(name, ty)| Output::new(&name, binder.new_column(&name), ty));
-    let guarded = Guarded {
+    let guarded = GuardedRelation {
         name: table.name().clone(),
         controls: binder.rules().relation(table.uuid()),
         ids: rules::first_ids(table),
@@ -89,7 +89,7 @@ pub fn check_clause(environment: &Environment, table: &Table, clause: &Clause, t
 
 impl<'q> Binder<'q> {
     fn typed_clause(&mut self, expr: &'q sqlparser::ast::Expr, row: &[Output], ty: &SqlType) -> Result<Typed> {
-        let value = self.expr(expr, &Place::plain(row, "policies")).map_err(tarn_common::Error::unlocated)?;
+        let value = self.expr(expr, &ExprScope::plain(row, "policies")).map_err(tarn_common::Error::unlocated)?;
         self.check_columns_used()?;
         match ty {
             SqlType::Bool => to_boolean(self.context, "POLICY", value),
@@ -107,12 +107,12 @@ impl<'q> Binder<'q> {
     /// `None` if this version of the table lacks a column that it uses.
     pub(crate) fn clause(
         &self,
-        guarded: &Guarded,
+        guarded: &GuardedRelation,
         row: &[Output],
         clause: &Clause,
         ty: &SqlType,
     ) -> Result<Option<Typed>> {
-        let today = self.environment.of_today(Zone::parse(&clause.zone)?);
+        let today = self.environment.for_policy(Zone::parse(&clause.zone)?);
         let value = self.clause_in(&today, guarded, row, clause, ty).map_err(|error| match error.state {
             SqlState::CANCELLED | SqlState::TOO_COMPLEX | SqlState::MISSING_FILE => error,
             _ => SqlState::DENIED.error(format!("a policy on {} cannot be applied: {error}", guarded.name)),
@@ -125,7 +125,7 @@ impl<'q> Binder<'q> {
     fn clause_in(
         &self,
         environment: &Environment,
-        guarded: &Guarded,
+        guarded: &GuardedRelation,
         row: &[Output],
         clause: &Clause,
         ty: &SqlType,
@@ -155,9 +155,9 @@ impl<'q> Binder<'q> {
     }
 
     /// `None` where it does not fit the column's type.
-    pub(crate) fn mask_of_tag(&self, guarded: &Guarded, column: &Output, mask: &Mask) -> Result<Option<Typed>> {
+    pub(crate) fn mask_of_tag(&self, guarded: &GuardedRelation, column: &Output, mask: &Mask) -> Result<Option<Typed>> {
         // Only a superuser makes one, so its subqueries have those rights.
-        let alone = Guarded { controls: self.rules().relation(""), ids: vec![mask.column], ..guarded.clone() };
+        let alone = GuardedRelation { controls: self.rules().relation(""), ids: vec![mask.column], ..guarded.clone() };
         self.clause(&alone, std::slice::from_ref(column), &mask.value, &column.ty)
             .or_else(|_| self.context.interrupt.check().map(|()| None))
     }

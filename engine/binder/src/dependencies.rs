@@ -14,10 +14,10 @@ use tarn_types::catalog::find_table;
 use super::{Binder, Output, Relation};
 
 /// A column's name, its id, and whether the query uses it.
-type Watched = (String, i32, Arc<AtomicBool>);
+type TrackedColumn = (String, i32, Arc<AtomicBool>);
 
 #[derive(Default)]
-pub(crate) struct Dependencies(BTreeMap<Name, Vec<Watched>>);
+pub(crate) struct Dependencies(BTreeMap<Name, Vec<TrackedColumn>>);
 
 impl Dependencies {
     pub(crate) fn finish(self) -> Vec<Dependency> {

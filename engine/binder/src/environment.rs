@@ -36,7 +36,7 @@ pub struct Parameters {
 
 /// Which version of each table a statement sees, and which tables it has looked at.
 #[derive(Clone)]
-pub struct Viewpoint {
+pub struct ReadView {
     pub transaction: Transaction,
     /// `tarn.branch`
     pub branch: Option<String>,
@@ -49,7 +49,7 @@ pub struct Viewpoint {
 
 /// What policies see, wherever in time the statement itself looks.
 #[derive(Clone)]
-pub struct Today {
+pub struct PolicyView {
     pub transaction: Transaction,
     /// In microseconds.
     pub now: i64,
@@ -112,7 +112,7 @@ pub trait Services: Send + Sync {
 
 pub struct Environment {
     pub context: Context,
-    pub viewpoint: Viewpoint,
+    pub read_view: ReadView,
     pub scan: ScanOptions,
     pub planner: Arc<dyn Planner>,
     pub parameters: Parameters,
@@ -122,7 +122,7 @@ pub struct Environment {
     pub sources: Arc<Mutex<Sources>>,
     pub(crate) is_for_policy: bool,
     pub(crate) is_probe: bool,
-    today: Today,
+    policy_view: PolicyView,
     ignores_contracts: bool,
     highest_parameter: AtomicUsize,
     names: Arc<Names>,
@@ -139,7 +139,7 @@ pub(crate) fn no_such_table(written: &WrittenName) -> Error {
 impl Environment {
     pub fn new(
         context: Context,
-        (viewpoint, today): (Viewpoint, Today),
+        (read_view, policy_view): (ReadView, PolicyView),
         scan: ScanOptions,
         planner: Arc<dyn Planner>,
         parameters: Parameters,
@@ -147,9 +147,9 @@ impl Environment {
     ) -> Self {
         let (sources, highest_parameter, names, is_describing_views) = Default::default();
         Self {
-            ignores_contracts: viewpoint.pins.is_some(),
+            ignores_contracts: read_view.pins.is_some(),
             context,
-            viewpoint,
+            read_view,
             scan,
             planner,
             parameters,
@@ -158,15 +158,15 @@ impl Environment {
             sources,
             is_for_policy: false,
             is_probe: false,
-            today,
+            policy_view,
             highest_parameter,
             names,
             is_describing_views,
         }
     }
 
-    fn derived(&self, context: Context, viewpoint: Viewpoint, parameters: Parameters) -> Self {
-        let times = (viewpoint, self.today.clone());
+    fn derived(&self, context: Context, read_view: ReadView, parameters: Parameters) -> Self {
+        let times = (read_view, self.policy_view.clone());
         let derived =
             Self::new(context, times, self.scan.clone(), self.planner.clone(), parameters, self.services.clone());
         Self { ignores_contracts: !self.heeds_contracts(), ..derived }
@@ -174,15 +174,15 @@ impl Environment {
 
     /// On `main` of `transaction`, in its present, and with no parameters.
     fn at_head(&self, transaction: Transaction, context: Context) -> Self {
-        let viewpoint = Viewpoint { transaction, branch: None, as_of_ms: None, reads: Reads::default(), pins: None };
-        self.derived(context, viewpoint, Parameters { types: Vec::new(), values: Some(Vec::new()) })
+        let read_view = ReadView { transaction, branch: None, as_of_ms: None, reads: Reads::default(), pins: None };
+        self.derived(context, read_view, Parameters { types: Vec::new(), values: Some(Vec::new()) })
     }
 
     /// The same statement's environment, once it has made the changes in `transaction`.
     pub fn after(&self, transaction: &Transaction) -> Self {
         let objects = Arc::new(self.context.objects.with_state(transaction.state().clone()));
-        let viewpoint = Viewpoint { transaction: transaction.clone(), ..self.viewpoint.clone() };
-        self.derived(Context { objects, ..self.context.clone() }, viewpoint, self.parameters.clone())
+        let read_view = ReadView { transaction: transaction.clone(), ..self.read_view.clone() };
+        self.derived(Context { objects, ..self.context.clone() }, read_view, self.parameters.clone())
     }
 
     /// For a stored query that is no part of the statement: on `main`, in the present, and in `zone`. With a
@@ -193,23 +193,23 @@ impl Environment {
         if let Some(role) = role {
             context.objects = Arc::new(context.objects.with_caller(Caller::new(context.caller().rules.clone(), role)));
         }
-        self.at_head(self.viewpoint.transaction.clone(), context)
+        self.at_head(self.read_view.transaction.clone(), context)
     }
 
     /// For a policy, or a rollup, that becomes part of this statement's plan.
-    pub fn of_today(&self, zone: Zone) -> Self {
-        let Today { transaction, now, settings, pins } = self.today.clone();
+    pub fn for_policy(&self, zone: Zone) -> Self {
+        let PolicyView { transaction, now, settings, pins } = self.policy_view.clone();
         let objects = Arc::new(self.context.objects.with_state(transaction.state().clone()));
         let context = Context { zone, objects, now, statement_start: now, settings, ..self.context.clone() };
-        let mut today = self.at_head(transaction, context);
-        today.viewpoint.pins = pins;
-        Self { sources: self.sources.clone(), names: self.names.clone(), is_for_policy: true, ..today }
+        let mut policy_view = self.at_head(transaction, context);
+        policy_view.read_view.pins = pins;
+        Self { sources: self.sources.clone(), names: self.names.clone(), is_for_policy: true, ..policy_view }
     }
 
     /// For finding out what a rollup's query would be subject to.
     pub(crate) fn for_probe(&self) -> Self {
-        let mut probe = match self.viewpoint.pins {
-            Some(_) => self.of_today(self.context.zone).apart(self.context.zone, None),
+        let mut probe = match self.read_view.pins {
+            Some(_) => self.for_policy(self.context.zone).apart(self.context.zone, None),
             None => self.apart(self.context.zone, None),
         };
         (probe.context.notices, probe.is_probe) = (self.context.notices.clone(), true);
@@ -221,7 +221,7 @@ impl Environment {
 
     /// Whether a view has that query today, under whatever name.
     pub(crate) fn is_still_defined_so(&self, name: &Name, then: &View) -> bool {
-        let relations = &self.today.transaction.state().relations;
+        let relations = &self.policy_view.transaction.state().relations;
         let is_it = |relation: &Relation| match relation {
             Relation::View(own) => own.id == then.id && own.has_text_of(then),
             Relation::Table { .. } => false,
@@ -230,7 +230,7 @@ impl Environment {
     }
 
     pub fn is_under_past_rules(&self) -> bool {
-        self.today.pins.is_some()
+        self.policy_view.pins.is_some()
     }
 
     /// Whether tables' statuses and readiness count. They do not for what shows no new rows.
@@ -318,7 +318,7 @@ impl Environment {
     pub fn load_table(&self, name: &Name) -> Result<Table> {
         match self.context.objects.state.relations.get(name) {
             Some(Relation::Table { .. }) => {
-                self.context.interrupt.wait_for(async { Ok(self.viewpoint.transaction.table(name).await?) })
+                self.context.interrupt.wait_for(async { Ok(self.read_view.transaction.table(name).await?) })
             }
             Some(Relation::View(_)) => Err(unsupported(format!("this use of the view \"{}\"", name.name))
                 .with_hint("Only a table can be changed, or has a history.")),
@@ -328,7 +328,7 @@ impl Environment {
 
     /// Keeps `VACUUM` from this version while the statement runs.
     pub fn hold(&self, table: Table) -> Result<Table> {
-        self.context.interrupt.wait_for(async { Ok(self.viewpoint.transaction.warehouse().hold(table).await?) })
+        self.context.interrupt.wait_for(async { Ok(self.read_view.transaction.warehouse().hold(table).await?) })
     }
 
     /// For a table that a list of all tables leaves out. The caller is told if that is only for now.
@@ -343,7 +343,7 @@ impl Environment {
     }
 
     pub fn note_read(&self, name: &Name) {
-        self.viewpoint.reads.lock().insert(name.clone());
+        self.read_view.reads.lock().insert(name.clone());
     }
 
     /// The branch to read. A table that lacks it is read on `main`, so that it can be joined to one
@@ -351,7 +351,7 @@ impl Environment {
     pub fn table_to_read(&self, name: &Name) -> Result<Table> {
         self.note_read(name);
         let table = self.load_table(name)?;
-        let Some(branch) = &self.viewpoint.branch else { return Ok(table) };
+        let Some(branch) = &self.read_view.branch else { return Ok(table) };
         let has_branch = |other: &Name| self.load_table(other).is_ok_and(|other| other.has_branch(branch));
         if !table.has_branch(branch) && self.context.objects.state.tables().any(|(other, _)| has_branch(other)) {
             return Ok(table);
@@ -361,7 +361,7 @@ impl Environment {
 
     /// A branch as `tarn.as_of` has it. A past version stays as it is.
     pub fn in_its_time(&self, table: Table) -> Result<Table> {
-        match self.viewpoint.as_of_ms.filter(|_| table.branch().is_some()) {
+        match self.read_view.as_of_ms.filter(|_| table.branch().is_some()) {
             Some(timestamp_ms) => Ok(table.at_time(timestamp_ms)?),
             None => Ok(table),
         }
@@ -375,7 +375,7 @@ impl Environment {
                 SqlState::WRONG_OBJECT_TYPE.error(format!("cannot change materialized view \"{}\"", written.name));
             return Err(refusal.with_hint("Change its tables, and refresh it."));
         }
-        self.hold(self.viewpoint.branch.as_ref().map_or(Ok(table.clone()), |branch| on_branch(&table, branch))?)
+        self.hold(self.read_view.branch.as_ref().map_or(Ok(table.clone()), |branch| on_branch(&table, branch))?)
     }
 
     pub async fn run(&self, plan: LogicalPlan) -> Result<Batches> {

@@ -19,7 +19,7 @@ const MOST_NODES: usize = 1_000_000;
 
 /// Where an expression stands, and so what it may use.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a, 'q> {
+pub(crate) struct ExprScope<'a, 'q> {
     pub columns: &'a [Output],
     pub clause: &'static str,
     pub allows_aggregates: bool,
@@ -28,7 +28,7 @@ pub(crate) struct Place<'a, 'q> {
     pub windows: Option<&'q [ast::NamedWindowDefinition]>,
 }
 
-impl<'a> Place<'a, '_> {
+impl<'a> ExprScope<'a, '_> {
     pub(crate) fn plain(columns: &'a [Output], clause: &'static str) -> Self {
         Self { columns, clause, allows_aggregates: false, allows_sets: false, windows: None }
     }
@@ -188,7 +188,7 @@ fn matching_branch(context: &Context, operand: Typed, values: Vec<Typed>) -> Res
 }
 
 impl<'q> Binder<'q> {
-    pub(crate) fn expr(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Typed> {
+    pub(crate) fn expr(&mut self, expr: &'q Sql, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let bind = |this: &mut Self| this.nested(|this| this.dispatch(expr, place));
         let bound = self.once_if_subquery(expr, place, bind).map_err(|error| located(error, expr))?;
         if bound.ty == SqlType::Timestamptz {
@@ -215,22 +215,22 @@ impl<'q> Binder<'q> {
     pub(crate) fn exprs(
         &mut self,
         exprs: impl IntoIterator<Item = &'q Sql>,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Vec<Typed>> {
         exprs.into_iter().map(|expr| self.expr(expr, place)).collect()
     }
 
-    pub(crate) fn condition(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Expr> {
+    pub(crate) fn condition(&mut self, expr: &'q Sql, place: &ExprScope<'_, 'q>) -> Result<Expr> {
         self.boolean(expr, place.clause, place)
     }
 
-    pub(crate) fn boolean(&mut self, expr: &'q Sql, construct: &str, place: &Place<'_, 'q>) -> Result<Expr> {
+    pub(crate) fn boolean(&mut self, expr: &'q Sql, construct: &str, place: &ExprScope<'_, 'q>) -> Result<Expr> {
         let value = self.expr(expr, place)?;
         Ok(to_boolean(self.context, construct, value)?.expr)
     }
 
     /// The fields of `(a, b)` or `ROW(a, b)`. `None` for any other expression.
-    pub(crate) fn row_fields(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Option<Vec<Typed>>> {
+    pub(crate) fn row_fields(&mut self, expr: &'q Sql, place: &ExprScope<'_, 'q>) -> Result<Option<Vec<Typed>>> {
         let Some(items) = row_items(expr) else { return Ok(None) };
         let mut fields = Vec::new();
         for item in items {
@@ -244,7 +244,7 @@ impl<'q> Binder<'q> {
         Ok(Some(fields))
     }
 
-    fn dispatch(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Typed> {
+    fn dispatch(&mut self, expr: &'q Sql, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let context = self.context;
         super::call::refuse_ascii_case(expr)?;
         if let Some(fields) = self.row_fields(expr, place)? {
@@ -305,7 +305,7 @@ impl<'q> Binder<'q> {
         Ok(digits.into_iter().fold(value, |value, digits| functions::rounded_time(value, digits.min(6) as u8)))
     }
 
-    fn identifier(&mut self, ident: &ast::Ident, place: &Place) -> Result<Typed> {
+    fn identifier(&mut self, ident: &ast::Ident, place: &ExprScope) -> Result<Typed> {
         let name = name_of(ident);
         match name.as_str() {
             _ if ident.quote_style.is_some() => self.column(place.columns, &[name]),
@@ -317,7 +317,7 @@ impl<'q> Binder<'q> {
         }
     }
 
-    fn access(&mut self, root: &'q Sql, mut steps: &'q [AccessExpr], place: &Place<'_, 'q>) -> Result<Typed> {
+    fn access(&mut self, root: &'q Sql, mut steps: &'q [AccessExpr], place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let mut value = match root {
             Sql::Identifier(first) => {
                 let mut parts = vec![name_of(first)];
@@ -362,7 +362,7 @@ impl<'q> Binder<'q> {
         operand: Option<&'q Sql>,
         branches: &'q [ast::CaseWhen],
         otherwise: Option<&'q Sql>,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Typed> {
         let context = self.context;
         let operand = operand.map(|operand| settle(context, self.expr(operand, place)?)).transpose()?;
@@ -372,7 +372,7 @@ impl<'q> Binder<'q> {
             None => (None, written.map(|own| self.boolean(own, "CASE/WHEN", place)).collect::<Result<_>>()?),
         };
         // The ELSE has the first say in the type.
-        let place = &Place { allows_sets: false, ..*place };
+        let place = &ExprScope { allows_sets: false, ..*place };
         let (mut results, ty) = unify(
             context,
             "CASE",

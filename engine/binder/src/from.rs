@@ -12,7 +12,7 @@ use tarn_types::Typed;
 use super::relation::Output;
 use super::{Binder, Relation};
 
-pub(crate) enum Factor<'q> {
+pub(crate) enum FromItem<'q> {
     Independent(Relation),
     /// A query that refers to the row to its left.
     Dependent(Relation),
@@ -36,16 +36,16 @@ impl<'q> Binder<'q> {
         for item in items {
             joined =
                 Some(match (self.factor(&item.relation, joined.as_ref().map_or(&[], |left| &left.columns))?, joined) {
-                    (Factor::Independent(first), None) => self.joins(first, &item.joins)?,
-                    (Factor::Independent(first), Some(left)) => {
+                    (FromItem::Independent(first), None) => self.joins(first, &item.joins)?,
+                    (FromItem::Independent(first), Some(left)) => {
                         self.joins(first, &item.joins).and_then(|right| self.cross_join(left, right))?
                     }
-                    (Factor::Dependent(right), left) => {
+                    (FromItem::Dependent(right), left) => {
                         let first =
                             self.join_dependent(left.map_or_else(Relation::unit, Ok)?, right, JoinType::Inner)?;
                         self.joins(first, &item.joins)?
                     }
-                    (Factor::Lateral(lateral), left) => {
+                    (FromItem::Lateral(lateral), left) => {
                         let first = self.join_lateral(left.map_or_else(Relation::unit, Ok)?, lateral, false)?;
                         self.joins(first, &item.joins)?
                     }
@@ -55,7 +55,7 @@ impl<'q> Binder<'q> {
     }
 
     /// `left` holds the columns that a lateral item may use.
-    pub(crate) fn factor(&mut self, factor: &'q TableFactor, left: &[Output]) -> Result<Factor<'q>> {
+    pub(crate) fn factor(&mut self, factor: &'q TableFactor, left: &[Output]) -> Result<FromItem<'q>> {
         let (relation, alias) = match factor {
             TableFactor::Table {
                 name,
@@ -114,7 +114,7 @@ impl<'q> Binder<'q> {
                 let relation = self.subquery(subquery, left)?.named(None, &[])?;
                 let references = outer_references(&relation.plan)?;
                 if left.iter().any(|column| references.contains_key(&column.reference_id())) {
-                    return relation.aliased(alias.as_ref()).map(Factor::Dependent);
+                    return relation.aliased(alias.as_ref()).map(FromItem::Dependent);
                 }
                 (relation, alias)
             }
@@ -123,6 +123,6 @@ impl<'q> Binder<'q> {
             }
             other => return Err(unsupported(format!("\"{other}\" in FROM"))),
         };
-        relation.aliased(alias.as_ref()).map(Factor::Independent)
+        relation.aliased(alias.as_ref()).map(FromItem::Independent)
     }
 }

@@ -16,7 +16,7 @@ use tarn_types::function::Identity;
 use tarn_types::kernel::identify;
 use tarn_types::{SqlType, Typed};
 
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::relation::{Output, find};
 use super::select::{filtered, output_named};
 use super::{Binder, Relation};
@@ -159,7 +159,7 @@ impl<'q> Binder<'q> {
         let is_input = matches!(expr, ast::Expr::Identifier(ident) if find(columns, &[], &name_of(ident))?.is_some());
         let output = if is_input { None } else { output_named(expr, outputs, "GROUP BY")? };
         let value = output.map_or_else(
-            || self.expr(expr, &Place { allows_sets: true, ..Place::plain(columns, "GROUP BY") }),
+            || self.expr(expr, &ExprScope { allows_sets: true, ..ExprScope::plain(columns, "GROUP BY") }),
             |position| Ok(outputs[position].1.clone()),
         )?;
         if needs_groups(&value.expr) || contains(&value.expr, |part| matches!(part, Expr::WindowFunction(_))) {

@@ -44,7 +44,7 @@ impl Rights {
 
 /// A table or view, with what is set on it.
 #[derive(Clone)]
-pub(crate) struct Guarded<'a> {
+pub(crate) struct GuardedRelation<'a> {
     pub name: Name,
     pub controls: &'a Controls,
     /// Of its first columns. Any after those are system columns.
@@ -113,7 +113,7 @@ impl<'q> Binder<'q> {
         name: &Name,
         identity: &str,
         ids: impl FnOnce() -> Vec<i32>,
-    ) -> Result<Option<Guarded<'q>>> {
+    ) -> Result<Option<GuardedRelation<'q>>> {
         self.environment.sources.lock().keys.insert(Key::Relation(identity).text());
         let controls = self.environment.controls(name, identity).filter(|_| !self.rights.bound.is_empty());
         let Some(controls) = controls else { return Ok(None) };
@@ -121,7 +121,7 @@ impl<'q> Binder<'q> {
         let mut sources = self.environment.sources.lock();
         sources.roles.extend(&self.rights.bound);
         sources.keys.insert(Key::Schema(&name.schema).text());
-        Ok(Some(Guarded {
+        Ok(Some(GuardedRelation {
             name: name.clone(),
             controls,
             ids: ids(),
@@ -130,12 +130,12 @@ impl<'q> Binder<'q> {
         }))
     }
 
-    pub(crate) fn guarded_table(&self, table: &Table) -> Result<Option<Guarded<'q>>> {
+    pub(crate) fn guarded_table(&self, table: &Table) -> Result<Option<GuardedRelation<'q>>> {
         let Some(guarded) = self.guarded(table.name(), table.uuid(), || rules::first_ids(table))? else {
             return Ok(None);
         };
         if table.external().is_none() {
-            return Ok(Some(Guarded { successors: self.successors(&guarded, table), ..guarded }));
+            return Ok(Some(GuardedRelation { successors: self.successors(&guarded, table), ..guarded }));
         }
         // Its engine may have renamed the column, or given it a new id, and its values would show unmasked.
         if let Some((_, mask)) = self.absent_masked_columns(&guarded).next() {
@@ -143,12 +143,12 @@ impl<'q> Binder<'q> {
                 .with_hint("Its owner can drop the mask and create it again, or the table if a tag is what is lost."));
         }
         let repeating = table.schema().fields.iter().map(|field| &field.name).filter(|name| table.repeats_others(name));
-        Ok(Some(Guarded { repeating: repeating.cloned().collect(), ..guarded }))
+        Ok(Some(GuardedRelation { repeating: repeating.cloned().collect(), ..guarded }))
     }
 
     /// Comes before any version is looked for, because that error would tell of the table's history.
     pub(crate) fn check_may_read(&self, name: &Name, identity: &str) -> Result<()> {
-        if let Some(Guarded { controls, .. }) = self.guarded(name, identity, Vec::new)? {
+        if let Some(GuardedRelation { controls, .. }) = self.guarded(name, identity, Vec::new)? {
             if !self.rules().allows_on_any_column(self.rights.holder, Privilege::Select, controls) {
                 return Err(denied(format!("for table {}", name.name)));
             }
@@ -206,7 +206,7 @@ impl<'q> Binder<'q> {
         }
     }
 
-    pub(crate) fn hides_rows(&self, guarded: &Guarded) -> bool {
+    pub(crate) fn hides_rows(&self, guarded: &GuardedRelation) -> bool {
         self.rights.bound.iter().any(|role| self.rules().hides_rows(*role, guarded.controls))
     }
 
@@ -232,7 +232,7 @@ impl<'q> Binder<'q> {
         }
         let environment = self.environment.for_probe();
         let (name, view) = match &view.materialized {
-            Some(own) if self.environment.viewpoint.pins.is_some() => {
+            Some(own) if self.environment.read_view.pins.is_some() => {
                 let name = match environment.name_of(&own.table_uuid, name) {
                     Err(_) if self.rights.bound.is_empty() => return Ok(()),
                     found => found?,
@@ -252,7 +252,7 @@ impl<'q> Binder<'q> {
                 .with_hint("Query its tables instead."));
         }
         // A replay heeds no other status.
-        for table in found.tables.iter().filter(|_| self.environment.viewpoint.pins.is_some()) {
+        for table in found.tables.iter().filter(|_| self.environment.read_view.pins.is_some()) {
             let status = self.rules().relation(table.uuid()).status.as_ref();
             if let Some(status) = status.filter(|status| status.standing == StatusKind::Blocked) {
                 return Err(SqlState::DENIED.error(status.of(table.name())));
@@ -306,7 +306,7 @@ impl<'q> Binder<'q> {
     /// What the row policies for `command` demand of `row`. `None` if none binds.
     pub(crate) fn policy_condition(
         &self,
-        guarded: &Guarded,
+        guarded: &GuardedRelation,
         row: &[Output],
         command: Privilege,
         clause_of: fn(&Policy) -> Option<&Clause>,
@@ -343,7 +343,12 @@ impl<'q> Binder<'q> {
     }
 
     /// Only the rows that each of `commands` may reach.
-    pub(crate) fn visible_rows(&self, guarded: &Guarded, rows: Relation, commands: &[Privilege]) -> Result<Relation> {
+    pub(crate) fn visible_rows(
+        &self,
+        guarded: &GuardedRelation,
+        rows: Relation,
+        commands: &[Privilege],
+    ) -> Result<Relation> {
         let mut terms = Vec::new();
         for command in commands {
             terms.extend(self.policy_condition(guarded, &rows.columns, *command, |policy| policy.using.as_ref())?);

@@ -17,8 +17,8 @@ use tarn_types::coerce::is_implicit;
 use tarn_types::{SqlType, Typed, integer_of};
 
 use super::environment::no_such_table;
-use super::expr::Place;
-use super::{Binder, Environment, Relation, Viewpoint};
+use super::expr::ExprScope;
+use super::{Binder, Environment, ReadView, Relation};
 
 /// The version of `table` that the clause of a command names.
 pub fn bind_version(environment: &Environment, table: &Table, kind: AsOf, value: &ast::Expr) -> Result<Table> {
@@ -40,7 +40,7 @@ impl<'q> Binder<'q> {
     /// A version as text, or a time. `None` if it is not known while the statement is only described.
     fn constant(&mut self, expr: &'q ast::Expr, kind: AsOf) -> Result<Option<ScalarValue>> {
         let outer = std::mem::take(&mut self.outer);
-        let value = self.expr(expr, &Place::plain(&[], "AS OF"));
+        let value = self.expr(expr, &ExprScope::plain(&[], "AS OF"));
         self.outer = outer;
         let value = value?;
         let (fits, ty, expected) = match kind {
@@ -85,7 +85,7 @@ impl<'q> Binder<'q> {
         let asked = as_of.map(|(kind, expr)| format!("{} {expr}", word(kind)));
         let present = self.environment.load_table(name)?;
         let pin = self.environment.pin_of(name, asked.as_ref())?;
-        let Viewpoint { as_of_ms, branch, .. } = &self.environment.viewpoint;
+        let ReadView { as_of_ms, branch, .. } = &self.environment.read_view;
         let is_on_branch = branch.as_ref().is_some_and(|branch| branch != MAIN && present.has_branch(branch));
         // A replay goes back only to what was the present then, unless the query itself went further.
         let is_by_setting = pin.map_or(as_of_ms.is_some() || is_on_branch, |pin| pin.is_by_setting);
@@ -149,7 +149,7 @@ impl<'q> Binder<'q> {
             Some(true) => self.version(&name, as_of)?,
             _ => self.environment.table_to_read(&name)?,
         };
-        let rows = metadata_table(&table, kind, self.environment.viewpoint.as_of_ms);
+        let rows = metadata_table(&table, kind, self.environment.read_view.as_of_ms);
         self.scan_state(kind, self.context.interrupt.wait_for(rows)?)?.named(Some(&written.name), &[])
     }
 

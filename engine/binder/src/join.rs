@@ -12,8 +12,8 @@ use tarn_types::coerce::unify;
 use tarn_types::compare::{compare, join_terms};
 use tarn_types::{SqlType, functions, nested};
 
-use super::expr::Place;
-use super::from::{Factor, Lateral};
+use super::expr::ExprScope;
+use super::from::{FromItem, Lateral};
 use super::relation::{Output, find};
 use super::select::filtered;
 use super::{Binder, Relation};
@@ -92,25 +92,25 @@ impl<'q> Binder<'q> {
         left.columns
             .iter_mut()
             .for_each(|column| column.is_padded |= matches!(join_type, JoinType::Right | JoinType::Full));
-        if let Factor::Independent(right) = &mut factor {
+        if let FromItem::Independent(right) = &mut factor {
             right
                 .columns
                 .iter_mut()
                 .for_each(|column| column.is_padded |= matches!(join_type, JoinType::Left | JoinType::Full));
         }
-        let is_dependent = matches!(factor, Factor::Dependent(_));
+        let is_dependent = matches!(factor, FromItem::Dependent(_));
         if is_dependent && !matches!(join_type, JoinType::Inner | JoinType::Left) {
             fail!(INVALID_COLUMN_REFERENCE, "the combining JOIN type must be INNER or LEFT for a LATERAL reference");
         }
         match (factor, constraint) {
             (_, Some(JoinConstraint::None)) => fail!(SYNTAX_ERROR, "JOIN needs ON or USING"),
-            (Factor::Independent(right), None) => self.cross_join(left, right),
-            (Factor::Independent(right), Some(JoinConstraint::On(condition))) => {
+            (FromItem::Independent(right), None) => self.cross_join(left, right),
+            (FromItem::Independent(right), Some(JoinConstraint::On(condition))) => {
                 let columns = side_by_side(&left.columns, &right.columns)?;
-                let condition = self.condition(condition, &Place::plain(&columns, "JOIN conditions"))?;
+                let condition = self.condition(condition, &ExprScope::plain(&columns, "JOIN conditions"))?;
                 Ok(Relation { plan: join_plans(left.plan, right.plan, join_type, Some(condition))?, columns })
             }
-            (Factor::Independent(right) | Factor::Dependent(right), Some(JoinConstraint::Using(names))) => {
+            (FromItem::Independent(right) | FromItem::Dependent(right), Some(JoinConstraint::Using(names))) => {
                 let (alias, names) = using_alias(names);
                 let names: Vec<_> = names.iter().map(|name| Ok(name_parts(name)?.join("."))).collect::<Result<_>>()?;
                 let merged = names.len();
@@ -119,7 +119,7 @@ impl<'q> Binder<'q> {
                 side_by_side(&joined.columns[..merged], &joined.columns[merged..])?;
                 Ok(joined)
             }
-            (Factor::Independent(right) | Factor::Dependent(right), Some(JoinConstraint::Natural)) => {
+            (FromItem::Independent(right) | FromItem::Dependent(right), Some(JoinConstraint::Natural)) => {
                 let shared = left.columns.iter().filter(|column| {
                     !column.is_hidden
                         && !column.is_system
@@ -131,7 +131,7 @@ impl<'q> Binder<'q> {
             (lateral, None) => self.join_either_lateral(left, lateral, JoinType::Inner),
             (lateral, Some(JoinConstraint::On(condition))) if matches!(join_type, JoinType::Inner | JoinType::Left) => {
                 let joined = self.join_either_lateral(left.clone(), lateral, join_type)?;
-                match self.condition(condition, &Place::plain(&joined.columns, "JOIN conditions"))? {
+                match self.condition(condition, &ExprScope::plain(&joined.columns, "JOIN conditions"))? {
                     bound if join_type == JoinType::Inner => {
                         Ok(Relation { plan: filtered(joined.plan, bound)?, ..joined })
                     }
@@ -143,10 +143,10 @@ impl<'q> Binder<'q> {
         }
     }
 
-    fn join_either_lateral(&self, left: Relation, lateral: Factor, kind: JoinType) -> Result<Relation> {
+    fn join_either_lateral(&self, left: Relation, lateral: FromItem, kind: JoinType) -> Result<Relation> {
         match lateral {
-            Factor::Lateral(function) => self.join_lateral(left, function, kind == JoinType::Left),
-            Factor::Dependent(right) | Factor::Independent(right) => self.join_dependent(left, right, kind),
+            FromItem::Lateral(function) => self.join_lateral(left, function, kind == JoinType::Left),
+            FromItem::Dependent(right) | FromItem::Independent(right) => self.join_dependent(left, right, kind),
         }
     }
 
@@ -255,8 +255,8 @@ impl<'q> Binder<'q> {
     ) -> Result<Relation> {
         self.outer.push(left.columns.clone());
         let right = self.factor(factor, &[]).and_then(|factor| match factor {
-            Factor::Independent(right) => {
-                Ok((self.condition(condition, &Place::plain(&right.columns, "JOIN conditions"))?, right))
+            FromItem::Independent(right) => {
+                Ok((self.condition(condition, &ExprScope::plain(&right.columns, "JOIN conditions"))?, right))
             }
             _ => Err(unsupported("this kind of lateral join")),
         });

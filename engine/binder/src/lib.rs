@@ -56,10 +56,10 @@ use tarn_types::cast::cast;
 use tarn_types::{Context, SqlType, Typed};
 
 pub use change::{
-    BoundChange, Loaded, Manner, bind_addresses, bind_change, bind_load, check_may_truncate, loaded_columns,
+    ApplyOptions, BoundChange, LoadSource, bind_addresses, bind_change, bind_load, check_may_truncate, loaded_columns,
 };
 pub use clause::{bind_clause, bind_tag_clause, check_clause};
-pub use environment::{Environment, Parameters, Reads, Services, Sources, SystemTable, Today, Viewpoint};
+pub use environment::{Environment, Parameters, PolicyView, ReadView, Reads, Services, Sources, SystemTable};
 pub use guard::sees_counts;
 pub use history::{bind_constant, bind_version};
 pub use origins::{Origin, origins};

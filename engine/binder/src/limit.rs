@@ -16,7 +16,7 @@ use tarn_types::coerce::is_assignable;
 use tarn_types::kernel::call;
 use tarn_types::{SqlType, Typed};
 
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::query::sorted;
 use super::relation::projection;
 use super::select::filtered;
@@ -134,7 +134,7 @@ impl<'q> Binder<'q> {
         clause: &'static str,
         if_negative: SqlState,
     ) -> Result<Option<Typed>> {
-        let count = self.expr(count, &Place::plain(&[], clause))?;
+        let count = self.expr(count, &ExprScope::plain(&[], clause))?;
         if !is_assignable(&count.ty, &SqlType::Int8) {
             fail!(TYPE_MISMATCH, "argument of {clause} must be type bigint, not type {}", count.ty.name());
         }

@@ -34,7 +34,7 @@ pub(crate) fn load_ahead(environment: &Environment, query: &ast::Query) -> Resul
     if names.len() < 2 {
         return Ok(());
     }
-    let each = names.iter().map(|name| async { environment.viewpoint.transaction.table(name).await?.summary().await });
+    let each = names.iter().map(|name| async { environment.read_view.transaction.table(name).await?.summary().await });
     environment
         .context
         .interrupt

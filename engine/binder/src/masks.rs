@@ -10,13 +10,13 @@ use tarn_storage::Table;
 use tarn_types::compare::{compare, join_terms};
 use tarn_types::{Typed, rules};
 
-use super::guard::Guarded;
+use super::guard::GuardedRelation;
 use super::{Binder, Output, Relation};
 
 type OnUse = Arc<dyn Fn() + Send + Sync>;
 
 /// A mask that binds someone on the way to a column.
-struct Covering<'a> {
+struct ApplicableMask<'a> {
     name: &'a String,
     mask: &'a Mask,
     is_of_tag: bool,
@@ -32,14 +32,14 @@ fn names_of(table: &Table, id: i32) -> BTreeSet<&String> {
 
 impl<'q> Binder<'q> {
     /// For each column of a version, the masked columns that have taken its place under one of its names.
-    pub(crate) fn successors(&self, guarded: &Guarded, version: &Table) -> BTreeMap<i32, Vec<i32>> {
+    pub(crate) fn successors(&self, guarded: &GuardedRelation, version: &Table) -> BTreeMap<i32, Vec<i32>> {
         let is_past = version.branch().is_none();
         let masked = BTreeSet::from_iter(self.masked_columns(guarded).map(|(id, _)| id));
         if masked.iter().all(|id| !is_past && guarded.ids.contains(id)) {
             return BTreeMap::new();
         }
         // An open transaction's metadata may be older than the masked column.
-        let environment = self.environment.of_today(self.context.zone);
+        let environment = self.environment.for_policy(self.context.zone);
         let today = environment.name_of(version.uuid(), version.name()).and_then(|name| environment.load_table(&name));
         let today = today.as_ref().unwrap_or(version);
         let successors_of = |own: i32, name: &String| {
@@ -60,7 +60,7 @@ impl<'q> Binder<'q> {
     }
 
     /// Present or dropped, each with its mask's name.
-    fn masked_columns<'a>(&'a self, guarded: &'a Guarded) -> impl Iterator<Item = (i32, &'a String)> {
+    fn masked_columns<'a>(&'a self, guarded: &'a GuardedRelation) -> impl Iterator<Item = (i32, &'a String)> {
         let controls = guarded.controls;
         let tagged = controls.tags.iter().filter_map(|(column, _)| *column);
         let all = controls.masks.values().map(|mask| mask.column).chain(tagged);
@@ -68,18 +68,21 @@ impl<'q> Binder<'q> {
     }
 
     /// The masked columns that this version lacks.
-    pub(crate) fn absent_masked_columns<'a>(&'a self, guarded: &'a Guarded) -> impl Iterator<Item = (i32, &'a String)> {
+    pub(crate) fn absent_masked_columns<'a>(
+        &'a self,
+        guarded: &'a GuardedRelation,
+    ) -> impl Iterator<Item = (i32, &'a String)> {
         self.masked_columns(guarded).filter(|(id, _)| !guarded.ids.contains(id))
     }
 
     /// Each role's own, without repeats.
-    fn coverings<'a>(&'a self, guarded: &'a Guarded, id: i32) -> Vec<Covering<'a>> {
-        let mut all = Vec::<Covering>::new();
+    fn coverings<'a>(&'a self, guarded: &'a GuardedRelation, id: i32) -> Vec<ApplicableMask<'a>> {
+        let mut all = Vec::<ApplicableMask>::new();
         for role in &self.rights.bound {
             let successors = guarded.successors.get(&id).into_iter().flatten().copied().map(Some);
             let found = [None].into_iter().chain(successors).find_map(|successor| {
                 let (name, mask, is_of_tag) = self.rules().mask(&[*role], guarded.controls, successor.unwrap_or(id))?;
-                Some(Covering { name, mask, is_of_tag, successor })
+                Some(ApplicableMask { name, mask, is_of_tag, successor })
             });
             all.extend(found.filter(|found| all.iter().all(|own| !std::ptr::eq(own.mask, found.mask))));
         }
@@ -87,7 +90,13 @@ impl<'q> Binder<'q> {
     }
 
     /// It is NULL where the mask does not fit this version of the row.
-    fn masked_value(&self, guarded: &Guarded, row: &[Output], position: usize, covering: &Covering) -> Result<Typed> {
+    fn masked_value(
+        &self,
+        guarded: &GuardedRelation,
+        row: &[Output],
+        position: usize,
+        covering: &ApplicableMask,
+    ) -> Result<Typed> {
         let ty = &row[position].ty;
         let value = match covering.successor {
             _ if covering.is_of_tag => self.mask_of_tag(guarded, &row[position], covering.mask)?,
@@ -109,11 +118,11 @@ impl<'q> Binder<'q> {
     /// sees itself. It is NULL if there is none. `plan` gains the columns that the value needs.
     fn strictest(
         &self,
-        guarded: &Guarded,
+        guarded: &GuardedRelation,
         plan: &mut LogicalPlan,
         row: &[Output],
         position: usize,
-        coverings: &[Covering],
+        coverings: &[ApplicableMask],
     ) -> Result<Typed> {
         let values = coverings.iter().map(|covering| self.masked_value(guarded, row, position, covering));
         let mut values = values.collect::<Result<Vec<_>>>()?;
@@ -154,7 +163,7 @@ impl<'q> Binder<'q> {
     }
 
     /// Puts each mask in its column's place. A column that is not granted becomes NULL, and is an error to use.
-    pub(crate) fn visible_columns(&self, guarded: &Guarded, rows: Relation) -> Result<Relation> {
+    pub(crate) fn visible_columns(&self, guarded: &GuardedRelation, rows: Relation) -> Result<Relation> {
         let rules = self.rules();
         let table = &guarded.name;
         let mut replaced = Vec::new();

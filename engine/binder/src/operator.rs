@@ -15,7 +15,7 @@ use tarn_types::repeated::drawn_once;
 use tarn_types::{Context, SqlType, Typed, functions, nested, pattern};
 
 use super::Binder;
-use super::expr::Place;
+use super::expr::ExprScope;
 
 fn comparison(operator: &Binary) -> Option<Operator> {
     Some(match operator {
@@ -79,7 +79,7 @@ fn compare_rows(context: &Context, left: &[Typed], operator: Operator, right: &[
 }
 
 impl<'q> Binder<'q> {
-    pub(crate) fn operator(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Typed> {
+    pub(crate) fn operator(&mut self, expr: &'q Sql, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let context = self.context;
         let mut truth = |operand, test: fn(Expr) -> Expr| Ok(Typed::boolean(test(self.boolean(operand, "IS", place)?)));
         match expr {
@@ -146,12 +146,12 @@ impl<'q> Binder<'q> {
     }
 
     /// Any expression but `(a, b)` or `ROW(a, b)` is a row of one.
-    fn row(&mut self, expr: &'q Sql, place: &Place<'_, 'q>) -> Result<Vec<Typed>> {
+    fn row(&mut self, expr: &'q Sql, place: &ExprScope<'_, 'q>) -> Result<Vec<Typed>> {
         self.row_fields(expr, place)?.map_or_else(|| self.exprs([expr], place), Ok)
     }
 
     /// A row is tested by its fields, and those are not looked into.
-    fn null_test(&mut self, operand: &'q Sql, is_negated: bool, place: &Place<'_, 'q>) -> Result<Typed> {
+    fn null_test(&mut self, operand: &'q Sql, is_negated: bool, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let fields = match self.row_fields(operand, place)? {
             Some(fields) => fields,
             None => match self.expr(operand, place)? {
@@ -168,7 +168,7 @@ impl<'q> Binder<'q> {
         left: &'q Sql,
         operator: Operator,
         right: &'q Sql,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Typed> {
         let left = self.row(left, place)?;
         let right = match right {
@@ -182,7 +182,7 @@ impl<'q> Binder<'q> {
     }
 
     /// A run of `AND` or of `OR`, walked in a loop because it can be very long.
-    fn chain(&mut self, mut expr: &'q Sql, operator: &Binary, place: &Place<'_, 'q>) -> Result<Typed> {
+    fn chain(&mut self, mut expr: &'q Sql, operator: &Binary, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let mut terms = Vec::new();
         while let Sql::BinaryOp { left, op, right } = expr
             && op == operator
@@ -195,7 +195,7 @@ impl<'q> Binder<'q> {
         Ok(Typed::boolean(join_terms(terms.collect::<Result<_>>()?, operator)))
     }
 
-    fn unary(&mut self, operator: UnaryOperator, operand: &'q Sql, place: &Place<'_, 'q>) -> Result<Typed> {
+    fn unary(&mut self, operator: UnaryOperator, operand: &'q Sql, place: &ExprScope<'_, 'q>) -> Result<Typed> {
         match (operator, operand) {
             (UnaryOperator::Not, _) => Ok(Typed::boolean(!self.boolean(operand, "NOT", place)?)),
             // The sign belongs to the number, so that the smallest integer is one.
@@ -220,7 +220,7 @@ impl<'q> Binder<'q> {
         }
     }
 
-    fn in_list(&mut self, sought: &'q Sql, list: &'q [Sql], place: &Place<'_, 'q>) -> Result<Typed> {
+    fn in_list(&mut self, sought: &'q Sql, list: &'q [Sql], place: &ExprScope<'_, 'q>) -> Result<Typed> {
         let mut sought = self.row(sought, place)?;
         if sought.len() == 1 {
             sought.extend(self.exprs(list, place)?);
@@ -239,7 +239,7 @@ impl<'q> Binder<'q> {
         written: &Binary,
         is_all: bool,
         right: &'q Sql,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Typed> {
         if comparison(written).is_none() {
             return self.quantified_pattern(left, written, is_all, right, place);
@@ -264,7 +264,7 @@ impl<'q> Binder<'q> {
         written: &Binary,
         is_all: bool,
         right: &'q Sql,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Typed> {
         let (text, patterns) = (self.expr(left, place)?, self.expr(right, place)?);
         let patterns = cast(self.context, patterns, &SqlType::array_of(SqlType::Text))?;

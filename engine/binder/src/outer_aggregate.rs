@@ -9,7 +9,7 @@ use tarn_common::error::fail;
 use tarn_types::Typed;
 
 use super::Binder;
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::grouping::needs_groups;
 use super::relation::Output;
 
@@ -18,10 +18,10 @@ use super::relation::Output;
 pub(crate) struct OuterAggregates {
     /// The levels whose query is being bound at a clause that allows aggregates.
     pub open_levels: Vec<usize>,
-    lifted: Vec<Lifted>,
+    lifted: Vec<LiftedAggregate>,
 }
 
-struct Lifted {
+struct LiftedAggregate {
     /// Of the placeholder that stands for it.
     id: String,
     /// That of one of its query's columns.
@@ -47,7 +47,7 @@ impl Binder<'_> {
     }
 
     /// What stands for `call`, an aggregate or `GROUPING`, at `place`. `inputs` are what it computes for each row.
-    pub(crate) fn in_its_query(&mut self, call: Typed, inputs: &[Expr], place: &Place) -> Result<Typed> {
+    pub(crate) fn in_its_query(&mut self, call: Typed, inputs: &[Expr], place: &ExprScope) -> Result<Typed> {
         let nested = || fail!(GROUPING_ERROR, "aggregate function calls cannot be nested");
         if inputs.iter().any(needs_groups) {
             return nested();
@@ -86,7 +86,8 @@ impl Binder<'_> {
             return nested();
         }
         let id = self.environment.unique_name("outer aggregate");
-        let lifted = Lifted { id: id.clone(), column_id: columns[position].reference_id(), call: restated.data };
+        let lifted =
+            LiftedAggregate { id: id.clone(), column_id: columns[position].reference_id(), call: restated.data };
         self.outer_aggregates.lifted.push(lifted);
         let field = call.ty.to_field(&id);
         Ok(Typed::new(Expr::Placeholder(Placeholder::new_with_field(id, Some(field))), call.ty))

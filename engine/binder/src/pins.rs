@@ -49,7 +49,7 @@ impl Environment {
 
     /// `None` unless the statement is replayed.
     pub(crate) fn pin_of(&self, name: &Name, as_of: Option<&String>) -> Result<Option<&Pin>> {
-        let Some(pins) = &self.viewpoint.pins else { return Ok(None) };
+        let Some(pins) = &self.read_view.pins else { return Ok(None) };
         let is_it =
             |pin: &&Pin| pin.table == *name && pin.as_of.as_ref() == as_of && pin.is_for_policy == self.is_for_policy;
         match pins.iter().find(is_it) {

@@ -15,7 +15,7 @@ use tarn_types::repeated::is_random;
 use tarn_types::{SqlType, Typed};
 
 use super::effects::with_effects_kept;
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::{Binder, Relation};
 
 /// A chain nests in the plan, though not in the text, and the optimiser's time grows faster than the depth.
@@ -148,7 +148,7 @@ impl<'q> Binder<'q> {
         let outputs = relation.values();
         let keys = order_by.iter().map(|item| match super::select::output_named(&item.expr, &outputs, "ORDER BY")? {
             Some(position) => sort_key(outputs[position].1.clone(), item),
-            None => sort_key(self.expr(&item.expr, &Place::plain(&relation.columns, "ORDER BY"))?, item),
+            None => sort_key(self.expr(&item.expr, &ExprScope::plain(&relation.columns, "ORDER BY"))?, item),
         });
         let keys = keys.collect::<Result<_>>()?;
         Ok(Relation { plan: sorted(relation.plan, keys), ..relation })

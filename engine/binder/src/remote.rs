@@ -23,14 +23,14 @@ use super::{Binder, Relation};
 const REMOTE_TABLES: &str = "";
 
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct StoredRemoteTable {
     database: String,
     attachment_id: u64,
     table: Name,
     description: Description,
 }
 
-fn remembered(resolved_names: &BTreeMap<String, String>) -> Vec<Remembered> {
+fn remembered(resolved_names: &BTreeMap<String, String>) -> Vec<StoredRemoteTable> {
     resolved_names.get(REMOTE_TABLES).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
@@ -94,7 +94,7 @@ impl Binder<'_> {
             fail!(INVALID_DEFINITION, "a view has lost the columns of {database}.{table}; create it again");
         }
         let description = self.context.interrupt.wait_for(link.describe(table))?;
-        known.push(Remembered {
+        known.push(StoredRemoteTable {
             database: database.into(),
             attachment_id,
             table: table.clone(),

@@ -22,7 +22,7 @@ use tarn_types::stored::{columns_of, from_storage};
 use tarn_types::stored_values::default_value;
 use tarn_types::{Context, SqlType, Typed};
 
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::grouping::Grouping;
 use super::join::join_plans;
 use super::select::filtered;
@@ -50,7 +50,7 @@ pub fn bind_default(environment: &Environment, table: &Table, field: &Field) -> 
     let ty = from_storage(field, table.properties());
     match default_of(table, field)? {
         Some(StoredExpr { counter: Some(counter), .. }) => {
-            let warehouse = environment.viewpoint.transaction.warehouse().clone();
+            let warehouse = environment.read_view.transaction.warehouse().clone();
             let next = call_volatile(format!("nextval[{counter}]"), SqlType::Int8, [], move |a| {
                 let first = tokio::task::block_in_place(|| warehouse.take_numbers(&counter, a.rows as i64))?;
                 Ok(Arc::new(Int64Array::from_iter_values(first..first + a.rows as i64)))
@@ -58,7 +58,7 @@ pub fn bind_default(environment: &Environment, table: &Table, field: &Field) -> 
             assign(&environment.context, next, &field.name, &ty)
         }
         Some(stored) => bind_stored(environment, &stored, |binder, expr| {
-            let value = binder.expr(expr, &Place::plain(&[], "DEFAULT expressions"))?;
+            let value = binder.expr(expr, &ExprScope::plain(&[], "DEFAULT expressions"))?;
             assign(binder.context, value, &field.name, &ty)
         }),
         None if field.default_value(DefaultKind::Write).is_some() => {
@@ -74,7 +74,7 @@ pub(crate) fn breaks_check(environment: &Environment, check: &StoredExpr, column
     let plain = columns.iter().filter(|column| !column.is_system);
     let columns: Vec<_> = plain.map(|column| Output { schema: None, table: None, ..column.clone() }).collect();
     let holds = bind_stored(environment, check, |binder, expr| {
-        binder.boolean(expr, "CHECK", &Place::plain(&columns, "check constraints")).map(Typed::boolean)
+        binder.boolean(expr, "CHECK", &ExprScope::plain(&columns, "check constraints")).map(Typed::boolean)
     });
     Ok(holds?.expr.is_false())
 }
@@ -150,7 +150,7 @@ pub fn bind_rewrite(
         let value = match (former.map(Output::value), using) {
             (Some(same), _) if old.schema().locate(field.id).is_some() => same,
             (_, Some(using)) => {
-                let value = binder.expr(using, &Place::plain(&rows.columns, "transform expressions"))?;
+                let value = binder.expr(using, &ExprScope::plain(&rows.columns, "transform expressions"))?;
                 assign(binder.context, value, &field.name, &ty)?
             }
             (Some(former), None) if is_castable(&former.ty, &ty) => cast_for_assignment(binder.context, former, &ty)?,

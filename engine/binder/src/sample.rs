@@ -8,7 +8,7 @@ use tarn_common::error::{fail, refuse_any, unsupported};
 use tarn_types::cast::cast;
 use tarn_types::{SqlType, functions};
 
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::select::filtered;
 use super::{Binder, Relation};
 
@@ -24,7 +24,7 @@ impl<'q> Binder<'q> {
         ])?;
         let size = sample.quantity.as_ref().filter(|size| size.unit.is_none());
         let size = size.ok_or_else(|| unsupported("TABLESAMPLE without a plain percentage"))?;
-        let percentage = self.expr(&size.value, &Place::plain(&[], "TABLESAMPLE"))?;
+        let percentage = self.expr(&size.value, &ExprScope::plain(&[], "TABLESAMPLE"))?;
         let share = match cast(self.context, percentage, &SqlType::Float8)?.literal() {
             Some(ScalarValue::Float64(Some(percentage @ 0.0..=100.0))) => percentage / 100.0,
             _ => fail!(INVALID_PARAMETER, "the percentage of TABLESAMPLE must be a constant from 0 to 100"),

@@ -9,7 +9,7 @@ use tarn_types::compare::key;
 use tarn_types::{SqlType, Typed, nested};
 
 use super::effects::has_effect;
-use super::expr::{Place, column_name};
+use super::expr::{ExprScope, column_name};
 use super::query::{sort_key, sorted};
 use super::relation::{Output, projection};
 use super::sets::has_set;
@@ -98,13 +98,13 @@ impl<'q> Binder<'q> {
         refuse_foreign_clauses(select)?;
         let Relation { mut plan, columns } = self.from(&select.from)?;
         if let Some(condition) = &select.selection {
-            plan = filtered(plan, self.condition(condition, &Place::plain(&columns, "WHERE"))?)?;
+            plan = filtered(plan, self.condition(condition, &ExprScope::plain(&columns, "WHERE"))?)?;
         }
-        let place = Place {
+        let place = ExprScope {
             allows_aggregates: true,
             allows_sets: true,
             windows: Some(&select.named_window),
-            ..Place::plain(&columns, "SELECT")
+            ..ExprScope::plain(&columns, "SELECT")
         };
         let mut items = Items::default();
         let enclosing_subqueries = std::mem::take(&mut self.subqueries);
@@ -131,7 +131,7 @@ impl<'q> Binder<'q> {
             .having
             .as_ref()
             .map(|having| {
-                self.condition(having, &Place { windows: None, allows_sets: false, clause: "HAVING", ..place })
+                self.condition(having, &ExprScope { windows: None, allows_sets: false, clause: "HAVING", ..place })
             })
             .transpose()?;
         self.outer_aggregates.open_levels.pop();
@@ -237,8 +237,9 @@ impl<'q> Binder<'q> {
         columns: &[Output],
     ) -> Result<Vec<(String, Typed)>> {
         let mut items = Items::default();
-        let bound =
-            list.iter().try_for_each(|item| self.select_item(item, &Place::plain(columns, "RETURNING"), &mut items));
+        let bound = list
+            .iter()
+            .try_for_each(|item| self.select_item(item, &ExprScope::plain(columns, "RETURNING"), &mut items));
         bound.map_err(|error| {
             match ["table \"old\"", "table \"new\""].iter().any(|end| error.message.ends_with(end)) {
                 true => unsupported("OLD or NEW in RETURNING").with_hint("Name the column alone, for its new value."),
@@ -248,7 +249,7 @@ impl<'q> Binder<'q> {
         self.for_client(items.values)
     }
 
-    fn select_item(&mut self, item: &'q ast::SelectItem, place: &Place<'_, 'q>, items: &mut Items) -> Result<()> {
+    fn select_item(&mut self, item: &'q ast::SelectItem, place: &ExprScope<'_, 'q>, items: &mut Items) -> Result<()> {
         use ast::SelectItemQualifiedWildcardKind as Starred;
         let (expr, name) = match item {
             ast::SelectItem::UnnamedExpr(expr) => (expr, column_name(expr)),
@@ -282,7 +283,7 @@ impl<'q> Binder<'q> {
         &mut self,
         expr: &'q ast::Expr,
         clause: &'static str,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
         items: &mut Items,
     ) -> Result<usize> {
         if let Some(position) = output_named(expr, &items.values[..items.visible], clause)? {

@@ -14,7 +14,7 @@ use tarn_types::kernel::call_volatile;
 use tarn_types::repeated::is_random;
 use tarn_types::{SqlType, Typed, nested};
 
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::from::Lateral;
 use super::grouping::contains;
 use super::join::side_by_side;
@@ -173,7 +173,7 @@ impl<'q> Binder<'q> {
     pub(crate) fn once_if_subquery(
         &mut self,
         expr: &'q ast::Expr,
-        place: &Place,
+        place: &ExprScope,
         bind: impl FnOnce(&mut Self) -> Result<Typed>,
     ) -> Result<Typed> {
         if !is_subquery(expr) || !matches!(place.clause, "SELECT" | "GROUP BY" | "HAVING") {

@@ -19,8 +19,8 @@ use tarn_types::functions::{self, sets};
 use tarn_types::{SqlType, Typed, nested};
 
 use super::call::{function_name, positional};
-use super::expr::Place;
-use super::from::{Factor, Lateral};
+use super::expr::ExprScope;
+use super::from::{FromItem, Lateral};
 use super::relation::Output;
 use super::{Binder, Relation};
 
@@ -59,13 +59,13 @@ impl<'q> Binder<'q> {
         arguments: &'q [FunctionArg],
         (alias, is_numbered): (Option<&'q ast::TableAlias>, bool),
         left: &[Output],
-    ) -> Result<Factor<'q>> {
+    ) -> Result<FromItem<'q>> {
         let name = function_name(name)?;
         if is_numbered && (name == "table_changes" || format_named(&name).is_some()) {
             return Err(unsupported(format!("{name} WITH ORDINALITY")));
         }
         if name == "table_changes" {
-            return self.table_changes(&positional(arguments)?)?.aliased(alias).map(Factor::Independent);
+            return self.table_changes(&positional(arguments)?)?.aliased(alias).map(FromItem::Independent);
         }
         let Some(mut format) = format_named(&name) else {
             return self.set_function(&name, positional(arguments)?, (alias, is_numbered), left);
@@ -87,12 +87,12 @@ impl<'q> Binder<'q> {
             }
         }
         let patterns = self.constant_texts(positional(std::slice::from_ref(files))?[0])?;
-        self.files(&name, &patterns, format)?.aliased(alias).map(Factor::Independent)
+        self.files(&name, &patterns, format)?.aliased(alias).map(FromItem::Independent)
     }
 
     /// A constant as text, or an array constant as its elements' texts.
     fn constant_texts(&mut self, expr: &'q ast::Expr) -> Result<Vec<String>> {
-        let value = self.expr(expr, &Place::plain(&[], "functions in FROM"))?;
+        let value = self.expr(expr, &ExprScope::plain(&[], "functions in FROM"))?;
         let array =
             if matches!(value.ty, SqlType::Array(_)) { value } else { nested::array(self.context, vec![value])? };
         let texts = match cast(self.context, array, &SqlType::array_of(SqlType::Text))?.literal() {
@@ -123,7 +123,7 @@ impl<'q> Binder<'q> {
         self.check_may_read_files()?;
         self.context.note_unpinned("a file");
         let open = || {
-            let warehouse = self.environment.viewpoint.transaction.warehouse();
+            let warehouse = self.environment.read_view.transaction.warehouse();
             let store = warehouse.store().for_plain_files();
             let each = patterns.iter().map(|pattern| self.context.interrupt.wait_for(expand(&store, pattern)));
             let files = each.collect::<Result<Vec<_>>>()?.concat();
@@ -149,16 +149,16 @@ impl<'q> Binder<'q> {
         arguments: Vec<&'q ast::Expr>,
         (alias, is_numbered): (Option<&'q ast::TableAlias>, bool),
         left: &[Output],
-    ) -> Result<Factor<'q>> {
+    ) -> Result<FromItem<'q>> {
         let arguments = arguments
             .into_iter()
-            .map(|argument| self.expr(argument, &Place::plain(left, "functions in FROM")))
+            .map(|argument| self.expr(argument, &ExprScope::plain(left, "functions in FROM")))
             .collect::<Result<Vec<_>>>()?;
         if let Some(series) = self.constant_series(name, &arguments)?.filter(|_| !is_numbered) {
             let column = alias.map_or(name.to_owned(), |alias| name_of(&alias.name));
             let mut series = series.named(Some(name), &[column])?.aliased(alias)?;
             series.columns[0].is_whole_row = true;
-            return Ok(Factor::Independent(series));
+            return Ok(FromItem::Independent(series));
         }
         let rows = match sets::returns_set(name) {
             true => sets::set_as_array(self.context, name, arguments)?,
@@ -167,9 +167,9 @@ impl<'q> Binder<'q> {
         let is_lateral = rows.expr.any_column_refs();
         let lateral = Lateral { rows, function: Some(name.to_owned()), alias, is_numbered };
         Ok(if is_lateral {
-            Factor::Lateral(lateral)
+            FromItem::Lateral(lateral)
         } else {
-            Factor::Independent(self.join_lateral(Relation::unit()?, lateral, false)?)
+            FromItem::Independent(self.join_lateral(Relation::unit()?, lateral, false)?)
         })
     }
 

@@ -14,7 +14,7 @@ use tarn_types::coerce::unify;
 use tarn_types::kernel::array_of;
 
 use super::change::TargetColumn;
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::set_operation::union_all;
 use super::{Binder, Relation};
 
@@ -29,8 +29,8 @@ impl<'q> Binder<'q> {
         for position in 0..width {
             let target = targets.and_then(|targets| targets.get(position));
             let bound = values.rows.iter().map(|row| match (&row.content[position], target) {
-                (expr, Some(target)) => self.assigned_value(expr, target, &Place::plain(&[], "VALUES")),
-                (expr, None) => self.expr(expr, &Place::plain(&[], "VALUES")),
+                (expr, Some(target)) => self.assigned_value(expr, target, &ExprScope::plain(&[], "VALUES")),
+                (expr, None) => self.expr(expr, &ExprScope::plain(&[], "VALUES")),
             });
             let bound = bound.collect::<Result<Vec<_>>>()?;
             let (bound, ty) = match target {

@@ -19,7 +19,7 @@ use tarn_types::numeric::MAX_DIGITS;
 use tarn_types::{Numeric, SqlType, Typed};
 
 use super::Binder;
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::query::sort_key;
 use super::relation::projection;
 
@@ -63,7 +63,7 @@ fn has_range_offset(frame: &ast::WindowFrame) -> bool {
 }
 
 impl<'q> Binder<'q> {
-    pub(crate) fn over(&mut self, window: &'q ast::WindowType, place: &Place<'_, 'q>) -> Result<Over> {
+    pub(crate) fn over(&mut self, window: &'q ast::WindowType, place: &ExprScope<'_, 'q>) -> Result<Over> {
         let Some(defined) = place.windows else {
             fail!(WINDOWING_ERROR, "window functions are not allowed in {}", place.clause)
         };
@@ -71,7 +71,7 @@ impl<'q> Binder<'q> {
             ast::WindowType::NamedWindow(name) => named(name, defined)?,
             ast::WindowType::WindowSpec(spec) => gather(spec, defined)?,
         };
-        let inner = Place { windows: None, allows_sets: false, clause: "window definitions", ..*place };
+        let inner = ExprScope { windows: None, allows_sets: false, clause: "window definitions", ..*place };
         let mut value = |expr| self.expr(expr, &inner).and_then(|value| settle(self.context, value));
         let partition_by =
             clauses.partition_by.iter().map(|expr| Ok(key(value(expr)?)?.expr)).collect::<Result<_>>()?;
@@ -146,7 +146,7 @@ impl<'q> Binder<'q> {
         let [ordered] = ordered else {
             fail!(WINDOWING_ERROR, "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column")
         };
-        let offset = self.expr(offset, &Place::plain(&[], "a frame's offset"))?;
+        let offset = self.expr(offset, &ExprScope::plain(&[], "a frame's offset"))?;
         let ty = if ordered.ty.is_instant() { SqlType::Interval } else { ordered.ty.clone() };
         let refusal = || unsupported(format!("this RANGE offset for a column of type {}", ordered.ty.name()));
         if !(ty.is_number() || ordered.ty.is_instant())

@@ -7,7 +7,7 @@ use arrow::compute::concat;
 use parking_lot::Mutex;
 use tarn_common::Result;
 use tarn_common::memory::bytes_of;
-use tarn_vector::{CHUNK_ROWS, Column, ReuseDetector, RowSelection, SelectionVector, Vector};
+use tarn_vector::{CHUNK_ROWS, Column, ReuseDetector, SelectedRows, SelectionVector, Vector};
 
 /// The results are worked out a stretch for each chunk, so that no one chunk holds up a cancel.
 const BATCH_ROWS: usize = 2 * CHUNK_ROWS;
@@ -46,7 +46,7 @@ impl Memo {
         arguments: &[Vector],
         run: impl Fn(Vec<Vector>, usize) -> Result<ArrayRef>,
     ) -> Option<Vector> {
-        let Vector { rows: rows @ RowSelection::Picked(picks), column: first, .. } = arguments.first()? else {
+        let Vector { rows: rows @ SelectedRows::Picked(picks), column: first, .. } = arguments.first()? else {
             return None;
         };
         arguments.iter().all(|own| own.rows.is_same(rows) && own.column.len() == first.len()).then_some(())?;

@@ -12,7 +12,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use tarn_common::Result;
 use tarn_common::interrupt::Interrupt;
-use tarn_sources::scan::{Source, Trial};
+use tarn_sources::scan::{SampleCounts, Source};
 
 use super::estimate;
 
@@ -35,7 +35,7 @@ pub(crate) fn rewrite(plan: LogicalPlan, state: &dyn Session) -> Result<LogicalP
 }
 
 /// The lowest and the highest share of rows that could well have given this trial.
-fn plausible(trial: &Trial) -> (f64, f64) {
+fn plausible(trial: &SampleCounts) -> (f64, f64) {
     let (passed, tried) = (trial.passed as f64, trial.tried as f64);
     if trial.tried == trial.candidates {
         return (passed / tried, passed / tried);

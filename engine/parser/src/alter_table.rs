@@ -9,7 +9,7 @@ use tarn_storage::ReferenceKind;
 use tarn_types::SqlType;
 
 use super::columns::{self, ColumnDefinition, ConstraintDefinition};
-use super::create_table::{TransformedColumn, option, option_key, term};
+use super::create_table::{LayoutTerm, option, option_key, term};
 use super::statement::{cascades, refuse_clause, written_name};
 use super::tokens::Words;
 use super::upkeep::{duration_ms, version_expr};
@@ -48,8 +48,8 @@ pub enum Alteration {
         to: String,
     },
     Partition {
-        dropped: Option<TransformedColumn>,
-        added: Option<TransformedColumn>,
+        dropped: Option<LayoutTerm>,
+        added: Option<LayoutTerm>,
     },
     SetOptions(Vec<(String, String)>),
     ResetOptions(Vec<String>),

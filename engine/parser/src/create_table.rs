@@ -18,7 +18,7 @@ pub struct CreateTable {
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
     pub constraints: Vec<ConstraintDefinition>,
-    pub partitioned_by: Vec<TransformedColumn>,
+    pub partitioned_by: Vec<LayoutTerm>,
     pub options: Vec<(String, String)>,
     pub query: Option<Box<ast::Query>>,
     pub with_data: bool,
@@ -28,7 +28,7 @@ pub struct CreateTable {
 
 /// A column, perhaps under a transform.
 #[derive(Debug)]
-pub struct TransformedColumn {
+pub struct LayoutTerm {
     pub path: Vec<String>,
     pub transform: Transform,
 }
@@ -127,10 +127,10 @@ pub(crate) fn option(parser: &mut Parser) -> Result<(String, String)> {
     Ok((key, items.join(", ")))
 }
 
-pub(crate) fn term(parser: &mut Parser) -> Result<TransformedColumn> {
+pub(crate) fn term(parser: &mut Parser) -> Result<LayoutTerm> {
     let function = word(&parser.peek_token_ref().token).filter(|_| parser.peek_nth_token_ref(1).token == Token::LParen);
     let Some(function) = function else {
-        return Ok(TransformedColumn { path: parser.path()?, transform: Transform::Identity });
+        return Ok(LayoutTerm { path: parser.path()?, transform: Transform::Identity });
     };
     parser.advance_token();
     let (mut columns, mut numbers) = (Vec::new(), Vec::new());
@@ -159,11 +159,11 @@ pub(crate) fn term(parser: &mut Parser) -> Result<TransformedColumn> {
                 .with_hint(hint));
         }
     };
-    Ok(TransformedColumn { path: columns.remove(0), transform })
+    Ok(LayoutTerm { path: columns.remove(0), transform })
 }
 
 /// The value of `sorted_by`: each term, whether it descends, and whether NULLs come first.
-pub fn parse_sort_terms(text: &str) -> Result<Vec<(TransformedColumn, bool, bool)>> {
+pub fn parse_sort_terms(text: &str) -> Result<Vec<(LayoutTerm, bool, bool)>> {
     let mut parser = parser(text)?;
     let terms = parser.separated(|parser| {
         let term = term(parser)?;

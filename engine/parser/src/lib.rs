@@ -43,7 +43,7 @@ pub use columns::{
     ColumnDefinition, ConstraintDefinition, ConstraintKind, columns_in, is_constant, parse_expr, with_columns_renamed,
 };
 pub use copy::{CopyRows, Direction};
-pub use create_table::{CreateTable, TransformedColumn, parse_sort_terms};
+pub use create_table::{CreateTable, LayoutTerm, parse_sort_terms};
 pub use cursor::{FetchDirection, NestedStatement, PreparedOrCursor};
 pub use explain::ExplainOptions;
 pub use external::CreateExternal;

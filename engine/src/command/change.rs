@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use tarn_binder::{BoundChange, Environment, Manner, check_may_truncate};
+use tarn_binder::{ApplyOptions, BoundChange, Environment, check_may_truncate};
 use tarn_common::Result;
 use tarn_parser::WrittenName;
 use tarn_storage::{DataFile, Meaning, Operation, Positions, Predicate, RowChange, Table, Transaction};
 use tarn_types::rules;
 
-use super::changed_rows::{Counts, Sifter};
-use super::write::{Rows, Sink, write_files};
+use super::changed_rows::{ChangeSplitter, Counts};
+use super::write::{RowOrigin, Sink, write_files};
 use super::{Done, constraints};
 
 /// Gives the rows of `RETURNING` too. Nobody may see them before the statement has succeeded.
@@ -21,35 +21,35 @@ pub(crate) async fn change(
     transaction: &mut Transaction,
     bound: BoundChange,
 ) -> Result<(Done, Vec<RecordBatch>)> {
-    let BoundChange { table, targets, manner, .. } = &bound;
-    let mut change = RowChange { depends_on_all_rows: manner.depends_on_all_rows, ..RowChange::default() };
+    let BoundChange { table, targets, apply_options, .. } = &bound;
+    let mut change = RowChange { depends_on_all_rows: apply_options.depends_on_all_rows, ..RowChange::default() };
     let mut dropped_rows = 0;
-    if manner.overwrites {
+    if apply_options.overwrites {
         environment.note_read(table.name());
         change.removed = table.all_data_files().await?;
-    } else if let Some((targets, predicates)) = targets.as_ref().zip(manner.divides_by.as_ref()) {
+    } else if let Some((targets, predicates)) = targets.as_ref().zip(apply_options.divides_by.as_ref()) {
         (change.removed, dropped_rows) = wholly_deleted(table, predicates).await?;
         targets.skipped.get_or_init(|| change.removed.iter().map(|file| file.location.clone()).collect());
     }
 
-    let rows = if targets.is_some() { Rows::Rewritten(None) } else { Rows::New };
+    let rows = if targets.is_some() { RowOrigin::Rewritten(None) } else { RowOrigin::New };
     let ((counts, returned), added) =
         write_files(environment, table, rows, |sink| apply(environment, &bound, sink, &mut change)).await?;
-    change.meaning = meaning(table, manner, &counts);
+    change.meaning = meaning(table, apply_options, &counts);
     change.added.clone_from(&added);
     change.depends_on_all_rows &=
-        manner.overwrites || dropped_rows + counts.inserted + counts.updated + counts.deleted > 0;
+        apply_options.overwrites || dropped_rows + counts.inserted + counts.updated + counts.deleted > 0;
     let mut table = table.clone();
     table.change_rows(change)?;
     for (name, key) in rules::keys(&table)?.iter().filter(|(_, key)| key.enforced) {
-        let is_assigned = key.columns(name, &table)?.iter().any(|column| manner.assigned.contains(column));
+        let is_assigned = key.columns(name, &table)?.iter().any(|column| apply_options.assigned.contains(column));
         if counts.inserted > 0 || counts.updated > 0 && is_assigned {
             constraints::check_key(environment, &table, name, key, Some(&added)).await?;
         }
     }
     transaction.put_table(table);
     let rows = dropped_rows + counts.inserted + counts.updated + counts.deleted;
-    Ok((Done::new(format!("{} {rows}", manner.verb)), returned))
+    Ok((Done::new(format!("{} {rows}", apply_options.verb)), returned))
 }
 
 /// The files in which statistics show that no row is kept, and how many live rows they have.
@@ -78,9 +78,9 @@ async fn apply(
 ) -> Result<(Counts, Vec<RecordBatch>)> {
     let memory = tarn_common::memory::reserve(&environment.planner.task_context(), "a change to a table");
     let mut batches = environment.run(bound.plan.clone()).await?;
-    let mut sifter = Sifter::new(bound, memory)?;
+    let mut splitter = ChangeSplitter::new(bound, memory)?;
     while let Some(batch) = batches.try_next().await? {
-        if let Some(new_rows) = sifter.sift(batch)? {
+        if let Some(new_rows) = splitter.sift(batch)? {
             sink.write(new_rows).await?;
         }
     }
@@ -88,10 +88,10 @@ async fn apply(
 
     let table = &bound.table;
     let mut rewritten = Vec::new();
-    let merges_on_read = table.settings()?.policy(bound.manner.operation).merges_on_read;
+    let merges_on_read = table.settings()?.policy(bound.apply_options.operation).merges_on_read;
     let files = bound.targets.iter().flat_map(|targets| targets.files());
     let old_rows: Vec<(&DataFile, Positions)> =
-        files.zip(sifter.old_rows).filter(|(_, rows)| !rows.is_empty()).collect();
+        files.zip(splitter.old_rows).filter(|(_, rows)| !rows.is_empty()).collect();
     for (file, rows) in old_rows {
         let all_deleted = &*table.deleted_positions(file).await? | &rows;
         let has_survivors = all_deleted.len() < file.rows;
@@ -105,18 +105,20 @@ async fn apply(
     if !rewritten.is_empty() {
         sink.copy(environment, table, rewritten).await?;
     }
-    Ok((sifter.counts, sifter.returned))
+    Ok((splitter.counts, splitter.returned))
 }
 
-fn meaning(table: &Table, manner: &Manner, counts: &Counts) -> Meaning {
-    let keeps_identity =
-        !manner.found_by.is_empty() && manner.found_by.iter().all(|column| !manner.assigned.contains(column));
+fn meaning(table: &Table, apply_options: &ApplyOptions, counts: &Counts) -> Meaning {
+    let keeps_identity = !apply_options.found_by.is_empty()
+        && apply_options.found_by.iter().all(|column| !apply_options.assigned.contains(column));
     match counts {
-        Counts { inserted: 0, deleted: 0, .. } if manner.operation != Operation::Delete && !manner.overwrites => {
+        Counts { inserted: 0, deleted: 0, .. }
+            if apply_options.operation != Operation::Delete && !apply_options.overwrites =>
+        {
             Meaning::UpdatesBy(Vec::new())
         }
         Counts { updated: 1.., .. } if keeps_identity => {
-            Meaning::UpdatesBy(manner.found_by.iter().map(|column| table.schema().fields[*column].id).collect())
+            Meaning::UpdatesBy(apply_options.found_by.iter().map(|column| table.schema().fields[*column].id).collect())
         }
         _ => Meaning::Other,
     }

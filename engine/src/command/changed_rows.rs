@@ -32,7 +32,7 @@ struct Arbiter {
     seen: HashSet<Box<[u8]>>,
 }
 
-pub(super) struct Sifter<'a> {
+pub(super) struct ChangeSplitter<'a> {
     bound: &'a BoundChange,
     /// Where the new row starts among the plan's columns.
     first_value: usize,
@@ -44,11 +44,11 @@ pub(super) struct Sifter<'a> {
     pub returned: Vec<RecordBatch>,
 }
 
-impl<'a> Sifter<'a> {
+impl<'a> ChangeSplitter<'a> {
     pub(super) fn new(bound: &'a BoundChange, memory: MemoryReservation) -> Result<Self> {
         let all = columns_of(&bound.table);
         let first_value = if bound.targets.is_some() { OLD_ROW_COLUMNS } else { 0 };
-        let arbiters = bound.manner.arbiters.iter().map(|key| {
+        let arbiters = bound.apply_options.arbiters.iter().map(|key| {
             let encoder = KeyEncoder::new(key.iter().map(|column| all[*column].1.clone()).collect())?;
             Ok(Arbiter {
                 columns: key.iter().map(|column| first_value + column).collect(),
@@ -62,7 +62,7 @@ impl<'a> Sifter<'a> {
 
     /// Takes note of the batch, and gives its new rows as the writer wants them.
     pub(super) fn sift(&mut self, batch: RecordBatch) -> Result<Option<RecordBatch>> {
-        let BoundChange { table, checks, returning, manner, targets, .. } = self.bound;
+        let BoundChange { table, checks, returning, apply_options, targets, .. } = self.bound;
         let batch = self.without_repeats(batch)?;
         if !returning.is_empty() && batch.num_rows() > 0 {
             let returned =
@@ -86,7 +86,7 @@ impl<'a> Sifter<'a> {
         self.counts.inserted += inserted;
         self.counts.updated += new.num_rows() as u64 - inserted;
         self.counts.deleted += rows - new.num_rows() as u64;
-        if manner.operation == Operation::Delete || new.num_rows() == 0 {
+        if apply_options.operation == Operation::Delete || new.num_rows() == 0 {
             return Ok(None);
         }
 
@@ -131,7 +131,7 @@ impl<'a> Sifter<'a> {
             is_first
         });
         let is_first = BooleanArray::from(is_first.collect::<Vec<_>>());
-        match self.bound.manner.refuses_repeats {
+        match self.bound.apply_options.refuses_repeats {
             Some(statement) if is_first.false_count() > 0 => Err(SqlState::CARDINALITY_VIOLATION
                 .error(format!("{statement} command cannot affect row a second time"))
                 .with_hint("Ensure that no two source rows match one row of the table, or have one key.")),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use datafusion::logical_expr::LogicalPlan;
-use tarn_binder::{Environment, Loaded, bind_load, loaded_columns};
+use tarn_binder::{Environment, LoadSource, bind_load, loaded_columns};
 use tarn_common::access::{READS_FILES, WRITES_FILES};
 use tarn_common::error::{fail, unsupported};
 use tarn_common::{Error, Result};
@@ -29,14 +29,14 @@ pub(crate) async fn copy_from(
     options: Options,
 ) -> Result<Done> {
     let caller = environment.context.caller();
-    let warehouse = environment.viewpoint.transaction.warehouse();
+    let warehouse = environment.read_view.transaction.warehouse();
     if let Some(path) = file {
         caller.rules.check_may_use_files(caller.role, READS_FILES)?;
         caller.rules.check_may_read_path(caller.role, path, warehouse)?;
     }
     let input = match (file, input) {
         (Some(path), _) if options.format == Format::Parquet => {
-            let bound = bind_load(environment, table, columns, Loaded::Parquet(path))?;
+            let bound = bind_load(environment, table, columns, LoadSource::Parquet(path))?;
             return Ok(change(environment, transaction, bound).await?.0);
         }
         (Some(path), _) => file_input(path, &options)?,
@@ -47,7 +47,7 @@ pub(crate) async fn copy_from(
     let limits = Limits::new(&environment.scan.memory, environment.context.interrupt.clone());
     let batches = decoder.clone().batches(input, environment.scan.threads, limits);
     let rows = SingleUse::table(decoder.schema.clone(), batches)?;
-    let bound = bind_load(environment, table, columns, Loaded::Rows(rows))?;
+    let bound = bind_load(environment, table, columns, LoadSource::Rows(rows))?;
     let mut done = change(environment, transaction, bound).await?.0;
     let skipped = decoder.skipped.load(Ordering::Relaxed);
     done.notices.extend((skipped > 0).then(|| format!("{skipped} bad rows were skipped")));
@@ -69,7 +69,7 @@ pub(crate) async fn copy_to_file<Rows: Future<Output = Result<Batches>>>(
     let failed = |error| Error::from(tarn_storage::Error::io("write", file, error));
     let path = std::path::absolute(Path::new(file)).map_err(failed)?;
     let folder = path.parent().unwrap_or(&path).canonicalize().map_err(failed)?;
-    if folder.starts_with(environment.viewpoint.transaction.warehouse().local_folder()) {
+    if folder.starts_with(environment.read_view.transaction.warehouse().local_folder()) {
         fail!(DENIED, "COPY cannot write \"{file}\", which is inside the warehouse");
     }
     let write = |batches, columns| {

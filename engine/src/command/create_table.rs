@@ -5,7 +5,7 @@ use datafusion::logical_expr::LogicalPlan;
 use tarn_binder::{Environment, bind_query};
 use tarn_common::Result;
 use tarn_common::error::{fail, unsupported};
-use tarn_parser::{CreateTable, TransformedColumn, WrittenName};
+use tarn_parser::{CreateTable, LayoutTerm, WrittenName};
 use tarn_sources::scan::Batches;
 use tarn_storage::{Field, MAIN, Name, ReferenceKind, Schema, Table, TableDefinition, Transaction};
 use tarn_types::stored::{from_arrow, record_declared, to_storage};
@@ -13,7 +13,7 @@ use tarn_types::{Numeric, SqlType, rules};
 
 use super::narrowing::{converted, or_with_fitted_scales};
 use super::temporary::ON_COMMIT_KEY;
-use super::write::{Rows, rows_in, write_batches};
+use super::write::{RowOrigin, rows_in, write_batches};
 use super::{Done, already_exists, constraints, new_name, options, rename_columns};
 
 const TAG: &str = "CREATE TABLE";
@@ -109,14 +109,14 @@ pub(super) fn new_table(
     name: Name,
     columns: &[(String, SqlType)],
     is_required: impl Fn(usize) -> bool,
-    partitioned_by: &[TransformedColumn],
+    partitioned_by: &[LayoutTerm],
 ) -> Result<Table> {
     let fields =
         columns.iter().enumerate().map(|(at, (name, ty))| Ok(Field::new(name, to_storage(ty)?, is_required(at))));
     let schema = Schema::new(fields.collect::<Result<_>>()?);
     let partitioned_by =
         partitioned_by.iter().map(|term| options::partition_term(&schema, term)).collect::<Result<_>>()?;
-    let warehouse = environment.viewpoint.transaction.warehouse();
+    let warehouse = environment.read_view.transaction.warehouse();
     let definition = TableDefinition { schema, partitioned_by };
     let mut table =
         environment.context.interrupt.wait_for(async { Ok(warehouse.new_table(name, definition).await?) })?;
@@ -133,13 +133,13 @@ async fn fill(
     mut table: Table,
     batches: Option<Batches>,
 ) -> Result<Option<u64>> {
-    if let Some(branch) = environment.viewpoint.branch.as_deref().filter(|branch| *branch != MAIN) {
+    if let Some(branch) = environment.read_view.branch.as_deref().filter(|branch| *branch != MAIN) {
         table.set_reference(branch, ReferenceKind::Branch, None, None).await?;
         table = table.on_branch(branch)?;
     }
     let mut rows = None;
     if let Some(batches) = batches {
-        let added = write_batches(environment, &table, Rows::New, batches).await?;
+        let added = write_batches(environment, &table, RowOrigin::New, batches).await?;
         rows = Some(rows_in(&added));
         table.append(added)?;
         for (name, constraint) in rules::constraints(&table)? {

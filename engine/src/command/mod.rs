@@ -48,7 +48,7 @@ pub(crate) use index::{create_index, drop_indexes};
 pub(crate) use optimize::{compact_unasked, optimize};
 pub(crate) use rollup::{create_rollup, refresh_rollup};
 pub(crate) use temporary::{apply_on_commit, discard_temporary};
-pub(crate) use vacuum::{Needed, vacuum};
+pub(crate) use vacuum::{ReplaySnapshots, vacuum};
 
 /// The width of a name in the catalog's tables, which other engines share.
 pub(crate) const LONGEST_NAME_BYTES: usize = 255;

@@ -15,7 +15,7 @@ use tarn_parser::Optimize;
 use tarn_sources::scan::{Source, Targets};
 use tarn_storage::{DataFile, Predicate, RowChange, Table, Transaction, Turns, ZOrder};
 
-use super::write::{Rows, Sink, write_files};
+use super::write::{RowOrigin, Sink, write_files};
 use super::{Done, commit};
 
 /// How many values of each column rank the rows of a Z-order.
@@ -95,7 +95,7 @@ async fn rewrite(
     let old = &*table;
     let removed = files.clone();
     let copy = |sink: Sink| async move { sink.copy(environment, old, files).await };
-    let ((), added) = write_files(environment, old, Rows::Rewritten(z_order), copy).await?;
+    let ((), added) = write_files(environment, old, RowOrigin::Rewritten(z_order), copy).await?;
     let written = added.len();
     table.change_rows(RowChange { added, removed, ..RowChange::default() })?;
     table.tidy_manifests().await?;
@@ -110,7 +110,7 @@ pub(crate) async fn compact_unasked(
     files: Vec<DataFile>,
     patience: Duration,
 ) -> Result<bool> {
-    let mut transaction = environment.viewpoint.transaction.clone();
+    let mut transaction = environment.read_view.transaction.clone();
     let mut table = environment.hold(table)?;
     rewrite(environment, &mut table, files, None).await?;
     transaction.put_table(table);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use tarn_common::Result;
 use tarn_common::error::{fail, unsupported};
-use tarn_parser::{TransformedColumn, parse_sort_terms};
+use tarn_parser::{LayoutTerm, parse_sort_terms};
 use tarn_storage::{Field, PartitionTerm, Schema, SortTerm, Table, Type};
 
 /// The properties of ours that a user may set. The others hold definitions.
@@ -27,7 +27,7 @@ fn source_id(schema: &Schema, path: &[String]) -> Result<i32> {
     Ok(id)
 }
 
-pub(super) fn partition_term(schema: &Schema, term: &TransformedColumn) -> Result<PartitionTerm> {
+pub(super) fn partition_term(schema: &Schema, term: &LayoutTerm) -> Result<PartitionTerm> {
     Ok(PartitionTerm { source_id: source_id(schema, &term.path)?, transform: term.transform.clone() })
 }
 

@@ -13,7 +13,7 @@ use super::access::{check_owns, claim};
 use super::create_table::new_table;
 use super::create_view::{is_of_temporary, view_of};
 use super::narrowing::{converted, is_wide, or_with_fitted_scales};
-use super::write::{Rows, rows_in, write_batches};
+use super::write::{RowOrigin, rows_in, write_batches};
 use super::{Done, already_exists, new_name, options};
 
 const TAG: &str = "CREATE MATERIALIZED VIEW";
@@ -31,7 +31,7 @@ pub(super) fn take_refresh_option(options: &mut Vec<(String, String)>) -> Result
 }
 
 fn check_is_on_main(environment: &Environment) -> Result<()> {
-    match environment.viewpoint.branch.as_deref() {
+    match environment.read_view.branch.as_deref() {
         None | Some(MAIN) => Ok(()),
         Some(_) => Err(unsupported("a materialized view of a branch")
             .with_hint("RESET tarn.branch. Queries of a branch use main's rollups.")),
@@ -93,7 +93,7 @@ async fn apply(refresh: &Refresh, table: &mut Table, reuse: Reuse) -> Result<u64
         Work::Renewal => {}
         Work::Incremental(plan) | Work::Full(plan) => {
             let plan = converted(environment, plan, &refresh.columns, &all_columns(refresh, &columns_of(table)))?;
-            let added = write_batches(environment, table, Rows::New, environment.run(plan).await?).await?;
+            let added = write_batches(environment, table, RowOrigin::New, environment.run(plan).await?).await?;
             rows = rows_in(&added);
             let removed = table.all_data_files().await?;
             table.change_rows(RowChange { added, removed, meaning: Meaning::Other, ..RowChange::default() })?;

@@ -11,41 +11,41 @@ use super::Done;
 use super::access::check_owns_identity;
 use super::drop::dropped_named;
 
-enum Subject<'a> {
+enum VacuumTarget<'a> {
     Table(Name),
     Dropped(&'a DroppedTable),
 }
 
 /// By a table's UUID, each logged query that could be replayed: when it began in milliseconds, and the snapshots that it read.
-pub(crate) type Needed = HashMap<String, Vec<(i64, Vec<Option<i64>>)>>;
+pub(crate) type ReplaySnapshots = HashMap<String, Vec<(i64, Vec<Option<i64>>)>>;
 
 /// Gives what was removed from each table, or on a dry run what would be.
 pub(crate) async fn vacuum(
     environment: &Environment,
     statement: &Vacuum,
-    needed: &Needed,
+    needed: &ReplaySnapshots,
 ) -> Result<(Done, Vec<(Name, Removal)>)> {
     let state = &environment.context.objects.state;
     let mut subjects = Vec::new();
     for written in &statement.tables {
-        let dropped: Vec<_> = dropped_named(environment, written).map(Subject::Dropped).collect();
+        let dropped: Vec<_> = dropped_named(environment, written).map(VacuumTarget::Dropped).collect();
         match environment.resolve(written) {
             Err(_) if !dropped.is_empty() => subjects.extend(dropped),
-            name => subjects.push(Subject::Table(environment.load_table(&name?)?.name().clone())),
+            name => subjects.push(VacuumTarget::Table(environment.load_table(&name?)?.name().clone())),
         }
     }
     if statement.tables.is_empty() {
-        subjects.extend(state.own_tables().map(|(name, _)| Subject::Table(name.clone())));
-        subjects.extend(state.dropped.iter().map(Subject::Dropped));
+        subjects.extend(state.own_tables().map(|(name, _)| VacuumTarget::Table(name.clone())));
+        subjects.extend(state.dropped.iter().map(VacuumTarget::Dropped));
     }
     let options = VacuumOptions { retention_ms: statement.retention_ms, is_dry_run: statement.is_dry_run };
     let mut done = Done::new("VACUUM");
     let mut removals = Vec::new();
-    let warehouse = environment.viewpoint.transaction.warehouse();
+    let warehouse = environment.read_view.transaction.warehouse();
     let sweep = environment.context.interrupt.guard(async { Ok(warehouse.begin_sweep().await?) }).await?;
     let mut damage = None;
     for subject in &subjects {
-        let (Subject::Table(name) | Subject::Dropped(DroppedTable { name, .. })) = subject;
+        let (VacuumTarget::Table(name) | VacuumTarget::Dropped(DroppedTable { name, .. })) = subject;
         let error = match vacuum_one(environment, &sweep, subject, options, needed, &mut done).await {
             Ok(removed) => {
                 removals.extend(removed.into_iter().map(|removal| (name.clone(), removal)));
@@ -57,8 +57,8 @@ pub(crate) async fn vacuum(
         let is_damaged = [SqlState::DAMAGED_DATA, SqlState::MISSING_FILE].contains(&error.state);
         let is_skipped = match subject {
             _ if [SqlState::UNSUPPORTED, SqlState::DENIED].contains(&error.state) => true,
-            Subject::Table(name) => error.state == SqlState::UNAVAILABLE && sweep.is_unavailable(name),
-            Subject::Dropped(_) => is_damaged,
+            VacuumTarget::Table(name) => error.state == SqlState::UNAVAILABLE && sweep.is_unavailable(name),
+            VacuumTarget::Dropped(_) => is_damaged,
         };
         if is_skipped {
             done.notices.push(format!("{error}, skipping"));
@@ -85,16 +85,16 @@ pub(crate) async fn vacuum(
 async fn vacuum_one(
     environment: &Environment,
     sweep: &Sweep,
-    subject: &Subject<'_>,
+    subject: &VacuumTarget<'_>,
     options: VacuumOptions,
-    needed: &Needed,
+    needed: &ReplaySnapshots,
     done: &mut Done,
 ) -> Result<Vec<Removal>> {
-    let warehouse = environment.viewpoint.transaction.warehouse();
+    let warehouse = environment.read_view.transaction.warehouse();
     let table = match subject {
-        Subject::Table(name) => environment.load_table(name)?,
-        Subject::Dropped(dropped) if warehouse.forget_if_gone((*dropped).clone()).await => return Ok(Vec::new()),
-        Subject::Dropped(dropped) => warehouse.load_table(&dropped.name, &dropped.metadata_location).await?,
+        VacuumTarget::Table(name) => environment.load_table(name)?,
+        VacuumTarget::Dropped(dropped) if warehouse.forget_if_gone((*dropped).clone()).await => return Ok(Vec::new()),
+        VacuumTarget::Dropped(dropped) => warehouse.load_table(&dropped.name, &dropped.metadata_location).await?,
     };
     check_owns_identity(environment, table.name(), table.uuid())?;
     let window_ms = table.settings()?.replay_window_ms;
@@ -106,11 +106,11 @@ async fn vacuum_one(
     let wanted: HashSet<_> = within(window_ms.min(options.retention_ms.unwrap_or(i64::MAX))).flatten().collect();
     let prepare = async {
         Ok(match subject {
-            Subject::Table(name) => {
+            VacuumTarget::Table(name) => {
                 Some(sweep.prepare_vacuum(name, options, &wanted.iter().filter_map(|id| **id).collect()).await?)
             }
-            Subject::Dropped(_) if !wanted.is_empty() => None,
-            Subject::Dropped(dropped) => sweep.prepare_purge(dropped, options).await?,
+            VacuumTarget::Dropped(_) if !wanted.is_empty() => None,
+            VacuumTarget::Dropped(dropped) => sweep.prepare_purge(dropped, options).await?,
         })
     };
     let Some(vacuum) = environment.context.interrupt.guard(prepare).await? else { return Ok(Vec::new()) };

@@ -74,7 +74,7 @@ fn run_writer(mut writer: TableWriter, table: &Table, mut messages: mpsc::Receiv
 }
 
 /// What the rows of a write are.
-pub(super) enum Rows {
+pub(super) enum RowOrigin {
     New,
     /// Some were in the table before, so all end with their lineage if the table keeps one.
     Rewritten(Option<ZOrder>),
@@ -84,7 +84,7 @@ pub(super) enum Rows {
 pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
     environment: &Environment,
     table: &Table,
-    rows: Rows,
+    rows: RowOrigin,
     feed: impl FnOnce(Sink) -> Fed,
 ) -> Result<(T, Vec<AddedFile>)> {
     let interrupt = &environment.context.interrupt;
@@ -95,7 +95,7 @@ pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
         _ => BUFFER_BYTES,
     };
     let (has_lineage, z_order) =
-        if let Rows::Rewritten(order) = rows { (table.has_lineage(), order) } else { (false, None) };
+        if let RowOrigin::Rewritten(order) = rows { (table.has_lineage(), order) } else { (false, None) };
     let (memory, spill) = (environment.scan.memory.clone(), tarn_common::memory::spill_space(&task));
     let options = WriteOptions { buffer_bytes, memory, spill, cancelled: cancelled.clone(), has_lineage, z_order };
     let writer = TableWriter::new(table.clone(), options)?;
@@ -127,7 +127,7 @@ pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
 pub(super) async fn write_batches(
     environment: &Environment,
     table: &Table,
-    rows: Rows,
+    rows: RowOrigin,
     batches: Batches,
 ) -> Result<Vec<AddedFile>> {
     Ok(write_files(environment, table, rows, |sink| async move { sink.write_all(batches).await }).await?.1)

@@ -17,12 +17,12 @@ pub(crate) struct Activity {
     /// In microseconds.
     connected: i64,
     pub statement: Arc<Mutex<Interrupt>>,
-    pub doing: Mutex<Doing>,
+    pub connection_state: Mutex<ConnectionState>,
     all: Arc<Activities>,
 }
 
 #[derive(Default)]
-pub(crate) struct Doing {
+pub(crate) struct ConnectionState {
     pub role: (RoleId, String),
     pub login: (RoleId, String),
     pub application: String,
@@ -46,59 +46,60 @@ fn time_text(micros: i64) -> String {
 impl Activity {
     /// Of its running statement, if it has one.
     pub(crate) fn event(&self, kind: EventKind, detail: String) -> Event {
-        let doing = self.doing.lock();
+        let connection_state = self.connection_state.lock();
         let running = |trace: &Arc<Trace>| {
             let record = &trace.facts.lock().record;
             (!record.state.has_ended()).then(|| record.id.clone())
         };
         Event {
-            query_id: doing.trace.as_ref().and_then(running),
-            ..Event::new(kind, doing.role.clone(), doing.login.0, detail)
+            query_id: connection_state.trace.as_ref().and_then(running),
+            ..Event::new(kind, connection_state.role.clone(), connection_state.login.0, detail)
         }
     }
 
     /// Has the next commit carry `events`, so that no crash can part them from it.
     pub(crate) fn before_commit(&self, events: Vec<Event>) {
-        let mut doing = self.doing.lock();
-        doing.uncommitted = events;
-        doing.is_carried = false;
+        let mut connection_state = self.connection_state.lock();
+        connection_state.uncommitted = events;
+        connection_state.is_carried = false;
     }
 
     /// A commit's own event, then those that it carries.
     pub(crate) fn commit_events(&self, changes: String) -> Vec<Event> {
         let commit = self.event(EventKind::Commit, changes);
-        let mut doing = self.doing.lock();
-        doing.is_carried = true;
-        let carried = Vec::from_iter(doing.uncommitted.iter().map(|own| Event { time: commit.time, ..own.clone() }));
+        let mut connection_state = self.connection_state.lock();
+        connection_state.is_carried = true;
+        let carried =
+            Vec::from_iter(connection_state.uncommitted.iter().map(|own| Event { time: commit.time, ..own.clone() }));
         [vec![commit], carried].concat()
     }
 
     /// The events that no commit has carried, because their statements changed nothing in the catalog.
     pub(crate) fn after_commit(&self) -> Vec<Event> {
-        let mut doing = self.doing.lock();
-        let events = std::mem::take(&mut doing.uncommitted);
-        if doing.is_carried { Vec::new() } else { events }
+        let mut connection_state = self.connection_state.lock();
+        let events = std::mem::take(&mut connection_state.uncommitted);
+        if connection_state.is_carried { Vec::new() } else { events }
     }
 
     fn is_seen_by(&self, caller: &Caller) -> bool {
-        let doing = self.doing.lock();
-        caller.sees_work_of(doing.role.0, doing.login.0)
+        let connection_state = self.connection_state.lock();
+        caller.sees_work_of(connection_state.role.0, connection_state.login.0)
     }
 
     fn row(&self, caller: &Caller) -> Row {
-        let doing = self.doing.lock();
-        let record = doing.trace.as_ref().map(|trace| trace.record());
-        let state = match (record.as_ref().is_some_and(|own| !own.state.has_ended()), doing.block) {
+        let connection_state = self.connection_state.lock();
+        let record = connection_state.trace.as_ref().map(|trace| trace.record());
+        let state = match (record.as_ref().is_some_and(|own| !own.state.has_ended()), connection_state.block) {
             (true, _) => "active",
             (_, None) => "idle",
             (_, Some((_, false))) => "idle in transaction",
             (_, Some((_, true))) => "idle in transaction (aborted)",
         };
         let mut row = row![
-            datid: 5, datname: DATABASE, pid: self.id, usesysid: doing.login.0, usename: doing.login.1, state: state,
-            application_name: doing.application, backend_start: time_text(self.connected), backend_type: "client backend",
+            datid: 5, datname: DATABASE, pid: self.id, usesysid: connection_state.login.0, usename: connection_state.login.1, state: state,
+            application_name: connection_state.application, backend_start: time_text(self.connected), backend_type: "client backend",
         ];
-        row.extend(doing.block.into_iter().flat_map(|(began, _)| row![xact_start: time_text(began)]));
+        row.extend(connection_state.block.into_iter().flat_map(|(began, _)| row![xact_start: time_text(began)]));
         // Its last statement may have been another role's.
         if let Some(Record { id, sql, started, elapsed, state, workload, .. }) =
             record.filter(|own| caller.sees_work_of(own.role.0, own.login.0))
@@ -124,8 +125,8 @@ impl Drop for Activity {
 impl Activities {
     /// A session of the engine's own is not `listed`.
     pub(crate) fn open(self: &Arc<Self>, id: i32, is_listed: bool) -> Arc<Activity> {
-        let (connected, (statement, doing)) = (chrono::Utc::now().timestamp_micros(), Default::default());
-        let activity = Arc::new(Activity { id, connected, statement, doing, all: self.clone() });
+        let (connected, (statement, connection_state)) = (chrono::Utc::now().timestamp_micros(), Default::default());
+        let activity = Arc::new(Activity { id, connected, statement, connection_state, all: self.clone() });
         self.0.lock().extend(is_listed.then(|| (id, Arc::downgrade(&activity))));
         activity
     }

@@ -18,7 +18,7 @@ const RECENT: Duration = Duration::from_secs(7 * 86_400);
 type Queries<'a> = &'a dyn Fn(Duration, &mut dyn FnMut(Record) -> Result<()>) -> Result<()>;
 
 /// A table or view that the caller has a privilege on.
-struct Subject {
+struct VisibleRelation {
     name: Name,
     /// By each id that they go by.
     columns: BTreeMap<i32, String>,
@@ -36,7 +36,7 @@ struct Dependent {
 #[derive(Default)]
 struct Uses {
     /// By identity.
-    subjects: HashMap<String, Subject>,
+    subjects: HashMap<String, VisibleRelation>,
     /// By table, column, kind, and what tells two dependents of a kind apart.
     rows: BTreeMap<(Name, Option<String>, &'static str, String), Dependent>,
 }
@@ -66,7 +66,7 @@ pub(super) fn contents(environment: &Environment, queries: Queries) -> Result<Co
             (_, Err(_)) => continue,
         };
         if environment.controls(name, &identity).is_none_or(|controls| caller.has_any_privilege(controls)) {
-            uses.subjects.insert(identity.clone(), Subject { name: name.clone(), columns });
+            uses.subjects.insert(identity.clone(), VisibleRelation { name: name.clone(), columns });
         }
         identities.insert(name, identity);
     }

@@ -12,7 +12,7 @@ use tarn_storage::{Journal, LOG_FOLDER, Retention, Warehouse};
 use tempfile::TempDir;
 
 use super::metrics::Metrics;
-use super::trace::Facts;
+use super::trace::TraceState;
 use super::{Event, EventKind, QueryLog, State};
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
@@ -111,7 +111,7 @@ impl Evidence {
         visit_all(latest.as_bytes())
     }
 
-    pub(super) fn end(&self, facts: &Facts) {
+    pub(super) fn end(&self, facts: &TraceState) {
         let record = &facts.record;
         if let Some((_, message)) = record.error.as_ref().filter(|_| record.state == State::Rejected) {
             self.audit(&Event::of_query(EventKind::Denial, record, message.clone()));

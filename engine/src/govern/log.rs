@@ -8,12 +8,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use tarn_binder::rollup::Findings;
+use tarn_binder::rollup::RollupUsage;
 use tarn_common::{Result, SqlState};
 use tarn_storage::{Journal, Name, Presence, Retention};
 
 use super::evidence::{append, lines, warn};
-use super::trace::Facts;
+use super::trace::TraceState;
 use super::{Record, State, Trace};
 
 /// How many queries the advice on rollups draws on.
@@ -22,7 +22,7 @@ const MOST_FINDINGS: usize = 10_000;
 const MOST_RECENT: usize = 64;
 
 /// What a query that ran to its end found, its milliseconds, and the tables and rollups that it read.
-type Demand = (Arc<Findings>, f64, Vec<Name>);
+type Demand = (Arc<RollupUsage>, f64, Vec<Name>);
 
 pub(crate) struct QueryLog {
     pub(super) journal: Journal,
@@ -61,7 +61,7 @@ impl QueryLog {
         self.running.lock().insert(id, trace);
     }
 
-    pub(super) fn end(&self, facts: &Facts) {
+    pub(super) fn end(&self, facts: &TraceState) {
         let record = &facts.record;
         append(&self.journal, record);
         let ended = self.running.lock().remove(&record.id);
@@ -146,7 +146,7 @@ impl QueryLog {
     }
 
     /// What this process's latest queries found, with their milliseconds, and all that they read.
-    pub(crate) fn demands(&self) -> (Vec<(Arc<Findings>, f64)>, BTreeSet<Name>) {
+    pub(crate) fn demands(&self) -> (Vec<(Arc<RollupUsage>, f64)>, BTreeSet<Name>) {
         let demands = self.demands.lock();
         let findings = demands.iter().map(|(findings, elapsed_ms, _)| (findings.clone(), *elapsed_ms)).collect();
         (findings, demands.iter().flat_map(|(.., names)| names).cloned().collect())

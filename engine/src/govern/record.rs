@@ -75,7 +75,7 @@ pub(crate) struct Record {
     pub error: Option<(String, String)>,
     /// For a query that can be replayed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub moment: Option<Moment>,
+    pub moment: Option<ReplayContext>,
     /// For one that cannot, what it read.
     #[serde(skip_serializing_if = "is_default")]
     pub unpinned: Option<String>,
@@ -132,7 +132,7 @@ type LoggedParameter = (Option<(u32, i32)>, Option<String>);
 /// What decides a query's answer, besides its text and its pins.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Moment {
+pub(crate) struct ReplayContext {
     #[serde(skip_serializing_if = "is_default")]
     pub parameters: Vec<LoggedParameter>,
     /// Those that were not at their defaults.

@@ -9,14 +9,14 @@ use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
 use tarn_storage::{CatalogState, Name, Relation, Table, Transaction};
 
-use super::{Digest, Moment, QueryLog, Record};
-use crate::command::Needed;
+use super::{Digest, QueryLog, Record, ReplayContext};
+use crate::command::ReplaySnapshots;
 
 /// Only a line that can be replayed has it.
 const MOMENT_KEY: &str = "\"moment\":";
 
 /// Fails unless there is such a query, the caller may know of it, and it can be replayed.
-pub(crate) fn checked(found: Option<Record>, id: &str, caller: &Caller) -> Result<(Record, Moment)> {
+pub(crate) fn checked(found: Option<Record>, id: &str, caller: &Caller) -> Result<(Record, ReplayContext)> {
     let Some(mut record) = found else {
         return Err(SqlState::UNKNOWN_OBJECT
             .error(format!("the log has no query \"{id}\""))
@@ -55,7 +55,7 @@ async fn find(today: &Transaction, uuid: &str, then: &Name) -> Result<(Table, St
 /// today's rules by their identities. What it cannot see from there is checked here.
 pub(crate) async fn catalog_of(
     record: &Record,
-    moment: &Moment,
+    moment: &ReplayContext,
     today: &Transaction,
     caller: &Caller,
 ) -> Result<Arc<CatalogState>> {
@@ -121,8 +121,8 @@ pub(crate) fn verdict(then: &Record, now: &Record) -> (bool, String) {
 
 impl QueryLog {
     /// This and the next block.
-    pub(crate) fn needed_for_replay(&self) -> Result<Needed> {
-        let mut needed = Needed::new();
+    pub(crate) fn needed_for_replay(&self) -> Result<ReplaySnapshots> {
+        let mut needed = ReplaySnapshots::new();
         self.read(Duration::MAX, MOMENT_KEY, |record| {
             let mut snapshots = BTreeMap::<_, Vec<_>>::new();
             for pin in record.pins.into_iter().filter(|_| record.moment.is_some()) {

@@ -189,7 +189,7 @@ pub(crate) fn system_table(
             sums.into_iter().try_for_each(visit)
         }),
         "audit" => {
-            let warehouse = environment.viewpoint.transaction.warehouse().clone();
+            let warehouse = environment.read_view.transaction.warehouse().clone();
             streamed(audit, move |visit| {
                 evidence.read_audit(&warehouse, &mut |event| {
                     if caller.sees_work_of(event.role.0, event.login) { visit(event) } else { Ok(()) }

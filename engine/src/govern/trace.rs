@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tarn_binder::rollup::Findings;
+use tarn_binder::rollup::RollupUsage;
 use tarn_common::access::Clearance;
 use tarn_common::access::secrets::without_keys_in_urls;
 use tarn_common::interrupt::Interrupt;
@@ -20,16 +20,16 @@ const LONGEST_TEXT_BYTES: usize = 8 << 10;
 /// What a statement has learnt of itself so far.
 pub(crate) struct Trace {
     pub meter: Arc<Meter>,
-    pub facts: Mutex<Facts>,
+    pub facts: Mutex<TraceState>,
     pub(super) sql: Arc<str>,
     pub(super) started: Instant,
 }
 
 #[derive(Default)]
-pub(crate) struct Facts {
+pub(crate) struct TraceState {
     /// Without its text and what the meter has, until it ends.
     pub record: Record,
-    pub findings: Arc<Findings>,
+    pub findings: Arc<RollupUsage>,
     pub asks_for_last_query: bool,
     /// Once it has been bound.
     pub clearance: Option<Clearance>,
@@ -44,7 +44,7 @@ fn cut(text: &str) -> &str {
 
 impl Trace {
     pub(crate) fn new(record: Record, sql: Arc<str>, most_bytes: Option<u64>) -> Self {
-        let facts = Mutex::new(Facts { record, ..Facts::default() });
+        let facts = Mutex::new(TraceState { record, ..TraceState::default() });
         Self { meter: Arc::new(Meter::new(most_bytes)), facts, sql, started: Instant::now() }
     }
 
@@ -99,7 +99,7 @@ impl Entry {
     pub(crate) fn end(&mut self, failure: Option<&Error>) {
         let Some(evidence) = self.evidence.take() else { return };
         let mut facts = self.trace.facts.lock();
-        let Facts { record, has_secret, .. } = &mut *facts;
+        let TraceState { record, has_secret, .. } = &mut *facts;
         let state = match failure.map(|error| error.state) {
             None => State::Succeeded,
             Some(SqlState::CANCELLED) if self.interrupt.has_timed_out() => State::TimedOut,

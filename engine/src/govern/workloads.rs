@@ -28,9 +28,9 @@ pub(crate) struct Slot {
     _permit: OwnedSemaphorePermit,
 }
 
-struct Place<'a>(&'a AtomicUsize);
+struct QueuePosition<'a>(&'a AtomicUsize);
 
-impl Drop for Place<'_> {
+impl Drop for QueuePosition<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -75,7 +75,7 @@ impl Queue {
             return Ok(slot(permit));
         }
         let ahead = self.waiting.fetch_add(1, Ordering::Relaxed);
-        let _place = Place(&self.waiting);
+        let _place = QueuePosition(&self.waiting);
         if ahead >= self.workload.queue {
             return Err(self.refusal(format!("its queue of {} is full", self.workload.queue)));
         }

@@ -109,7 +109,7 @@ impl Session {
     /// For `pg_stat_activity`.
     pub(super) fn show_block(&self) {
         let explicit = self.block.as_ref().filter(|block| block.is_explicit);
-        self.activity.doing.lock().block = explicit.map(|block| (block.started, block.has_failed));
+        self.activity.connection_state.lock().block = explicit.map(|block| (block.started, block.has_failed));
     }
 
     /// Gives the block its view of the catalog, if it has none yet.

@@ -28,7 +28,7 @@ use crate::command::{self, Done};
 use crate::govern::{Digest, Route, State, replay};
 
 /// What one attempt at a statement works with.
-pub(super) struct Workplace {
+pub(super) struct Attempt {
     pub environment: Environment,
     pub planner: Arc<StatementPlanner>,
     pub services: Arc<StatementServices>,
@@ -113,8 +113,8 @@ fn is_ordered(query: &sqlparser::ast::Query) -> bool {
         || matches!(query.body.as_ref(), sqlparser::ast::SetExpr::Query(inner) if is_ordered(inner))
 }
 
-async fn run_query(workplace: &Workplace, query: &sqlparser::ast::Query, statement: &Statement) -> Result<Outcome> {
-    let Workplace { environment, services, results, .. } = workplace;
+async fn run_query(attempt: &Attempt, query: &sqlparser::ast::Query, statement: &Statement) -> Result<Outcome> {
+    let Attempt { environment, services, results, .. } = attempt;
     let bound = bind_query(environment, query)?;
     let trace = services.trace.clone();
     let context = &environment.context;
@@ -132,14 +132,14 @@ async fn run_query(workplace: &Workplace, query: &sqlparser::ast::Query, stateme
     if is_from_cache {
         trace.facts.lock().record.route = Route::Cache;
     }
-    let mut batches = at_most(batches, workplace.most_rows);
+    let mut batches = at_most(batches, attempt.most_rows);
     // The session must learn of every call to `set_config` before it answers.
     if context.assignments.lock().is_some() {
         let rows: Vec<_> = context.interrupt.guard(batches.try_collect()).await?;
         batches = stream::iter(rows).map(Ok).boxed();
     }
     let digest = Digest::new(columns.iter().map(|column| column.ty.clone()).collect(), is_ordered(query));
-    let (then, notices) = (workplace.replay.clone(), context.notices.clone());
+    let (then, notices) = (attempt.replay.clone(), context.notices.clone());
     let batches = digested(batches, digest, move |digest| {
         let now = &mut trace.facts.lock().record;
         now.digest = Some(digest);
@@ -265,7 +265,7 @@ pub(super) fn copy_in(environment: &Environment, ast: &Ast) -> Result<Option<Cop
 }
 
 async fn run_copy(
-    Workplace { environment, most_rows, .. }: &Workplace,
+    Attempt { environment, most_rows, .. }: &Attempt,
     transaction: &mut Transaction,
     copy: &CopyRows,
     input: Option<Input>,
@@ -297,17 +297,17 @@ async fn run_copy(
 
 /// Makes the statement's changes in `transaction`.
 pub(super) async fn run(
-    workplace: &Workplace,
+    attempt: &Attempt,
     transaction: &mut Transaction,
     statement: &Statement,
     input: Option<Input>,
 ) -> Result<Outcome> {
-    let Workplace { environment, planner, services, engine, .. } = workplace;
+    let Attempt { environment, planner, services, engine, .. } = attempt;
     if !matches!(*statement.ast, Ast::Query(_)) {
         services.trace.reach(State::Running);
     }
     Ok(Outcome::Done(match statement.ast.as_ref() {
-        Ast::Query(query) => return run_query(workplace, query, statement).await,
+        Ast::Query(query) => return run_query(attempt, query, statement).await,
         Ast::Govern(statement) => {
             match command::govern(environment, transaction, statement, &|name, values| {
                 role_setting(engine, name, values)
@@ -322,7 +322,7 @@ pub(super) async fn run(
             match command::change(environment, transaction, bound).await? {
                 (done, _) if columns.is_empty() => done,
                 (done, rows) => {
-                    check_row_count(rows.iter().map(|batch| batch.num_rows() as u64).sum(), workplace.most_rows)?;
+                    check_row_count(rows.iter().map(|batch| batch.num_rows() as u64).sum(), attempt.most_rows)?;
                     return Ok(Outcome::Rows {
                         columns,
                         batches: stream::iter(rows).map(Ok).boxed(),
@@ -345,7 +345,7 @@ pub(super) async fn run(
             (done, removals) if vacuum.is_dry_run => return removal_rows(&removals, done),
             (done, _) => done,
         },
-        Ast::Copy(copy) => return run_copy(workplace, transaction, copy, input).await,
+        Ast::Copy(copy) => return run_copy(attempt, transaction, copy, input).await,
         Ast::Truncate { tables, restarts } => command::truncate(environment, transaction, tables, *restarts).await?,
         Ast::Comment(comment) => command::comment(environment, transaction, comment)?,
         Ast::CreateIndex(index) => command::create_index(environment, transaction, index).await?,

@@ -22,7 +22,7 @@ pub(crate) struct Login {
 
 /// How things stand as a statement begins.
 #[derive(Clone)]
-pub(super) struct Outlook {
+pub(super) struct StatementContext {
     pub latest: Arc<CatalogState>,
     pub caller: Caller,
     /// With the ceilings applied.
@@ -111,21 +111,21 @@ impl Session {
         announced
     }
 
-    fn outlook_on(&self, latest: Arc<CatalogState>) -> Result<Outlook> {
+    fn outlook_on(&self, latest: Arc<CatalogState>) -> Result<StatementContext> {
         let mut caller =
             self.caller(self.rules(&latest)?, &self.settings).inspect_err(|error| self.note_denial(error))?;
         let settings = self.shown_settings(&caller);
         caller.needs_ready_tables = settings.is_on("tarn.ready_tables_only");
-        let doing = &mut *self.activity.doing.lock();
-        for (shown, id) in [(&mut doing.role, caller.role), (&mut doing.login, caller.login)] {
+        let connection_state = &mut *self.activity.connection_state.lock();
+        for (shown, id) in [(&mut connection_state.role, caller.role), (&mut connection_state.login, caller.login)] {
             shown.0 = id;
             caller.rules.name_of(id).clone_into(&mut shown.1);
         }
-        settings.get("application_name").clone_into(&mut doing.application);
-        Ok(Outlook { limits: Limits::of(&settings, &self.engine)?, latest, caller, settings })
+        settings.get("application_name").clone_into(&mut connection_state.application);
+        Ok(StatementContext { limits: Limits::of(&settings, &self.engine)?, latest, caller, settings })
     }
 
-    pub(super) async fn outlook(&self) -> Result<Outlook> {
+    pub(super) async fn statement_context(&self) -> Result<StatementContext> {
         let latest = match self.warehouse.unchanged_catalog() {
             Some(latest) => latest,
             None => {
@@ -173,7 +173,7 @@ impl Session {
     /// As [`Self::check_may_go_on`], for rows that have been stored. It also fails if a table that their policies or
     /// masks read has changed.
     pub async fn check_clearance(&self, clearance: &Clearance) -> Result<()> {
-        let Outlook { latest, caller, .. } = self.outlook().await?;
+        let StatementContext { latest, caller, .. } = self.statement_context().await?;
         let checked = match clearance.check(&caller.rules, &latest) {
             Ok(()) => clearance.check_entitlements(&self.warehouse.statement_at(latest)).await,
             failure => failure,

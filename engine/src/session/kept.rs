@@ -15,7 +15,7 @@ use tarn_types::datetime::Zone;
 use tarn_types::{OpenCursor, SqlType};
 use tokio::sync::Mutex;
 
-use super::results::Ending;
+use super::results::TagSource;
 use super::{Column, Parameter, Response, Rows, Session, Statement};
 
 #[derive(Default)]
@@ -284,7 +284,7 @@ impl Session {
     ) -> Result<Response> {
         let cursor = self.kept.cursors.get(name).ok_or_else(|| unknown_cursor(name))?;
         let reader = cursor.reader.clone();
-        let outlook = self.outlook().await?;
+        let statement_context = self.statement_context().await?;
         self.check_may_go_on(&reader.lock().await.rows)?;
         let rows_read = reader.lock().await.rows_read;
         let (skipped, count) = match motion {
@@ -297,7 +297,7 @@ impl Session {
         let passed = |count| {
             next_rows(reader.clone(), count).try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) })
         };
-        let (running, mut entry) = self.submit(statement.sql.clone(), &outlook);
+        let (running, mut entry) = self.submit(statement.sql.clone(), &statement_context);
         running.interrupt.guard(passed(skipped)).await.inspect_err(|error| entry.end(Some(error)))?;
         if !returns_rows {
             let moved = running.interrupt.guard(passed(count)).await;
@@ -308,7 +308,7 @@ impl Session {
         Ok(Response::Rows(Rows::new(
             cursor.columns.clone(),
             batches,
-            Ending::Counted("FETCH"),
+            TagSource::Counted("FETCH"),
             self.settings.zone(),
             running,
             entry,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use tarn_binder::rollup::Rewriter;
-use tarn_binder::{Environment, Parameters, Reads, Today, Viewpoint};
+use tarn_binder::{Environment, Parameters, PolicyView, ReadView, Reads};
 use tarn_common::interrupt::Interrupt;
 use tarn_common::memory::Account;
 use tarn_common::{Result, SqlState};
@@ -21,8 +21,8 @@ use tarn_types::{Assignments, Context, Notices, OpenCursor};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::dispatch::{self, Outcome, Workplace};
-use super::identity::Outlook;
+use super::dispatch::{self, Attempt, Outcome};
+use super::identity::StatementContext;
 use super::limits::Limits;
 use super::replay::Replay;
 use super::services::StatementServices;
@@ -37,7 +37,7 @@ const MOST_ATTEMPTS: usize = 25;
 const MOST_LOST_RUNS: usize = 5;
 
 /// The caller's hold on a statement. Dropping it stops the statement.
-pub(super) struct Running {
+pub(super) struct RunningStatement {
     /// The threads that it runs on.
     pub handle: Handle,
     pub interrupt: Interrupt,
@@ -47,7 +47,7 @@ pub(super) struct Running {
     deadline: Option<JoinHandle<()>>,
 }
 
-impl Running {
+impl RunningStatement {
     pub(super) fn start(engine: &Shared, limits: &Limits) -> Self {
         let handle = engine.resources.threads_for(limits.is_low_priority());
         let interrupt = Interrupt::default();
@@ -89,7 +89,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningStatement {
     fn drop(&mut self) {
         self.interrupt.raise("user request");
         self.clock.iter().chain(&self.deadline).for_each(JoinHandle::abort);
@@ -101,7 +101,7 @@ pub(super) struct Job {
     pub engine: Arc<Shared>,
     /// With the session's temporary tables.
     pub warehouse: Warehouse,
-    pub outlook: Outlook,
+    pub statement_context: StatementContext,
     pub cursors: Arc<[OpenCursor]>,
     pub assignments: Assignments,
     pub notices: Notices,
@@ -121,34 +121,34 @@ pub(super) struct Job {
 impl Job {
     /// One read of the catalog. Nothing later in the statement looks at it again, but its commit.
     pub(super) fn pin(&self) -> Transaction {
-        self.block.clone().unwrap_or_else(|| self.warehouse.statement_at(self.outlook.latest.clone()))
+        self.block.clone().unwrap_or_else(|| self.warehouse.statement_at(self.statement_context.latest.clone()))
     }
 
     /// Before it starts over.
     async fn look_again(&mut self) -> Result<()> {
-        self.outlook.latest = self.interrupt.guard(async { Ok(self.warehouse.catalog().await?) }).await?;
-        self.outlook.caller.rules = self.engine.rules(&self.outlook.latest)?;
+        self.statement_context.latest = self.interrupt.guard(async { Ok(self.warehouse.catalog().await?) }).await?;
+        self.statement_context.caller.rules = self.engine.rules(&self.statement_context.latest)?;
         Ok(())
     }
 
     /// For `tarn.as_of = 'now'`, the catalog as it was when that was set.
     pub(super) async fn pinned_present(&self) -> Result<Option<Transaction>> {
-        let Some(AsOf::Present(pin)) = self.outlook.settings.as_of() else { return Ok(None) };
+        let Some(AsOf::Present(pin)) = self.statement_context.settings.as_of() else { return Ok(None) };
         Ok(Some(pin.get_or_try_init(|| self.warehouse.begin(false)).await?.clone()))
     }
 
     /// For work that no rollup serves.
     pub(super) async fn environment(&self, transaction: Transaction) -> Result<Environment> {
-        Ok(self.workplace(transaction, None).await?.environment)
+        Ok(self.attempt(transaction, None).await?.environment)
     }
 
     /// What the statement sees, and what its policies see.
-    async fn viewpoints(&self, transaction: Transaction) -> Result<(Viewpoint, Today)> {
-        let settings = &self.outlook.settings;
-        let mut today = Today {
+    async fn viewpoints(&self, transaction: Transaction) -> Result<(ReadView, PolicyView)> {
+        let settings = &self.statement_context.settings;
+        let mut today = PolicyView {
             // A policy that the transaction has made may read a table that it has made too.
             transaction: match transaction.changed_records().is_empty() {
-                true => self.warehouse.statement_at(self.outlook.latest.clone()),
+                true => self.warehouse.statement_at(self.statement_context.latest.clone()),
                 false => transaction.clone(),
             },
             now: self.started.1,
@@ -160,25 +160,25 @@ impl Job {
             let as_of_ms =
                 if let Some(AsOf::Time(timestamp_ms)) = settings.as_of() { Some(*timestamp_ms) } else { None };
             let transaction = self.pinned_present().await?.unwrap_or(transaction);
-            return Ok((Viewpoint { transaction, branch: settings.branch(), as_of_ms, reads, pins: None }, today));
+            return Ok((ReadView { transaction, branch: settings.branch(), as_of_ms, reads, pins: None }, today));
         };
         let transaction = self.warehouse.statement_at(replay.catalog.clone());
         let pins = Some(replay.record.pins.as_slice().into());
         if replay.past_caller.is_some() {
-            today = Today {
+            today = PolicyView {
                 transaction: transaction.clone(),
                 now: replay.started.1,
                 settings: replay.settings.values(),
                 pins: pins.clone(),
             };
         }
-        Ok((Viewpoint { transaction, branch: None, as_of_ms: None, reads: Reads::default(), pins }, today))
+        Ok((ReadView { transaction, branch: None, as_of_ms: None, reads: Reads::default(), pins }, today))
     }
 
     fn cluster(&self, switches: Switches, only_reads: bool) -> Option<Dispatch> {
         let members = self.engine.members.clone();
-        let limits = &self.outlook.limits;
-        let distribution = match self.outlook.settings.get("tarn.distribute") {
+        let limits = &self.statement_context.limits;
+        let distribution = match self.statement_context.settings.get("tarn.distribute") {
             "always" => Distribution::Always,
             "auto" if only_reads && members.is_some() => Distribution::WhereItPays,
             _ => return None,
@@ -194,7 +194,7 @@ impl Job {
         ))
     }
 
-    async fn workplace(&self, transaction: Transaction, ast: Option<&Ast>) -> Result<Workplace> {
+    async fn attempt(&self, transaction: Transaction, ast: Option<&Ast>) -> Result<Attempt> {
         let (explanation, ast) = match ast {
             Some(Ast::Explain { options, statement }) => (Some(*options), Some(&**statement)),
             other => (None, other),
@@ -202,10 +202,10 @@ impl Job {
         let only_reads = ast.is_some_and(|ast| ast.write_name().is_none());
         let engine = &self.engine;
         let replay = self.replay.as_deref();
-        let limits = &self.outlook.limits;
+        let limits = &self.statement_context.limits;
         let (settings, started) =
-            replay.map_or((&self.outlook.settings, self.started), |own| (&own.settings, own.started));
-        let caller = replay.and_then(|own| own.past_caller.as_ref()).unwrap_or(&self.outlook.caller).clone();
+            replay.map_or((&self.statement_context.settings, self.started), |own| (&own.settings, own.started));
+        let caller = replay.and_then(|own| own.past_caller.as_ref()).unwrap_or(&self.statement_context.caller).clone();
         let viewpoints = self.viewpoints(transaction).await?;
         let context = Context {
             zone: settings.zone(),
@@ -225,7 +225,7 @@ impl Job {
             is_unrepeatable: Default::default(),
             cursors: self.cursors.clone(),
             assignments: self.assignments.clone(),
-            try_setting: Arc::new(self.outlook.settings.clone().into_trial()),
+            try_setting: Arc::new(self.statement_context.settings.clone().into_trial()),
             notes: Default::default(),
             notices: self.notices.clone(),
             connections: engine.activities.clone(),
@@ -244,7 +244,7 @@ impl Job {
         planner.distributor = cluster.clone().map(|cluster| Box::new(cluster) as _);
         let planner = Arc::new(planner);
         // The second switch is off when a rollup has failed the statement.
-        let uses_rollups = settings.is_on("tarn.rollups") && self.outlook.settings.is_on("tarn.rollups");
+        let uses_rollups = settings.is_on("tarn.rollups") && self.statement_context.settings.is_on("tarn.rollups");
         let rewriter = Rewriter::new(engine.rollups.clone(), uses_rollups, explanation.is_some());
         let services = Arc::new(StatementServices {
             rewriter,
@@ -255,7 +255,7 @@ impl Job {
         let environment =
             Environment::new(context, viewpoints, scan, planner.clone(), self.parameters.clone(), services.clone());
         let results = settings.is_on("tarn.result_cache").then(|| engine.results.clone());
-        Ok(Workplace {
+        Ok(Attempt {
             environment,
             planner,
             services,
@@ -309,22 +309,22 @@ impl Job {
         let mut patience = Patience::FULL;
         loop {
             let mut transaction = self.pin();
-            let mut workplace = self.workplace(transaction.clone(), Some(&statement.ast)).await?;
+            let mut attempt = self.attempt(transaction.clone(), Some(&statement.ast)).await?;
             let explains = matches!(*statement.ast, Ast::Explain { .. });
-            workplace.environment.scan.caches_plain_files = statement.ast.write_name().is_none();
-            workplace.environment.rewrites = explains
+            attempt.environment.scan.caches_plain_files = statement.ast.write_name().is_none();
+            attempt.environment.rewrites = explains
                 || matches!(*statement.ast, Ast::Query(_) | Ast::Change(_) | Ast::CreateTable(_) | Ast::Copy(_));
-            let mut outcome = dispatch::run(&workplace, &mut transaction, &statement, input.take()).await;
+            let mut outcome = dispatch::run(&attempt, &mut transaction, &statement, input.take()).await;
             // The changes since a refresh can hold rows that the query would never have met.
-            if workplace.services.rewriter.findings().reads_changes {
+            if attempt.services.rewriter.findings().reads_changes {
                 outcome = self.interrupt.guard(async { outcome?.begun().await }).await;
                 if outcome.as_ref().is_err_and(tarn_common::Error::is_about_data) {
-                    self.outlook.settings.put("tarn.rollups", "off");
+                    self.statement_context.settings.put("tarn.rollups", "off");
                     continue;
                 }
             }
             // Until rows have been sent, it can run again on the same snapshots.
-            if let Some(cluster) = &workplace.services.cluster {
+            if let Some(cluster) = &attempt.services.cluster {
                 outcome = self.interrupt.guard(async { outcome?.begun().await }).await;
                 if outcome.is_err() && cluster.has_lost_a_worker() && lost_runs < most_attempts.min(MOST_LOST_RUNS) - 1
                 {
@@ -333,9 +333,15 @@ impl Job {
                 }
             }
             let may_be_replayed = matches!(*statement.ast, Ast::Query(_)) && self.replay.is_none();
-            let settings = may_be_replayed.then(|| self.outlook.settings.to_replay());
-            workplace.services.note_sources(&workplace.environment, &self.outlook, &statement.sql, settings, explains);
-            let environment = workplace.environment;
+            let settings = may_be_replayed.then(|| self.statement_context.settings.to_replay());
+            attempt.services.note_sources(
+                &attempt.environment,
+                &self.statement_context,
+                &statement.sql,
+                settings,
+                explains,
+            );
+            let environment = attempt.environment;
             let outcome = match outcome.and_then(|outcome| outcome.if_promised(statement.promised_columns.as_deref())) {
                 Ok(outcome) => self.conclude(&environment, &mut transaction, &mut turns).await.map(|()| outcome),
                 failure => failure,
@@ -378,7 +384,7 @@ impl Job {
             return Ok(());
         }
         command::apply_on_commit(transaction).await?;
-        if self.outlook.settings.is_serializable() {
+        if self.statement_context.settings.is_serializable() {
             transaction.require_unchanged(self.reads.lock().clone());
         }
         command::commit(environment, transaction, turns).await

@@ -46,9 +46,9 @@ pub use statement::{Description, Parameter, Statement};
 use crate::govern::{Activity, Event, EventKind, Trace};
 use block::{Block, aborted};
 use dispatch::text_columns;
-use identity::Outlook;
+use identity::StatementContext;
 use kept::PreparedAndCursors;
-use lifecycle::{Job, Running};
+use lifecycle::{Job, RunningStatement};
 use run::QueryIds;
 use settings::{MODES, Settings};
 
@@ -95,8 +95,9 @@ impl Session {
         };
         let warehouse = engine.evidence.witness(engine.warehouse.for_session(), events);
         {
-            let mut doing = activity.doing.lock();
-            (doing.role, doing.login) = ((login.id, login.name.clone()), (login.id, login.name.clone()));
+            let mut connection_state = activity.connection_state.lock();
+            (connection_state.role, connection_state.login) =
+                ((login.id, login.name.clone()), (login.id, login.name.clone()));
         }
         let (canceller, (kept, block, notices, ids)) = (Canceller(activity.statement.clone()), Default::default());
         let settings = Settings::of_login(&login.name);
@@ -136,20 +137,20 @@ impl Session {
         if self.settings.wants_notices() { notices } else { Vec::new() }
     }
 
-    fn start(&self, outlook: &Outlook) -> Running {
-        let running = Running::start(&self.engine, &outlook.limits);
+    fn start(&self, statement_context: &StatementContext) -> RunningStatement {
+        let running = RunningStatement::start(&self.engine, &statement_context.limits);
         self.canceller.aim_at(running.interrupt.clone());
         running
     }
 
-    fn job(&self, outlook: Outlook, running: &Running, parameters: Parameters) -> Job {
+    fn job(&self, statement_context: StatementContext, running: &RunningStatement, parameters: Parameters) -> Job {
         let block = self.block.as_ref();
         let now = chrono::Utc::now().timestamp_micros();
         Job {
             engine: self.engine.clone(),
             warehouse: self.warehouse.clone(),
-            trace: Arc::new(Trace::new(Default::default(), "".into(), outlook.limits.scan_bytes)),
-            outlook,
+            trace: Arc::new(Trace::new(Default::default(), "".into(), statement_context.limits.scan_bytes)),
+            statement_context,
             cursors: self.kept.open_cursors().into(),
             assignments: Default::default(),
             notices: self.notices.clone(),
@@ -165,10 +166,10 @@ impl Session {
     }
 
     /// For work that the log does not show.
-    async fn unlogged(&self, parameters: Parameters) -> Result<(Job, Running)> {
-        let outlook = self.outlook().await?;
-        let running = self.start(&outlook);
-        Ok((self.job(outlook, &running, parameters), running))
+    async fn unlogged(&self, parameters: Parameters) -> Result<(Job, RunningStatement)> {
+        let statement_context = self.statement_context().await?;
+        let running = self.start(&statement_context);
+        Ok((self.job(statement_context, &running, parameters), running))
     }
 
     /// Every contract, as JSON.
@@ -199,7 +200,7 @@ impl Session {
             let mut ast = statement.ast.clone();
             job.notices = Notices::default();
             if let Ast::Replay(id) = statement.ast.as_ref() {
-                let replay = self.prepare_replay(id.as_deref(), &job.outlook).await?;
+                let replay = self.prepare_replay(id.as_deref(), &job.statement_context).await?;
                 (ast, job.parameters) = (replay.statement.ast.clone(), run::bound_parameters(&replay.parameters));
                 job.replay = Some(Arc::new(replay));
             }
@@ -335,7 +336,7 @@ impl Session {
         self.pin_block().await?;
         let ((job, running), name) =
             (self.unlogged(Parameters::default()).await?, WrittenName { schema: None, name: name.to_owned() });
-        self.check_may_write(&job.outlook, "CREATE TABLE")?;
+        self.check_may_write(&job.statement_context, "CREATE TABLE")?;
         self.in_block(running.run(job.load_table(name, schema, batches.boxed()))).await
     }
 }

@@ -8,10 +8,10 @@ use tarn_common::{Result, SqlState};
 use tarn_storage::CatalogState;
 use tarn_types::SqlType;
 
-use super::identity::Outlook;
+use super::identity::StatementContext;
 use super::settings::Settings;
 use super::{Parameter, Session, Statement};
-use crate::govern::{Moment, Record, replay};
+use crate::govern::{Record, ReplayContext, replay};
 
 pub(super) struct Replay {
     pub statement: Statement,
@@ -39,7 +39,7 @@ pub struct Replayed {
 }
 
 /// Where no policy applied, the role needs only its name, for `current_user`.
-fn past_caller(record: &Record, moment: &Moment) -> Result<Caller> {
+fn past_caller(record: &Record, moment: &ReplayContext) -> Result<Caller> {
     let mut records = moment.rules.clone();
     for (id, name) in [&record.role, &record.login].into_iter().filter(|_| moment.rules.is_empty()) {
         let role = Role { id: *id, name: name.clone(), is_superuser: true, ..Role::default() };
@@ -50,13 +50,17 @@ fn past_caller(record: &Record, moment: &Moment) -> Result<Caller> {
 
 impl Session {
     /// With no `id`, the session's last query.
-    pub(super) async fn prepare_replay(&self, id: Option<&str>, outlook: &Outlook) -> Result<Replay> {
+    pub(super) async fn prepare_replay(
+        &self,
+        id: Option<&str>,
+        statement_context: &StatementContext,
+    ) -> Result<Replay> {
         let Some(id) = id.map(str::to_owned).or_else(|| self.ids.lock().last.as_deref().map(str::to_owned)) else {
             fail!(WRONG_STATE, "this connection has run no query yet");
         };
         let evidence = self.engine.evidence.clone();
-        let caller = outlook.caller.clone();
-        let today = self.warehouse.statement_at(outlook.latest.clone());
+        let caller = statement_context.caller.clone();
+        let today = self.warehouse.statement_at(statement_context.latest.clone());
         let found = self.engine.resources.handle.spawn(async move {
             let found = tokio::task::block_in_place(|| evidence.queries.find(&id))?;
             let (record, moment) = replay::checked(found, &id, &caller)?;
@@ -64,9 +68,10 @@ impl Session {
             Result::<_>::Ok((record, moment, catalog))
         });
         let (record, moment, catalog) = found.await??;
-        let is_anothers = [record.role.0, record.login.0] != [outlook.caller.role, outlook.caller.login];
-        let is_of_the_past = outlook.caller.is_superuser() && (is_anothers || !moment.rules.is_empty());
-        let mut settings = outlook.settings.for_replay(&moment.settings);
+        let is_anothers =
+            [record.role.0, record.login.0] != [statement_context.caller.role, statement_context.caller.login];
+        let is_of_the_past = statement_context.caller.is_superuser() && (is_anothers || !moment.rules.is_empty());
+        let mut settings = statement_context.settings.for_replay(&moment.settings);
         if is_of_the_past {
             settings.put("tarn.rollups", "off");
         }

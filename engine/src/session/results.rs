@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lifecycle::Running;
+use super::lifecycle::RunningStatement;
 use crate::govern::{Entry, Slot};
 
 /// How far the query may run ahead of a slow reader.
@@ -60,7 +60,7 @@ pub enum Format {
 }
 
 /// Where a result's command tag comes from.
-pub(super) enum Ending {
+pub(super) enum TagSource {
     Done(String),
     Counted(&'static str),
     Copied(CopyLayout, Arc<AtomicU64>),
@@ -70,14 +70,14 @@ pub(super) enum Ending {
 pub struct Rows {
     columns: Vec<Column>,
     schema: SchemaRef,
-    ending: Box<Ending>,
+    ending: Box<TagSource>,
     zone: Zone,
     batches: mpsc::Receiver<RecordBatch>,
     /// Only its result tells the end of the rows from a failure.
     producer: Option<JoinHandle<Result<()>>>,
     /// Before `running`, so that it ends with the reason that it had and not with that one's drop.
     pub(super) entry: Entry,
-    pub(super) running: Running,
+    pub(super) running: RunningStatement,
     _lease: Option<Lease>,
 }
 
@@ -111,13 +111,13 @@ impl Rows {
     pub(super) fn new(
         columns: Vec<Column>,
         mut source: Batches,
-        ending: Ending,
+        ending: TagSource,
         zone: Zone,
-        mut running: Running,
+        mut running: RunningStatement,
         mut entry: Entry,
         slot: Option<Slot>,
     ) -> Self {
-        if matches!(ending, Ending::Done(_)) {
+        if matches!(ending, TagSource::Done(_)) {
             // The statement is done and may have committed, so a cancel can no longer be its outcome.
             running.interrupt = Interrupt::default();
             running.timeout = None;
@@ -183,15 +183,15 @@ impl Rows {
     /// PostgreSQL's command tag, once `rows` rows have been sent.
     pub fn tag(&self, rows: usize) -> String {
         match &*self.ending {
-            Ending::Done(tag) => tag.clone(),
-            Ending::Counted(verb) => format!("{verb} {rows}"),
-            Ending::Copied(_, rows) => format!("COPY {}", rows.load(Ordering::Relaxed)),
+            TagSource::Done(tag) => tag.clone(),
+            TagSource::Counted(verb) => format!("{verb} {rows}"),
+            TagSource::Copied(_, rows) => format!("COPY {}", rows.load(Ordering::Relaxed)),
         }
     }
 
     /// For `COPY TO STDOUT`. The rows then have one `bytea` column, whose values together are the data.
     pub fn copy_out(&self) -> Option<CopyLayout> {
-        if let Ending::Copied(layout, _) = *self.ending { Some(layout) } else { None }
+        if let TagSource::Copied(layout, _) = *self.ending { Some(layout) } else { None }
     }
 
     /// Stops the statement's clock while its client does other things. [`super::Session::resume`] starts it again.

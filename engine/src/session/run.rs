@@ -12,9 +12,9 @@ use tarn_storage::Transaction;
 use tarn_types::SqlType;
 
 use super::dispatch::{Outcome, text_rows};
-use super::identity::Outlook;
-use super::lifecycle::{Job, Running};
-use super::results::Ending;
+use super::identity::StatementContext;
+use super::lifecycle::{Job, RunningStatement};
+use super::results::TagSource;
 use super::{Column, Parameter, Response, Rows, Session, Statement};
 use crate::command::Done;
 use crate::govern::{Entry, Event, EventKind, QueryLog, Record, Slot, State, Trace};
@@ -91,25 +91,28 @@ impl Session {
         entry.end(Some(error));
     }
 
-    fn new_trace(&self, sql: Arc<str>, outlook: Option<&Outlook>) -> Arc<Trace> {
-        let mut doing = self.activity.doing.lock();
-        let limits = outlook.map(|outlook| &outlook.limits);
+    fn new_trace(&self, sql: Arc<str>, statement_context: Option<&StatementContext>) -> Arc<Trace> {
+        let mut connection_state = self.activity.connection_state.lock();
+        let limits = statement_context.map(|statement_context| &statement_context.limits);
         let record = Record {
             id: self.ids.lock().reserved.take().unwrap_or_else(QueryLog::new_id),
-            role: doing.role.clone(),
-            login: doing.login.clone(),
+            role: connection_state.role.clone(),
+            login: connection_state.login.clone(),
             started: chrono::Utc::now().timestamp_micros(),
             workload: limits.and_then(|own| own.queue.as_ref()).map(|queue| queue.name.clone()).unwrap_or_default(),
             ..Record::default()
         };
-        doing.trace.insert(Arc::new(Trace::new(record, sql, limits.and_then(|own| own.scan_bytes)))).clone()
+        connection_state.trace.insert(Arc::new(Trace::new(record, sql, limits.and_then(|own| own.scan_bytes)))).clone()
     }
 
     /// Starts the statement's clocks, and gives it its place in the log.
-    pub(super) fn submit(&self, sql: Arc<str>, outlook: &Outlook) -> (Running, Entry) {
-        let running = self.start(outlook);
-        let entry =
-            Entry::begin(self.engine.evidence.clone(), self.new_trace(sql, Some(outlook)), running.interrupt.clone());
+    pub(super) fn submit(&self, sql: Arc<str>, statement_context: &StatementContext) -> (RunningStatement, Entry) {
+        let running = self.start(statement_context);
+        let entry = Entry::begin(
+            self.engine.evidence.clone(),
+            self.new_trace(sql, Some(statement_context)),
+            running.interrupt.clone(),
+        );
         (running, entry)
     }
 
@@ -120,14 +123,14 @@ impl Session {
         id.into_iter().for_each(|id| self.ids.lock().last = Some(id));
     }
 
-    pub(super) fn check_may_write(&self, outlook: &Outlook, statement: &str) -> Result<()> {
+    pub(super) fn check_may_write(&self, statement_context: &StatementContext, statement: &str) -> Result<()> {
         if self.settings.as_of().is_some() {
             let hint = "RESET tarn.as_of, and read the past with FOR TIMESTAMP AS OF.";
             return Err(SqlState::READ_ONLY
                 .error(format!("cannot execute {statement} while tarn.as_of is set"))
                 .with_hint(hint));
         }
-        if outlook.settings.is_on("tarn.read_only") {
+        if statement_context.settings.is_on("tarn.read_only") {
             fail!(READ_ONLY, "cannot execute {statement} while tarn.read_only is on");
         }
         if self.settings.is_on("transaction_read_only") {
@@ -153,8 +156,9 @@ impl Session {
             // First, so that the rules which a statement changes are no older than its transaction.
             _ => self.pin_block().await?,
         }
-        let outlook = self.outlook().await?;
-        let ((running, mut entry), zone) = (self.submit(statement.sql.clone(), &outlook), outlook.settings.zone());
+        let statement_context = self.statement_context().await?;
+        let ((running, mut entry), zone) =
+            (self.submit(statement.sql.clone(), &statement_context), statement_context.settings.zone());
         entry.trace.facts.lock().has_secret = statement.has_secret;
         // What a clean-up has done is known only afterwards.
         let kind = event_kind(&statement.ast).filter(|kind| *kind != EventKind::Cleanup);
@@ -163,7 +167,7 @@ impl Session {
             Event::of_query(kind, &record, record.sql.clone())
         });
         self.activity.before_commit(Vec::from_iter(event));
-        let outcome = self.perform(statement, parameters, input, (outlook, &running, &entry.trace)).await;
+        let outcome = self.perform(statement, parameters, input, (statement_context, &running, &entry.trace)).await;
         let uncarried = self.activity.after_commit();
         self.note_last(&entry);
         let (outcome, zone, slot) = match outcome {
@@ -190,10 +194,10 @@ impl Session {
                 return Ok(Response::Done(tag));
             }
             Outcome::Rows { columns, batches, done } => {
-                (columns, batches, done.map(tag_of).map_or(Ending::Counted("SELECT"), Ending::Done))
+                (columns, batches, done.map(tag_of).map_or(TagSource::Counted("SELECT"), TagSource::Done))
             }
             Outcome::Lines(batches, layout, count) => {
-                (vec![Column::new("line", SqlType::Bytea)], batches, Ending::Copied(layout, count))
+                (vec![Column::new("line", SqlType::Bytea)], batches, TagSource::Copied(layout, count))
             }
         };
         Ok(Response::Rows(Rows::new(columns, batches, ending, zone, running, entry, slot)))
@@ -205,31 +209,34 @@ impl Session {
         statement: &Statement,
         parameters: &[Parameter],
         input: Option<Input>,
-        (mut outlook, running, trace): (Outlook, &Running, &Arc<Trace>),
+        (mut statement_context, running, trace): (StatementContext, &RunningStatement, &Arc<Trace>),
     ) -> Result<(Outcome, Option<tarn_types::datetime::Zone>, Option<Slot>)> {
         if let Ast::Show(name) = statement.ast.as_ref() {
             return Ok((
-                outlook.settings.show(name.as_deref()).and_then(|(names, rows)| text_rows(&names, rows, "SHOW"))?,
+                statement_context
+                    .settings
+                    .show(name.as_deref())
+                    .and_then(|(names, rows)| text_rows(&names, rows, "SHOW"))?,
                 None,
                 None,
             ));
         }
         if let Some(name) = statement.ast.write_name() {
-            self.check_may_write(&outlook, name)?;
+            self.check_may_write(&statement_context, name)?;
             self.engine.evidence.queries.note_under_way(trace);
         }
         let mut slot = None;
-        if let Some(queue) = outlook.limits.queue.clone() {
-            let admitted = running.interrupt.guard(queue.admit(outlook.limits.latency)).await;
+        if let Some(queue) = statement_context.limits.queue.clone() {
+            let admitted = running.interrupt.guard(queue.admit(statement_context.limits.latency)).await;
             let waited = trace.leave_queue();
             slot = Some(admitted?);
             if waited > BRIEF_WAIT {
-                outlook = self.outlook().await?;
+                statement_context = self.statement_context().await?;
             }
         }
         let replay = match statement.ast.as_ref() {
             Ast::Replay(id) => {
-                Some(Arc::new(running.interrupt.guard(self.prepare_replay(id.as_deref(), &outlook)).await?))
+                Some(Arc::new(running.interrupt.guard(self.prepare_replay(id.as_deref(), &statement_context)).await?))
             }
             _ => None,
         };
@@ -240,7 +247,7 @@ impl Session {
         let job = Job {
             trace: trace.clone(),
             replay: replay.clone(),
-            ..self.job(outlook, running, bound_parameters(parameters))
+            ..self.job(statement_context, running, bound_parameters(parameters))
         };
         let assignments = job.assignments.clone();
         let work = running.run(job.execute(Statement { promised_columns, ..statement.clone() }, input));

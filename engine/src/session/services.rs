@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Aggregate, LogicalPlan};
-use tarn_binder::rollup::{Findings, Rewriter};
+use tarn_binder::rollup::{Rewriter, RollupUsage};
 use tarn_binder::{Environment, Services, Sources, SystemTable};
 use tarn_common::Result;
 use tarn_common::access::Clearance;
 use tarn_executor::cluster::Dispatch;
 use tarn_storage::{Name, Snapshot};
 
-use super::identity::Outlook;
-use crate::govern::{Evidence, Moment, Route, Trace, system_table};
+use super::identity::StatementContext;
+use crate::govern::{Evidence, ReplayContext, Route, Trace, system_table};
 
 /// Of the text and the parameters of a query that can be replayed.
 const LONGEST_REPLAYED_BYTES: usize = 1 << 20;
@@ -26,8 +26,8 @@ pub(super) struct StatementServices {
 }
 
 /// By the latest catalog and rules, also for a replay or an open transaction, which read older ones.
-fn clearance(environment: &Environment, sources: &Sources, outlook: &Outlook) -> Clearance {
-    let Outlook { caller, latest, .. } = outlook;
+fn clearance(environment: &Environment, sources: &Sources, statement_context: &StatementContext) -> Clearance {
+    let StatementContext { caller, latest, .. } = statement_context;
     let logins = [caller.role, caller.login];
     let mut clearance = Clearance {
         rules: caller.rules.clone(),
@@ -63,7 +63,7 @@ impl StatementServices {
     pub(super) fn note_sources(
         &self,
         environment: &Environment,
-        outlook: &Outlook,
+        statement_context: &StatementContext,
         sql: &str,
         settings: Option<BTreeMap<String, String>>,
         explains: bool,
@@ -72,7 +72,7 @@ impl StatementServices {
         let sources = environment.sources.lock();
         let notes = *context.notes.lock();
         let rules = &context.caller().rules;
-        let findings = if explains { Findings::default() } else { self.rewriter.findings() };
+        let findings = if explains { RollupUsage::default() } else { self.rewriter.findings() };
         let facts = &mut *self.trace.facts.lock();
         let record = &mut facts.record;
         record.route = match record.route {
@@ -101,7 +101,7 @@ impl StatementServices {
             record.unpinned =
                 notes.unpinned.or(is_too_long.then_some("over 1 MB of text and parameters")).map(str::to_owned);
             let types = parameters.types.iter().map(|ty| ty.as_ref().map(|ty| (ty.oid(), ty.modifier())));
-            record.moment = record.unpinned.is_none().then(|| Moment {
+            record.moment = record.unpinned.is_none().then(|| ReplayContext {
                 parameters: types.zip(values.cloned()).collect(),
                 settings,
                 started: (context.now, context.statement_start),
@@ -113,16 +113,16 @@ impl StatementServices {
                 },
             });
         }
-        facts.clearance = Some(clearance(environment, &sources, outlook));
+        facts.clearance = Some(clearance(environment, &sources, statement_context));
         (facts.findings, facts.asks_for_last_query) = (Arc::new(findings), notes.asks_for_last_query);
     }
 }
 
 impl Services for StatementServices {
     fn rewrite(&self, environment: &Environment, aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
-        match environment.viewpoint.pins {
+        match environment.read_view.pins {
             // A replay has only the tables of then, and the rollups are today's.
-            Some(_) => self.rewriter.rewrite(&environment.of_today(environment.context.zone), aggregate),
+            Some(_) => self.rewriter.rewrite(&environment.for_policy(environment.context.zone), aggregate),
             None => self.rewriter.rewrite(environment, aggregate),
         }
     }

@@ -11,7 +11,7 @@ use tarn_common::Result;
 use super::rows::Mask;
 use super::{Column, SelectionVector, Vector, positions};
 use crate::kernels::Kernels;
-use crate::{RowSelection, bits_at};
+use crate::{SelectedRows, bits_at};
 
 /// Few enough that what is computed from them stays in the processor's cache.
 pub const CHUNK_ROWS: usize = 4096;
@@ -22,7 +22,7 @@ pub struct Chunk {
     pub len: usize,
 }
 
-impl RowSelection {
+impl SelectedRows {
     pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::From(a), Self::From(b)) => a == b,
@@ -89,8 +89,8 @@ impl Chunk {
             let kept = kept.slice(start, CHUNK_ROWS.min(kept.len() - start));
             let len = Kernels::best().count(&kept);
             let rows = match len == kept.len() {
-                true => RowSelection::From(start),
-                false => RowSelection::Masked(Arc::new(Mask { start, kept, picks: Default::default() })),
+                true => SelectedRows::From(start),
+                false => SelectedRows::Masked(Arc::new(Mask { start, kept, picks: Default::default() })),
             };
             let vectors = columns.iter().map(|column| Vector { column: column.clone(), rows: rows.clone(), len });
             Self { vectors: vectors.collect(), len }
@@ -111,7 +111,7 @@ impl Chunk {
     /// Its rows at the given places, which may repeat. No value is copied.
     pub fn select(&self, rows: Vec<u32>) -> Self {
         let chosen = SelectionVector::of(rows);
-        let mut composed = Vec::<(&RowSelection, Arc<SelectionVector>)>::new();
+        let mut composed = Vec::<(&SelectedRows, Arc<SelectionVector>)>::new();
         let vectors = self.vectors.iter().map(|vector| {
             let known = composed.iter().find(|(rows, _)| rows.is_same(&vector.rows)).map(|(_, picks)| picks.clone());
             let picks = known.unwrap_or_else(|| composed.push_mut((&vector.rows, vector.rows.then(&chosen))).1.clone());

@@ -15,4 +15,4 @@ pub use chunk::{CHUNK_ROWS, Chunk};
 pub use column::{Column, Data, Offset, Offsets};
 pub use integers::{Integers, is_integer_like};
 pub use revisits::ReuseDetector;
-pub use rows::{RowSelection, SelectionVector, Vector, bits_at, positions, widen};
+pub use rows::{SelectedRows, SelectionVector, Vector, bits_at, positions, widen};

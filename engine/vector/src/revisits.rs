@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::{Column, Vector};
-use crate::RowSelection;
+use crate::SelectedRows;
 
 #[derive(Default)]
 pub struct ReuseDetector {
@@ -14,7 +14,7 @@ pub struct ReuseDetector {
 impl ReuseDetector {
     /// Counts the vector's rows, and says whether more have now been picked from its column than that has.
     pub fn note(&mut self, vector: &Vector) -> bool {
-        if !matches!(vector.rows, RowSelection::Picked(_)) {
+        if !matches!(vector.rows, SelectedRows::Picked(_)) {
             return false;
         }
         if self.column.as_ptr() != Arc::as_ptr(&vector.column) {

@@ -31,7 +31,7 @@ pub struct Mask {
 }
 
 #[derive(Clone)]
-pub enum RowSelection {
+pub enum SelectedRows {
     From(usize),
     Masked(Arc<Mask>),
     Picked(Arc<SelectionVector>),
@@ -40,7 +40,7 @@ pub enum RowSelection {
 #[derive(Clone)]
 pub struct Vector {
     pub column: Arc<Column>,
-    pub rows: RowSelection,
+    pub rows: SelectedRows,
     pub len: usize,
 }
 
@@ -73,11 +73,11 @@ impl Vector {
     }
 
     pub fn range(column: Arc<Column>, start: usize, len: usize) -> Self {
-        Self { column, rows: RowSelection::From(start), len }
+        Self { column, rows: SelectedRows::From(start), len }
     }
 
     pub fn picked(column: Arc<Column>, picks: Arc<SelectionVector>) -> Self {
-        Self { column, len: picks.rows.len(), rows: RowSelection::Picked(picks) }
+        Self { column, len: picks.rows.len(), rows: SelectedRows::Picked(picks) }
     }
 
     pub fn of_array(array: ArrayRef) -> Self {
@@ -91,9 +91,9 @@ impl Vector {
     /// NULL wherever `kept` is not set.
     pub fn only_where(&self, kept: BooleanBuffer) -> Self {
         let (rows, present) = match &self.rows {
-            RowSelection::From(start) => ((*start as u32..(*start + self.len) as u32).collect(), None),
-            RowSelection::Masked(mask) => (mask.picks().rows.clone(), None),
-            RowSelection::Picked(picks) => (picks.rows.clone(), picks.present.as_ref()),
+            SelectedRows::From(start) => ((*start as u32..(*start + self.len) as u32).collect(), None),
+            SelectedRows::Masked(mask) => (mask.picks().rows.clone(), None),
+            SelectedRows::Picked(picks) => (picks.rows.clone(), picks.present.as_ref()),
         };
         let present = NullBuffer::union(present, Some(&NullBuffer::new(kept)));
         Self::picked(self.column.clone(), Arc::new(SelectionVector { rows, present }))
@@ -102,9 +102,9 @@ impl Vector {
     pub fn nulls(&self) -> Option<NullBuffer> {
         let own = self.column.nulls.as_ref();
         let nulls = match &self.rows {
-            RowSelection::From(start) => own.map(|nulls| nulls.slice(*start, self.len)),
-            RowSelection::Masked(mask) => own.map(|nulls| bits_at(nulls.inner(), &mask.picks().rows).into()),
-            RowSelection::Picked(picks) => NullBuffer::union(
+            SelectedRows::From(start) => own.map(|nulls| nulls.slice(*start, self.len)),
+            SelectedRows::Masked(mask) => own.map(|nulls| bits_at(nulls.inner(), &mask.picks().rows).into()),
+            SelectedRows::Picked(picks) => NullBuffer::union(
                 own.map(|nulls| bits_at(nulls.inner(), &picks.rows).into()).as_ref(),
                 picks.present.as_ref(),
             ),
@@ -116,21 +116,21 @@ impl Vector {
     #[inline(always)]
     pub fn gather<T: Offset, Out>(&self, values: &[T], convert: impl Fn(T) -> Out) -> Vec<Out> {
         match &self.rows {
-            RowSelection::From(start) => Kernels::best().run(
+            SelectedRows::From(start) => Kernels::best().run(
                 #[inline(always)]
                 || kernels::map(&values[*start..*start + self.len], convert),
             ),
-            RowSelection::Masked(mask) => {
+            SelectedRows::Masked(mask) => {
                 Kernels::best().compress(&values[mask.start..][..mask.kept.len()], &mask.kept, convert)
             }
-            RowSelection::Picked(picks) => picks.rows.iter().map(|row| convert(values[*row as usize])).collect(),
+            SelectedRows::Picked(picks) => picks.rows.iter().map(|row| convert(values[*row as usize])).collect(),
         }
     }
 
     /// `None` unless every value is a 64-bit integer.
     pub fn integers(&self) -> Option<Integers> {
         let (values, bounds) = match (&self.column.data, &self.rows) {
-            (Data::Integers { offsets: Offsets::Wide(values), bounds, .. }, RowSelection::From(start)) => {
+            (Data::Integers { offsets: Offsets::Wide(values), bounds, .. }, SelectedRows::From(start)) => {
                 (values.slice(*start, self.len), *bounds)
             }
             (Data::Integers { base, offsets, bounds }, _) => {
@@ -152,7 +152,7 @@ impl Vector {
     pub fn entries(&self) -> Option<&Arc<Column>> {
         match (&self.column.data, &self.rows) {
             (Data::Codes { entries, .. }, _) => Some(entries),
-            (Data::Array(array), RowSelection::Picked(_)) if (1..=SHORT_COLUMN_ROWS).contains(&array.len()) => {
+            (Data::Array(array), SelectedRows::Picked(_)) if (1..=SHORT_COLUMN_ROWS).contains(&array.len()) => {
                 Some(&self.column)
             }
             _ => None,
@@ -165,19 +165,19 @@ impl Vector {
             (Data::Codes { codes, .. }, _) => {
                 with_offsets!(codes, codes => self.gather(codes, |code| widen(code) as u32)).into()
             }
-            (_, RowSelection::Picked(picks)) => picks.rows.clone(),
-            (_, RowSelection::Masked(mask)) => mask.picks().rows.clone(),
-            (_, RowSelection::From(start)) => (*start as u32..(*start + self.len) as u32).collect(),
+            (_, SelectedRows::Picked(picks)) => picks.rows.clone(),
+            (_, SelectedRows::Masked(mask)) => mask.picks().rows.clone(),
+            (_, SelectedRows::From(start)) => (*start as u32..(*start + self.len) as u32).collect(),
         }
     }
 
     pub fn to_array(&self) -> Result<ArrayRef> {
         Ok(match (&self.column.data, &self.rows) {
-            (Data::Array(array), RowSelection::From(start)) => array.slice(*start, self.len),
-            (Data::Array(_), RowSelection::Masked(mask)) => {
+            (Data::Array(array), SelectedRows::From(start)) => array.slice(*start, self.len),
+            (Data::Array(_), SelectedRows::Masked(mask)) => {
                 Self::picked(self.column.clone(), mask.picks().clone()).to_array()?
             }
-            (Data::Array(array), RowSelection::Picked(picks)) => {
+            (Data::Array(array), SelectedRows::Picked(picks)) => {
                 take(array, &UInt32Array::new(picks.rows.clone(), picks.present.clone()), None)?
             }
             (Data::Codes { entries, .. }, _) => {
@@ -200,7 +200,7 @@ impl Vector {
         }
         let array = self.to_array()?;
         // A few rows must not keep all their neighbours' text alive.
-        let is_sparse = matches!(&self.rows, RowSelection::Picked(picks)
+        let is_sparse = matches!(&self.rows, SelectedRows::Picked(picks)
             if picks.rows.first().zip(picks.rows.last()).is_some_and(|(first, last)| first.abs_diff(*last) as usize > 4 * self.len || self.len < 64));
         Ok(Column::of_array(
             array.as_string_view_opt().filter(|_| is_sparse).map_or(array.clone(), |texts| Arc::new(texts.gc())),
@@ -268,10 +268,10 @@ impl Vector {
 
     pub fn own_offsets(&self, all: &Offsets) -> Offsets {
         match (all, &self.rows) {
-            (Offsets::U8(values), RowSelection::From(start)) => Offsets::U8(values.slice(*start, self.len)),
-            (Offsets::U16(values), RowSelection::From(start)) => Offsets::U16(values.slice(*start, self.len)),
-            (Offsets::U32(values), RowSelection::From(start)) => Offsets::U32(values.slice(*start, self.len)),
-            (Offsets::Wide(values), RowSelection::From(start)) => Offsets::Wide(values.slice(*start, self.len)),
+            (Offsets::U8(values), SelectedRows::From(start)) => Offsets::U8(values.slice(*start, self.len)),
+            (Offsets::U16(values), SelectedRows::From(start)) => Offsets::U16(values.slice(*start, self.len)),
+            (Offsets::U32(values), SelectedRows::From(start)) => Offsets::U32(values.slice(*start, self.len)),
+            (Offsets::Wide(values), SelectedRows::From(start)) => Offsets::Wide(values.slice(*start, self.len)),
             _ => with_offsets!(all, values => Offset::offsets(self.gather(values, |offset| offset))),
         }
     }

@@ -13,7 +13,7 @@ use tarn_types::rules::{Constraint, constraints};
 
 use super::policies::{ClauseOf, on_new, on_old};
 use super::target::Target;
-use crate::guard::Guarded;
+use crate::guard::GuardedRelation;
 use crate::{Binder, Output};
 
 /// The columns that one update assigns, and those that are hidden from its caller, by position.
@@ -36,12 +36,12 @@ impl Update<'_> {
 }
 
 impl Binder<'_> {
-    fn is_hidden(&self, guarded: &Guarded, column: i32) -> bool {
+    fn is_hidden(&self, guarded: &GuardedRelation, column: i32) -> bool {
         self.rules().mask(&self.rights.bound, guarded.controls, column).is_some()
             || !self.rules().allows(self.rights.holder, Privilege::Select, guarded.controls, Some(column))
     }
 
-    pub(super) fn hides_a_key(&self, guarded: &Guarded, table: &Table) -> Result<bool> {
+    pub(super) fn hides_a_key(&self, guarded: &GuardedRelation, table: &Table) -> Result<bool> {
         let columns = table.schema().fields.iter().zip(&guarded.ids);
         let hidden = Vec::from_iter(columns.filter(|(_, id)| self.is_hidden(guarded, **id)).map(|(field, _)| field.id));
         let is_of_hidden = |(_, own): &(String, Constraint)| matches!(own, Constraint::Key(key) if key.enforced && key.fields.iter().any(|id| hidden.contains(id)));
@@ -49,7 +49,7 @@ impl Binder<'_> {
     }
 
     /// The positions of the columns whose stored values the caller may not see.
-    fn hidden_columns(&self, guarded: &Guarded) -> Vec<usize> {
+    fn hidden_columns(&self, guarded: &GuardedRelation) -> Vec<usize> {
         (0..guarded.ids.len()).filter(|at| self.is_hidden(guarded, guarded.ids[*at])).collect()
     }
 
@@ -64,7 +64,7 @@ impl Binder<'_> {
     /// table's own hidden values.
     pub(super) fn check_clauses_tell_nothing(
         &self,
-        guarded: &Guarded,
+        guarded: &GuardedRelation,
         table: &Table,
         assigned: &[usize],
     ) -> Result<()> {

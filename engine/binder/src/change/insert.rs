@@ -17,8 +17,8 @@ use tarn_types::kernel::call_volatile;
 use tarn_types::{SqlType, Typed, rules};
 
 use super::target::{Target, choose_row};
-use super::{ChangedRows, Manner};
-use crate::expr::Place;
+use super::{ApplyOptions, ChangedRows};
+use crate::expr::ExprScope;
 use crate::join::{join_plans, side_by_side};
 use crate::query::sorted;
 use crate::rules::breaks_check;
@@ -64,17 +64,17 @@ impl<'q> Binder<'q> {
         let values =
             target.filled(self, &insert.columns, source.columns.iter().map(Output::unsettled_value).collect())?;
         let overwrites = insert.overwrites;
-        let manner = Manner::new("INSERT 0", Operation::Merge);
-        let manner = Manner { overwrites, depends_on_all_rows: overwrites, ..manner };
+        let apply_options = ApplyOptions::new("INSERT 0", Operation::Merge);
+        let apply_options = ApplyOptions { overwrites, depends_on_all_rows: overwrites, ..apply_options };
         match &insert.on_conflict {
-            Some(clause) => self.on_conflict(target, source.plan, values, clause, manner),
+            Some(clause) => self.on_conflict(target, source.plan, values, clause, apply_options),
             None => Ok(ChangedRows {
                 plan: source.plan,
                 old: None,
                 has_new_row: lit(true),
                 values,
                 others: Vec::new(),
-                manner,
+                apply_options,
             }),
         }
     }
@@ -137,7 +137,7 @@ impl<'q> Binder<'q> {
         source: LogicalPlan,
         values: Vec<Typed>,
         clause: &'q OnConflict,
-        mut manner: Manner,
+        mut apply_options: ApplyOptions,
     ) -> Result<ChangedRows> {
         let (arbiters, are_enforced) = arbiters(target, clause)?;
         // Of two rows with one key the first wins, so their order must outlast the join.
@@ -156,17 +156,18 @@ impl<'q> Binder<'q> {
             let is_new = found.address.expr.clone().is_null();
             plan = join_plans(plan, existing.plan, JoinType::Left, is_same)?;
             if let Some(condition) = condition {
-                let holds = self.condition(condition, &Place::plain(&visible, "WHERE"))?;
+                let holds = self.condition(condition, &ExprScope::plain(&visible, "WHERE"))?;
                 plan = filtered(plan, when(is_new.clone(), lit(true)).otherwise(holds)?)?;
             }
             let updated = self.assigned_row(target, target.values_in(&found.stored), assignments, &visible)?;
             values = choose_row(vec![(is_new.clone(), values), (!is_new, updated)]);
-            manner.assigned.extend(target.positions_assigned(assignments)?);
-            (manner.refuses_repeats, manner.found_by, old) = (Some("ON CONFLICT DO UPDATE"), key.clone(), Some(found));
+            apply_options.assigned.extend(target.positions_assigned(assignments)?);
+            (apply_options.refuses_repeats, apply_options.found_by, old) =
+                (Some("ON CONFLICT DO UPDATE"), key.clone(), Some(found));
         }
         // An enforced key is checked again at the commit, against just the rows that matter.
-        (manner.arbiters, manner.depends_on_all_rows) = (arbiters, !are_enforced);
+        (apply_options.arbiters, apply_options.depends_on_all_rows) = (arbiters, !are_enforced);
         let plan = sorted(plan, vec![number.expr.sort(true, false)]);
-        Ok(ChangedRows { plan, old, has_new_row: lit(true), values, others: Vec::new(), manner })
+        Ok(ChangedRows { plan, old, has_new_row: lit(true), values, others: Vec::new(), apply_options })
     }
 }

@@ -14,10 +14,10 @@ use tarn_types::cast::cast_for_assignment;
 use tarn_types::rules::null_violation;
 
 use super::target::Target;
-use super::{BoundChange, ChangedRows, Manner};
+use super::{ApplyOptions, BoundChange, ChangedRows};
 use crate::{Binder, Environment};
 
-pub enum Loaded<'a> {
+pub enum LoadSource<'a> {
     /// With the types of [`loaded_columns`].
     Rows(Arc<dyn TableProvider>),
     Parquet(&'a str),
@@ -43,16 +43,16 @@ pub fn bind_load(
     environment: &Environment,
     table: &WrittenName,
     names: &[String],
-    rows: Loaded,
+    rows: LoadSource,
 ) -> Result<BoundChange> {
     let mut binder = Binder::new(environment);
     let target = target_of_load(environment, table, names)?;
     let listed = target.listed(names)?;
     let source = match rows {
-        Loaded::Rows(rows) => {
+        LoadSource::Rows(rows) => {
             binder.scan("copy", rows, listed.iter().map(|own| (own.name.clone(), own.ty.clone())).collect())?
         }
-        Loaded::Parquet(path) => binder.files("copy", &[path.to_owned()], Format::Parquet)?,
+        LoadSource::Parquet(path) => binder.files("copy", &[path.to_owned()], Format::Parquet)?,
     };
     let mut unused: Vec<_> = source.columns.iter().collect();
     let mut values = Vec::new();
@@ -72,7 +72,8 @@ pub fn bind_load(
         return Err(error.with_hint("To load only some columns, INSERT from read_parquet."));
     }
     let values = target.filled(&binder, names, values)?;
-    let manner = Manner::new("COPY", Operation::Merge);
-    let rows = ChangedRows { plan: source.plan, old: None, has_new_row: lit(true), values, others: Vec::new(), manner };
+    let apply_options = ApplyOptions::new("COPY", Operation::Merge);
+    let rows =
+        ChangedRows { plan: source.plan, old: None, has_new_row: lit(true), values, others: Vec::new(), apply_options };
     binder.finish(target, rows, &[], false)
 }

@@ -11,8 +11,8 @@ use tarn_types::compare::join_terms;
 use tarn_types::{SqlType, Typed};
 
 use super::target::{Target, choose_row};
-use super::{ChangedRows, Manner};
-use crate::expr::Place;
+use super::{ApplyOptions, ChangedRows};
+use crate::expr::ExprScope;
 use crate::join::{join_plans, side_by_side};
 use crate::relation::{find, projection};
 use crate::select::filtered;
@@ -43,7 +43,7 @@ impl<'q> Binder<'q> {
         let (existing, old) = self.scan_target(target, None)?;
         let source = self.from(std::slice::from_ref(&merge.source))?;
         let both = side_by_side(&existing.columns, &source.columns)?;
-        let on = self.condition(&merge.on, &Place::plain(&both, "JOIN conditions"))?;
+        let on = self.condition(&merge.on, &ExprScope::plain(&both, "JOIN conditions"))?;
         let acts = |when| merge.clauses.iter().any(|c| c.when == when && !matches!(c.action, MergeAction::Nothing));
         let join_type = match (acts(MergeMatchKind::TargetOnly), acts(MergeMatchKind::SourceOnly)) {
             (false, false) => JoinType::Inner,
@@ -51,15 +51,15 @@ impl<'q> Binder<'q> {
             (false, true) => JoinType::Right,
             (true, true) => JoinType::Full,
         };
-        let mut manner = Manner::new("MERGE", Operation::Merge);
+        let mut apply_options = ApplyOptions::new("MERGE", Operation::Merge);
         let equated = equated_columns(target, &old.stored, &on);
         // Assigning a column what it was matched with leaves it as it is.
         let keeps = |column: usize, row: &[Typed]| {
             equated.iter().any(|(at, other)| *at == column && *other == row[column].expr)
         };
-        (manner.refuses_repeats, manner.found_by) =
+        (apply_options.refuses_repeats, apply_options.found_by) =
             (Some("MERGE"), equated.iter().map(|(column, _)| *column).collect());
-        manner.depends_on_all_rows =
+        apply_options.depends_on_all_rows =
             join_type != JoinType::Inner && target.table.settings()?.policy(Operation::Merge).is_serializable;
         let marks = Vec::from_iter(acts(MergeMatchKind::TargetOnly).then(|| lit(true)));
         let (marked, mark) = self.extend(source.plan, "in_source", marks)?;
@@ -74,7 +74,7 @@ impl<'q> Binder<'q> {
                 MergeMatchKind::SourceOnly => &source.columns,
                 MergeMatchKind::TargetOnly => &existing.columns,
             };
-            let place = Place::plain(visible, "MERGE WHEN conditions");
+            let place = ExprScope::plain(visible, "MERGE WHEN conditions");
             let condition = clause.condition.as_ref().map_or(Ok(lit(true)), |c| self.condition(c, &place))?;
             let before = target.values_in(&old.stored);
             let is_chosen = Expr::Column(number.clone()).eq(lit(own_number));
@@ -91,14 +91,14 @@ impl<'q> Binder<'q> {
                 MergeAction::Update(assignments) => {
                     let row = self.assigned_row(target, before, assignments, visible)?;
                     let positions = target.positions_assigned(assignments)?.into_iter();
-                    manner.assigned.extend(
+                    apply_options.assigned.extend(
                         positions.filter(|column| clause.when != MergeMatchKind::Both || !keeps(*column, &row)),
                     );
                     ("UPDATE", row)
                 }
                 MergeAction::Insert { columns, values } => {
                     let listed = target.listed(columns)?;
-                    let place = Place::plain(visible, "VALUES");
+                    let place = ExprScope::plain(visible, "VALUES");
                     let values = values.iter().enumerate().map(|(position, value)| match listed.get(position) {
                         Some(column) => self.assigned_value(value, column, &place),
                         None => self.expr(value, &place),
@@ -113,7 +113,7 @@ impl<'q> Binder<'q> {
                     });
                     let row = target.filled(self, &[], values.collect::<Result<_>>()?)?;
                     let is_update = clause.when == MergeMatchKind::Both;
-                    manner.assigned.extend((0..row.len()).filter(|column| is_update && !keeps(*column, &row)));
+                    apply_options.assigned.extend((0..row.len()).filter(|column| is_update && !keeps(*column, &row)));
                     (if is_update { "UPDATE" } else { "INSERT" }, row)
                 }
             };
@@ -137,6 +137,6 @@ impl<'q> Binder<'q> {
         self.merge_action = Some(Typed::new(first_of(names, Typed::null(SqlType::Text)?.expr), SqlType::Text));
         let values = if rows.is_empty() { target.values_in(&old.stored) } else { choose_row(rows) };
         let has_new_row = !join_terms(deletes, Operator::Or);
-        Ok(ChangedRows { plan, old: Some(old), has_new_row, values, others: source.columns, manner })
+        Ok(ChangedRows { plan, old: Some(old), has_new_row, values, others: source.columns, apply_options })
     }
 }

@@ -21,11 +21,11 @@ use tarn_sources::scan::Targets;
 use tarn_storage::{MAIN, Operation, Predicate, Table};
 use tarn_types::{SqlType, Typed, rules};
 
-pub use load::{Loaded, bind_load, loaded_columns};
+pub use load::{LoadSource, bind_load, loaded_columns};
 pub use rights::check_may_truncate;
 pub(crate) use target::TargetColumn;
 
-use super::expr::Place;
+use super::expr::ExprScope;
 use super::rules::breaks_check;
 use super::select::filtered;
 use super::{Binder, Environment, Output, Relation};
@@ -41,11 +41,11 @@ pub struct BoundChange {
     pub targets: Option<Arc<Targets>>,
     pub checks: Vec<Error>,
     pub returning: Vec<(String, SqlType)>,
-    pub manner: Manner,
+    pub apply_options: ApplyOptions,
 }
 
 /// How the rows of the plan are to be applied.
-pub struct Manner {
+pub struct ApplyOptions {
     /// The start of the command tag.
     pub verb: &'static str,
     pub operation: Operation,
@@ -64,7 +64,7 @@ pub struct Manner {
     pub depends_on_all_rows: bool,
 }
 
-impl Manner {
+impl ApplyOptions {
     fn new(verb: &'static str, operation: Operation) -> Self {
         let (arbiters, assigned, found_by) = Default::default();
         Self {
@@ -90,7 +90,7 @@ struct ChangedRows {
     values: Vec<Typed>,
     /// What else `RETURNING` can see.
     others: Vec<Output>,
-    manner: Manner,
+    apply_options: ApplyOptions,
 }
 
 pub fn bind_change(environment: &Environment, statement: &Change) -> Result<BoundChange> {
@@ -112,7 +112,7 @@ pub fn bind_change(environment: &Environment, statement: &Change) -> Result<Boun
         ChangeKind::Delete { using, condition } => binder.delete(&target, using, condition.as_ref())?,
         ChangeKind::Merge(merge) => binder.merge(&target, merge, is_returning)?,
     };
-    rows.manner.divides_by.take_if(|_| is_returning);
+    rows.apply_options.divides_by.take_if(|_| is_returning);
     binder.finish(target, rows, &statement.returning, matches!(statement.kind, ChangeKind::Merge(_)))
 }
 
@@ -124,7 +124,7 @@ pub fn bind_addresses(
 ) -> Result<(LogicalPlan, Arc<Targets>)> {
     let mut binder = Binder::new(environment);
     let (rows, old) = binder.scan_target(&Target::new(environment, table.clone(), None)?, None)?;
-    let plan = filtered(rows.plan, binder.condition(condition, &Place::plain(&rows.columns, "WHERE"))?)?;
+    let plan = filtered(rows.plan, binder.condition(condition, &ExprScope::plain(&rows.columns, "WHERE"))?)?;
     Ok((binder.project(plan, vec![("address".into(), old.address)])?.plan, old.targets))
 }
 
@@ -136,7 +136,7 @@ impl<'q> Binder<'q> {
         returning: &'q [ast::SelectItem],
         is_merge: bool,
     ) -> Result<BoundChange> {
-        let ChangedRows { plan, old, has_new_row, values, others, manner } = rows;
+        let ChangedRows { plan, old, has_new_row, values, others, apply_options } = rows;
         let (plan, columns) = self.extend(plan, "new", values.into_iter().map(|value| value.expr).collect())?;
         let new =
             target.columns.iter().zip(columns).map(|(own, column)| Output::new(&own.name, column, own.ty.clone()));
@@ -147,7 +147,7 @@ impl<'q> Binder<'q> {
             outputs.extend([old.address.clone(), Typed::boolean(has_new_row.clone()), old.row_id.clone()]);
         }
         let mut checks = Vec::new();
-        if manner.operation != Operation::Delete {
+        if apply_options.operation != Operation::Delete {
             outputs.extend(new.iter().map(Output::value));
             for (is_broken, error) in self.policy_checks(&target, (old.as_ref(), &new), &has_new_row)? {
                 outputs.push(Typed::boolean(is_broken));
@@ -179,7 +179,7 @@ impl<'q> Binder<'q> {
             targets: old.map(|old| old.targets),
             checks,
             returning: returning.collect(),
-            manner,
+            apply_options,
         })
     }
 }

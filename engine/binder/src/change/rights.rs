@@ -11,7 +11,7 @@ use super::target::Target;
 use crate::{Binder, Environment};
 
 /// Each privilege, with the positions of the columns that it is needed on.
-pub(super) type Needs = Vec<(Privilege, Vec<usize>)>;
+pub(super) type RequiredPrivileges = Vec<(Privilege, Vec<usize>)>;
 
 impl Target {
     pub(super) fn inserts(&self, columns: &[String]) -> Result<(Privilege, Vec<usize>)> {
@@ -19,7 +19,7 @@ impl Target {
         Ok((Privilege::Insert, positions.collect::<Result<_>>()?))
     }
 
-    pub(super) fn needs(&self, statement: &Change) -> Result<Needs> {
+    pub(super) fn needs(&self, statement: &Change) -> Result<RequiredPrivileges> {
         let updates = |assignments| Ok((Privilege::Update, self.positions_assigned(assignments)?));
         let deletes = || Ok((Privilege::Delete, Vec::new()));
         match &statement.kind {
@@ -59,7 +59,7 @@ pub fn check_may_truncate(environment: &Environment, table: &Table) -> Result<()
 }
 
 impl Binder<'_> {
-    pub(super) fn check_may_change(&self, table: &Table, needs: &Needs) -> Result<()> {
+    pub(super) fn check_may_change(&self, table: &Table, needs: &RequiredPrivileges) -> Result<()> {
         let name = table.name();
         let rules = self.rules();
         let role = self.rights.holder;

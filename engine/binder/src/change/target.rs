@@ -13,14 +13,14 @@ use tarn_storage::Table;
 use tarn_types::coerce::assign;
 use tarn_types::{SqlType, Typed, nested};
 
-use super::rights::Needs;
-use crate::expr::Place;
+use super::rights::RequiredPrivileges;
+use crate::expr::ExprScope;
 use crate::{Binder, Environment, Output, Relation, bind_default};
 
 pub(super) struct Target {
     pub table: Table,
     pub columns: Vec<TargetColumn>,
-    pub needs: Needs,
+    pub needs: RequiredPrivileges,
     alias: Option<String>,
 }
 
@@ -53,7 +53,12 @@ impl Target {
             let default = bind_default(environment, &table, field)?;
             Ok(TargetColumn { name: field.name.clone(), ty: default.ty.clone(), default })
         });
-        Ok(Self { columns: columns.collect::<Result<_>>()?, table, needs: Needs::new(), alias: alias.cloned() })
+        Ok(Self {
+            columns: columns.collect::<Result<_>>()?,
+            table,
+            needs: RequiredPrivileges::new(),
+            alias: alias.cloned(),
+        })
     }
 
     /// Puts `columns` under the name that the statement knows the table by.
@@ -149,7 +154,7 @@ impl<'q> Binder<'q> {
         &mut self,
         expr: &'q ast::Expr,
         column: &TargetColumn,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Typed> {
         if is_default(expr) {
             return Ok(column.default.clone());
@@ -173,7 +178,7 @@ impl<'q> Binder<'q> {
                 fail!(SYNTAX_ERROR, "multiple assignments to same column \"{}\"", path[0]);
             }
             let position = target.position(&path[0])?;
-            let place = Place::plain(visible, "UPDATE");
+            let place = ExprScope::plain(visible, "UPDATE");
             row[position] =
                 self.assigned_part(row[position].clone(), &target.columns[position], &path[1..], value, &place)?;
         }
@@ -186,7 +191,7 @@ impl<'q> Binder<'q> {
         column: &TargetColumn,
         path: &[String],
         value: &'q ast::Expr,
-        place: &Place<'_, 'q>,
+        place: &ExprScope<'_, 'q>,
     ) -> Result<Typed> {
         let Some((name, rest)) = path.split_first() else { return self.assigned_value(value, column, place) };
         let old = nested::field(whole.clone(), name)?;

@@ -8,8 +8,8 @@ use tarn_sources::scan::{to_counter_predicate, to_predicate};
 use tarn_storage::Operation;
 
 use super::target::Target;
-use super::{ChangedRows, Manner};
-use crate::expr::Place;
+use super::{ApplyOptions, ChangedRows};
+use crate::expr::ExprScope;
 use crate::select::filtered;
 use crate::{Binder, Output};
 
@@ -20,7 +20,7 @@ impl<'q> Binder<'q> {
         target: &Target,
         joined: &'q [ast::TableWithJoins],
         condition: Option<&'q ast::Expr>,
-        mut manner: Manner,
+        mut apply_options: ApplyOptions,
     ) -> Result<(ChangedRows, Vec<Output>, Expr)> {
         let (mut rows, old) = self.scan_target(target, target.needs.first().map(|(command, _)| *command))?;
         let values = target.values_in(&old.stored);
@@ -30,12 +30,12 @@ impl<'q> Binder<'q> {
             rows = self.cross_join(rows, others)?;
         }
         let condition =
-            condition.map_or(Ok(lit(true)), |c| self.condition(c, &Place::plain(&rows.columns, "WHERE")))?;
-        manner.depends_on_all_rows = target.table.settings()?.policy(manner.operation).is_serializable;
+            condition.map_or(Ok(lit(true)), |c| self.condition(c, &ExprScope::plain(&rows.columns, "WHERE")))?;
+        apply_options.depends_on_all_rows = target.table.settings()?.policy(apply_options.operation).is_serializable;
         let plan = filtered(rows.plan, condition.clone())?;
         let others = rows.columns[own..].to_vec();
-        let has_new_row = lit(manner.operation != Operation::Delete);
-        Ok((ChangedRows { plan, old: Some(old), has_new_row, values, others, manner }, rows.columns, condition))
+        let has_new_row = lit(apply_options.operation != Operation::Delete);
+        Ok((ChangedRows { plan, old: Some(old), has_new_row, values, others, apply_options }, rows.columns, condition))
     }
 
     pub(super) fn update(
@@ -45,9 +45,10 @@ impl<'q> Binder<'q> {
         from: &'q [ast::TableWithJoins],
         condition: Option<&'q ast::Expr>,
     ) -> Result<ChangedRows> {
-        let (mut rows, visible, _) = self.picked(target, from, condition, Manner::new("UPDATE", Operation::Update))?;
+        let (mut rows, visible, _) =
+            self.picked(target, from, condition, ApplyOptions::new("UPDATE", Operation::Update))?;
         rows.values = self.assigned_row(target, rows.values, assignments, &visible)?;
-        rows.manner.assigned.extend(target.positions_assigned(assignments)?);
+        rows.apply_options.assigned.extend(target.positions_assigned(assignments)?);
         Ok(rows)
     }
 
@@ -58,10 +59,10 @@ impl<'q> Binder<'q> {
         condition: Option<&'q ast::Expr>,
     ) -> Result<ChangedRows> {
         let (mut rows, _, condition) =
-            self.picked(target, using, condition, Manner::new("DELETE", Operation::Delete))?;
+            self.picked(target, using, condition, ApplyOptions::new("DELETE", Operation::Delete))?;
         let schema = target.table.schema();
         let sees_all = rows.old.as_ref().is_some_and(|old| !old.is_restricted);
-        rows.manner.divides_by = (using.is_empty() && sees_all && self.environment.scan.pruning)
+        rows.apply_options.divides_by = (using.is_empty() && sees_all && self.environment.scan.pruning)
             .then(|| [to_predicate(&condition, schema), to_counter_predicate(&condition, schema)]);
         Ok(rows)
     }

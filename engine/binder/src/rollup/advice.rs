@@ -20,9 +20,9 @@ use tarn_types::{integer_of, quote_name};
 use super::block::Block;
 use super::conditions::{comparison, equated};
 use super::definition::Definition;
-use super::matching::Question;
+use super::matching::Matcher;
 use super::unparse::advised_sql;
-use super::{Findings, Refresh, Shape};
+use super::{Refresh, RollupUsage, Shape};
 use crate::{Environment, bind_query};
 
 /// A rollup is worth advising if it is this many times smaller than its largest table...
@@ -43,7 +43,7 @@ struct Demand<'a> {
 
 /// A rollup in the making, as SQL.
 #[derive(Clone)]
-struct Draft<'a> {
+struct ProposedRollup<'a> {
     /// Its `FROM` and `WHERE`.
     rows: String,
     /// Each with the column that it comes from, and an estimate of its number of values.
@@ -90,7 +90,7 @@ fn buckets(grain: Unit, ty: &SqlType, (low, high): (i128, i128)) -> Option<f64> 
     lengths.into_iter().find(|(own, _)| grain == *own).map(|(_, length)| days / length + 1.0)
 }
 
-impl<'a> Draft<'a> {
+impl<'a> ProposedRollup<'a> {
     fn new(environment: &Environment, tables: &BTreeMap<String, Table>, demand: &'a Demand<'a>) -> Option<Self> {
         let shape = demand.shape;
         let schema = demand.shape.schema().ok()?;
@@ -218,8 +218,8 @@ impl<'a> Draft<'a> {
         let keys = placed.each(&shape.keys).into_iter().map(|key| (Column::new_unqualified("key"), key)).collect();
         let (conditions, calls) = (placed.each(&shape.conditions), placed.each(&shape.calls));
         let block = Block { inputs, conditions, keys, calls, ..Block::default() };
-        let question = Question::new(environment, &block);
-        by.into_iter().any(|definition| question.answer(definition, "").is_ok())
+        let matcher = Matcher::new(environment, &block);
+        by.into_iter().any(|definition| matcher.answer(definition, "").is_ok())
     }
 
     /// Binds the text, and counts only the queries that the result really answers.
@@ -244,7 +244,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn demands<'a>(log: &'a [(Arc<Findings>, f64)]) -> Vec<Demand<'a>> {
+fn demands<'a>(log: &'a [(Arc<RollupUsage>, f64)]) -> Vec<Demand<'a>> {
     let mut all = std::collections::HashMap::<_, Demand>::new();
     for (findings, elapsed_ms) in log {
         for shape in &findings.unanswered {
@@ -264,18 +264,19 @@ fn demands<'a>(log: &'a [(Arc<Findings>, f64)]) -> Vec<Demand<'a>> {
 }
 
 /// `log` has what each logged query found, and its milliseconds. `used` names the rollups that any read.
-pub fn advice(environment: &Environment, log: &[(Arc<Findings>, f64)], used: &BTreeSet<Name>) -> Result<Contents> {
+pub fn advice(environment: &Environment, log: &[(Arc<RollupUsage>, f64)], used: &BTreeSet<Name>) -> Result<Contents> {
     let state = &environment.context.objects.state;
     let demands = demands(log);
     let tables = state.tables().filter_map(|(name, _)| environment.load_table(name).ok());
     let tables = tables.map(|table| (table.uuid().to_owned(), table)).collect();
-    let mut drafts: Vec<Draft> = Vec::new();
+    let mut drafts: Vec<ProposedRollup> = Vec::new();
     let existing =
         state.rollups().filter_map(|(name, _, view)| Refresh::bind(environment, name, view).ok()?.definition.ok());
     let existing: Vec<_> = existing.collect();
     let each = demands.iter().filter_map(|demand| {
         let apart = environment.apart(environment.context.zone, None);
-        Draft::new(environment, &tables, demand).filter(|draft| !draft.is_answered(&apart, demand.shape, &existing))
+        ProposedRollup::new(environment, &tables, demand)
+            .filter(|draft| !draft.is_answered(&apart, demand.shape, &existing))
     });
     for draft in each.filter(|draft| LEAST_SHRINKING * draft.groups() <= draft.base_rows()) {
         let merges = drafts.iter().enumerate().filter_map(|(at, known)| Some((at, known.merged(&draft)?)));

@@ -34,12 +34,12 @@ pub(super) fn table_of(plan: &LogicalPlan) -> Option<(&Source, &Table)> {
 
 /// What the columns of projections stand for. The binder never uses a name twice.
 #[derive(Default)]
-pub(super) struct Meanings<'a> {
+pub(super) struct ColumnDefinitions<'a> {
     by_name: HashMap<&'a str, &'a Expr>,
     nodes: usize,
 }
 
-impl<'a> Meanings<'a> {
+impl<'a> ColumnDefinitions<'a> {
     pub(super) fn add(&mut self, projected: &'a [Expr]) {
         let named = projected.iter().filter_map(|expr| if let Expr::Alias(alias) = expr { Some(alias) } else { None });
         self.by_name.extend(named.map(|alias| (alias.name.as_str(), alias.expr.as_ref())));
@@ -67,7 +67,7 @@ impl<'a> Meanings<'a> {
 impl Block {
     /// `None` if it calls a volatile function or a subquery, or depends on an enclosing query.
     pub(super) fn of(aggregate: &Aggregate) -> Option<Self> {
-        let (mut block, mut meanings) = (Self::default(), Meanings::default());
+        let (mut block, mut meanings) = (Self::default(), ColumnDefinitions::default());
         block.add(&aggregate.input, &mut meanings)?;
         block.has_sets = matches!(aggregate.group_expr.as_slice(), [Expr::GroupingSet(_)]);
         for key in grouping_set_to_exprlist(&aggregate.group_expr).ok()? {
@@ -78,7 +78,7 @@ impl Block {
     }
 
     #[recursive::recursive]
-    fn add<'a>(&mut self, plan: &'a LogicalPlan, meanings: &mut Meanings<'a>) -> Option<()> {
+    fn add<'a>(&mut self, plan: &'a LogicalPlan, meanings: &mut ColumnDefinitions<'a>) -> Option<()> {
         let is_named = |expr: &Expr| matches!(expr, Expr::Alias(_) | Expr::Column(_));
         let condition = match plan {
             LogicalPlan::Projection(projection) if projection.expr.iter().all(is_named) => {

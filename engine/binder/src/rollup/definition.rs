@@ -10,16 +10,16 @@ use tarn_types::datetime::Zone;
 use tarn_types::kernel::any_kernel;
 use tarn_types::stored::{from_arrow, to_storage};
 
-use super::block::{Block, Meanings};
+use super::block::{Block, ColumnDefinitions};
 use super::plans::column;
 use super::shape::Shape;
-use super::states::{Kind, companions, count_rows, derived};
+use super::states::{StateKind, companions, count_rows, derived};
 
 /// A key or a state.
-pub(super) struct Part {
+pub(super) struct RollupPart {
     pub expr: Expr,
     /// `None` for a key.
-    pub kind: Option<Kind>,
+    pub kind: Option<StateKind>,
     pub ty: DataType,
     /// Its place among the table's columns.
     pub column: usize,
@@ -32,7 +32,7 @@ pub(super) struct Definition {
     pub zone: Zone,
     pub has_zoned_condition: bool,
     /// The keys come first.
-    pub parts: Vec<Part>,
+    pub parts: Vec<RollupPart>,
     /// The view's columns and then the hidden ones, over columns that [`Self::name`] names.
     pub columns: Vec<Expr>,
     pub hidden_types: Vec<SqlType>,
@@ -63,7 +63,7 @@ impl Definition {
     /// Fails with the reason why the view's query is not one aggregate that can be kept in parts.
     pub(super) fn of(view: &LogicalPlan, zone: Zone) -> Result<Self, &'static str> {
         const UNSTABLE: &str = "it has a subquery or a volatile function";
-        let mut meanings = Meanings::default();
+        let mut meanings = ColumnDefinitions::default();
         let mut order = None;
         let mut plan = view;
         let aggregate = loop {
@@ -110,16 +110,16 @@ impl Definition {
         let mut states = vec![count_rows()];
         for call in &shape.calls {
             derived(call, &mut |state| {
-                for needed in [state.clone()].into_iter().chain(companions(state, Kind::of(state, &schema))) {
+                for needed in [state.clone()].into_iter().chain(companions(state, StateKind::of(state, &schema))) {
                     states.extend((!states.contains(&needed)).then_some(needed));
                 }
                 Some(state.clone())
             })?;
         }
         let keys = shape.keys.iter().map(|key| (key.clone(), None));
-        let parts = keys.chain(states.iter().map(|state| (state.clone(), Some(Kind::of(state, &schema))))).map(
+        let parts = keys.chain(states.iter().map(|state| (state.clone(), Some(StateKind::of(state, &schema))))).map(
             |(expr, kind)| {
-                Some(Part { ty: expr.get_type(&schema).ok()?, is_zoned: is_zoned(&expr), column: 0, expr, kind })
+                Some(RollupPart { ty: expr.get_type(&schema).ok()?, is_zoned: is_zoned(&expr), column: 0, expr, kind })
             },
         );
         let parts = parts.collect::<Option<_>>()?;

@@ -22,7 +22,7 @@ struct Change {
 pub(super) struct Delta(Vec<Change>);
 
 /// A scan for each table of a shape. Their join has rows that came, or rows that went.
-pub(super) struct Term {
+pub(super) struct DeltaTerm {
     pub scans: Vec<LogicalPlan>,
     pub is_gone: bool,
 }
@@ -109,7 +109,7 @@ impl Delta {
 
     /// Changing the tables one after another, each one's changed rows meet the new rows of the tables
     /// before it, and the old rows of those after it.
-    pub(super) fn terms(&self, environment: &Environment) -> Result<Vec<Term>> {
+    pub(super) fn terms(&self, environment: &Environment) -> Result<Vec<DeltaTerm>> {
         let mut terms = Vec::new();
         let is_hidden = self.reads_hidden_past(environment);
         for (changing, Change { files, .. }) in self.0.iter().enumerate() {
@@ -129,7 +129,7 @@ impl Delta {
                     let source = if is_hidden && is_of_past { source.unpruned() } else { source };
                     environment.scan_of(&now.name().name, Arc::new(source))
                 });
-                terms.push(Term { scans: scans.collect::<Result<_>>()?, is_gone });
+                terms.push(DeltaTerm { scans: scans.collect::<Result<_>>()?, is_gone });
             }
         }
         Ok(terms)

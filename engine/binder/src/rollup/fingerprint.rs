@@ -21,7 +21,7 @@ use tarn_types::kernel::identify;
 use tarn_types::stored::{columns_of, from_arrow};
 use tarn_types::{Numeric, SqlType};
 
-use super::definition::{Definition, Part, held_as};
+use super::definition::{Definition, RollupPart, held_as};
 use super::record::Record;
 use super::states::as_call;
 use crate::environment::Sources;
@@ -87,7 +87,7 @@ impl<'a> Text<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn of(part: &'a Part) -> Self {
+    fn of(part: &'a RollupPart) -> Self {
         let call = as_call(&part.expr);
         let mut inputs = Vec::from_iter(part.expr.column_refs().into_iter().map(|column| column.name.as_str()));
         inputs.sort_unstable();

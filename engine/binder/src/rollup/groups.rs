@@ -12,7 +12,7 @@ use tarn_storage::Table;
 use super::definition::{Definition, held_as};
 use super::delta::Delta;
 use super::plans::{column, filter, grouped, product, project, union};
-use super::states::{Kind, companions, merged, times};
+use super::states::{StateKind, companions, merged, times};
 use crate::Environment;
 
 /// Every plan here has a column for each of `parts`, in order.
@@ -51,11 +51,11 @@ impl Groups<'_> {
         self.parts.range(..self.definition.rows()).copied()
     }
 
-    fn states(&self) -> impl Iterator<Item = (usize, Kind)> + Clone {
+    fn states(&self) -> impl Iterator<Item = (usize, StateKind)> + Clone {
         self.parts.iter().filter_map(|part| Some((*part, self.definition.parts[*part].kind?)))
     }
 
-    fn irreversible(&self) -> impl Iterator<Item = (usize, Kind)> + Clone {
+    fn irreversible(&self) -> impl Iterator<Item = (usize, StateKind)> + Clone {
         self.states().filter(|(_, kind)| !kind.is_reversible())
     }
 
@@ -144,9 +144,9 @@ impl Groups<'_> {
             let mut value = merge(&parts[part].expr, kind)?;
             // A sum that has lost all its values is NULL, and not 0.
             for count in
-                companions(&parts[part].expr, kind).iter().filter(|_| kind == Kind::ExactSum && delta.loses_rows())
+                companions(&parts[part].expr, kind).iter().filter(|_| kind == StateKind::ExactSum && delta.loses_rows())
             {
-                value = when(merge(count, Kind::Count)?.gt(lit(0_i64)), value).end()?;
+                value = when(merge(count, StateKind::Count)?.gt(lit(0_i64)), value).end()?;
             }
             values.push(self.named(part, value));
         }
@@ -154,7 +154,7 @@ impl Groups<'_> {
             let kept = self.column(part);
             let gone = column(self.gone(part));
             let (summary, doubt) = match kind {
-                Kind::Extreme { largest } => {
+                StateKind::Extreme { largest } => {
                     let is_as_good = if largest { gone.clone().gt_eq(kept) } else { gone.clone().lt_eq(kept) };
                     (merged(&parts[part].expr, kind, None, &|_| Some(gone.clone())), is_as_good.is_true())
                 }

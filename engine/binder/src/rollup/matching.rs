@@ -13,7 +13,7 @@ use super::conditions::{equal_columns, follows};
 use super::definition::Definition;
 use super::groups::part_column;
 use super::shape::{Renaming, origin_of};
-use super::states::{Kind, as_call, derived, merged, weighted};
+use super::states::{StateKind, as_call, derived, merged, weighted};
 use crate::Environment;
 
 /// A table that is joined to itself can stand for the rollup's in many ways.
@@ -36,7 +36,7 @@ impl From<Error> for Mismatch {
 }
 
 /// The block's expressions, over the columns of the rollup's parts and of the inputs that it lacks.
-pub(super) struct Answer {
+pub(super) struct RollupMatch {
     /// The block's input for each of the rollup's tables.
     pub covered: Vec<usize>,
     pub conditions: Vec<Expr>,
@@ -48,7 +48,7 @@ pub(super) struct Answer {
 }
 
 /// A block, with what every rollup asks of it worked out once.
-pub(super) struct Question<'a> {
+pub(super) struct Matcher<'a> {
     environment: &'a Environment,
     pub block: &'a Block,
     schema: DFSchema,
@@ -57,8 +57,8 @@ pub(super) struct Question<'a> {
     used: Vec<(&'a Column, usize, i32, bool)>,
 }
 
-struct Restater<'a> {
-    question: &'a Question<'a>,
+struct ExprRewriter<'a> {
+    matcher: &'a Matcher<'a>,
     definition: &'a Definition,
     prefix: &'a str,
     covered: &'a [usize],
@@ -80,7 +80,7 @@ impl std::fmt::Display for Mismatch {
     }
 }
 
-impl<'a> Question<'a> {
+impl<'a> Matcher<'a> {
     pub(super) fn new(environment: &'a Environment, block: &'a Block) -> Self {
         let schema = block.schema();
         let mut used = Vec::new();
@@ -96,7 +96,7 @@ impl<'a> Question<'a> {
     }
 
     /// `prefix` starts the names of the parts' columns.
-    pub(super) fn answer(&self, definition: &Definition, prefix: &str) -> Result<Answer, Mismatch> {
+    pub(super) fn answer(&self, definition: &Definition, prefix: &str) -> Result<RollupMatch, Mismatch> {
         let mut assignments = vec![Vec::new()];
         for uuid in &definition.shape.tables {
             let is_it =
@@ -128,7 +128,7 @@ impl<'a> Question<'a> {
         lacking.map_or(Ok(()), |(column, ..)| Err(Mismatch::Column((*column).clone())))
     }
 
-    fn answer_over(&self, definition: &Definition, prefix: &str, covered: Vec<usize>) -> Result<Answer, Mismatch> {
+    fn answer_over(&self, definition: &Definition, prefix: &str, covered: Vec<usize>) -> Result<RollupMatch, Mismatch> {
         let block = self.block;
         let is_same_zone = definition.zone == self.environment.context.zone;
         let scans: Vec<LogicalPlan> = covered.iter().map(|input| block.inputs[*input].clone()).collect();
@@ -145,9 +145,9 @@ impl<'a> Question<'a> {
         let usable = definition.parts.iter().enumerate().filter(|(_, part)| is_same_zone || !part.is_zoned);
         let parts = usable.map(|(position, part)| (position, equal.apply(&placed.apply(&part.expr)))).collect();
         let rest: Vec<_> = block.conditions.iter().filter(|own| !follows(own, &kept, &equal, &self.schema)).collect();
-        let restater = Restater { question: self, definition, prefix, covered: &covered, equal, parts };
+        let rewriter = ExprRewriter { matcher: self, definition, prefix, covered: &covered, equal, parts };
         let each =
-            |exprs: Vec<&Expr>| exprs.into_iter().map(|expr| restater.restate(expr)).collect::<Result<Vec<_>, _>>();
+            |exprs: Vec<&Expr>| exprs.into_iter().map(|expr| rewriter.restate(expr)).collect::<Result<Vec<_>, _>>();
         let conditions = each(rest)?;
         let keys = each(block.keys.iter().map(|(_, key)| key).collect())?;
         let optional_conditions = each(block.optional.iter().map(|(_, condition)| condition).collect())?;
@@ -158,7 +158,7 @@ impl<'a> Question<'a> {
         let calls = block
             .calls
             .iter()
-            .map(|call| restater.call(call, is_one_to_one).ok_or_else(|| Mismatch::Call(call.clone().into())));
+            .map(|call| rewriter.call(call, is_one_to_one).ok_or_else(|| Mismatch::Call(call.clone().into())));
         let calls = calls.collect::<Result<Vec<_>, _>>()?;
         let columns: HashSet<_> = [&conditions, &optional_conditions, &keys, &calls]
             .into_iter()
@@ -167,7 +167,7 @@ impl<'a> Question<'a> {
             .collect();
         let is_used = |part: &usize| part_column(prefix, *part).try_as_col().is_some_and(|own| columns.contains(own));
         let parts = (0..definition.parts.len()).filter(is_used).collect();
-        Ok(Answer { covered, conditions, optional_conditions, keys, calls, parts })
+        Ok(RollupMatch { covered, conditions, optional_conditions, keys, calls, parts })
     }
 
     fn range_of(&self, time: &Expr) -> Option<(i64, i64)> {
@@ -178,15 +178,15 @@ impl<'a> Question<'a> {
     }
 }
 
-impl Restater<'_> {
+impl ExprRewriter<'_> {
     fn column_of(&self, expr: &Expr) -> Option<Expr> {
         self.parts.iter().find(|(_, own)| own == expr).map(|(part, _)| part_column(self.prefix, *part))
     }
 
     /// An expression of a row, over the keys.
     fn restate(&self, expr: &Expr) -> Result<Expr, Mismatch> {
-        let Question { environment, schema, .. } = self.question;
-        let buckets = Buckets { context: &environment.context, schema, range_of: &|time| self.question.range_of(time) };
+        let Matcher { environment, schema, .. } = self.matcher;
+        let buckets = Buckets { context: &environment.context, schema, range_of: &|time| self.matcher.range_of(time) };
         let keys = || self.parts.iter().take_while(|(part, _)| *part < self.definition.rows());
         let mut lacking = None;
         let restated = self.equal.apply(expr).transform_down(|part| {
@@ -204,8 +204,8 @@ impl Restater<'_> {
 
     fn call(&self, call: &Expr, is_one_to_one: bool) -> Option<Expr> {
         derived(&self.equal.apply(call), &mut |state| {
-            let kind = Kind::of(state, &self.question.schema);
-            let schema = &self.question.schema;
+            let kind = StateKind::of(state, &self.matcher.schema);
+            let schema = &self.matcher.schema;
             let from_stored = |state: &Expr, filter| merged(state, kind, filter, &|own| self.column_of(own));
             let over_keys = |mut own: Expr| {
                 own = own
@@ -222,7 +222,9 @@ impl Restater<'_> {
                 from_stored(&Expr::AggregateFunction(unfiltered), Some(filter))
             };
             match kind {
-                Kind::Final => over_keys(state.clone()).or_else(|| from_stored(state, None).filter(|_| is_one_to_one)),
+                StateKind::Final => {
+                    over_keys(state.clone()).or_else(|| from_stored(state, None).filter(|_| is_one_to_one))
+                }
                 _ => from_stored(state, None).or_else(filtered_by_keys).or_else(|| over_keys(state.clone())),
             }
         })
@@ -230,6 +232,6 @@ impl Restater<'_> {
 
     /// Whether it belongs to a table that the rollup stands in for.
     fn is_covered(&self, column: &Column) -> bool {
-        self.covered.iter().any(|input| self.question.block.inputs[*input].schema().has_column(column))
+        self.covered.iter().any(|input| self.matcher.block.inputs[*input].schema().has_column(column))
     }
 }

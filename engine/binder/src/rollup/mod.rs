@@ -32,6 +32,6 @@ mod verification;
 pub use advice::advice;
 pub use refresh::{Refresh, Reuse, Work, has_former_rows};
 pub use result_cache::ResultCache;
-pub use rewrite::{Findings, Rewriter, Rollups};
+pub use rewrite::{Rewriter, RollupUsage, Rollups};
 pub use shape::Shape;
 pub use status::status;

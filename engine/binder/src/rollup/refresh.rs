@@ -18,7 +18,7 @@ use super::fingerprint::{FORMAT, Fingerprint};
 use super::groups::Groups;
 use super::plans::{filter, project, union};
 use super::record::{Base, Record, SUMMARY_KEY};
-use super::states::Kind;
+use super::states::StateKind;
 use crate::{Environment, bind_view};
 
 pub struct Refresh {
@@ -100,7 +100,7 @@ impl Refresh {
     /// The definition, or why every refresh is in full.
     pub(super) fn incremental(&self) -> Result<&Definition, &'static str> {
         let definition = self.definition.as_ref().map_err(|reason| *reason)?;
-        match definition.parts.iter().any(|part| part.kind == Some(Kind::Final)) {
+        match definition.parts.iter().any(|part| part.kind == Some(StateKind::Final)) {
             true => Err("it has an aggregate whose results cannot be combined, such as a distinct count"),
             false => Ok(definition),
         }

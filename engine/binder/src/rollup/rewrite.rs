@@ -15,10 +15,10 @@ use super::definition::Definition;
 use super::delta::Delta;
 use super::fingerprint::Fingerprint;
 use super::groups::Groups;
-use super::matching::{Answer, Mismatch, Question};
+use super::matching::{Matcher, Mismatch, RollupMatch};
 use super::plans::{filter, grouped, join, product};
 use super::record::{Base, Record};
-use super::states::Kind;
+use super::states::StateKind;
 use super::verification::has_same_groups;
 use super::{Refresh, Shape};
 use crate::Environment;
@@ -27,7 +27,7 @@ const DEFINITIONS_KEPT: usize = 4096;
 
 /// A rollup's query, bound. It serves just the snapshots that have its fingerprint, so it is never wrong,
 /// however old.
-struct Bound {
+struct BoundRollup {
     definition: Result<Arc<Definition>, &'static str>,
     fingerprint: Fingerprint,
     /// The snapshot whose rows have been compared with the definition, and whether they agreed.
@@ -37,7 +37,7 @@ struct Bound {
 }
 
 /// What all statements share: each rollup's bound query, by the metadata file of its table.
-pub struct Rollups(Cache<String, Arc<Bound>>);
+pub struct Rollups(Cache<String, Arc<BoundRollup>>);
 
 impl Default for Rollups {
     fn default() -> Self {
@@ -51,11 +51,11 @@ pub struct Rewriter {
     /// `tarn.rollups`
     is_on: bool,
     explains: bool,
-    findings: Mutex<Findings>,
+    findings: Mutex<RollupUsage>,
 }
 
 #[derive(Clone, Default)]
-pub struct Findings {
+pub struct RollupUsage {
     pub used: Vec<Name>,
     /// Whether any of those is behind.
     pub reads_changes: bool,
@@ -65,10 +65,10 @@ pub struct Findings {
     pub notes: Vec<String>,
 }
 
-struct Choice<'a> {
+struct Candidate<'a> {
     name: &'a Name,
     definition: Arc<Definition>,
-    answer: Answer,
+    answer: RollupMatch,
     snapshot: Table,
     delta: Delta,
     /// That it reads.
@@ -100,7 +100,7 @@ fn fitting<'a>(rollup: &'a Table, fingerprint: &Fingerprint, tables: &[Table]) -
 /// The present snapshot of `rollup`, if its record has no format and its rows are right. They are compared once.
 fn verified<'a>(
     environment: &Environment,
-    bound: &Bound,
+    bound: &BoundRollup,
     rollup: &'a Table,
     tables: &[Table],
 ) -> Result<Option<(&'a Snapshot, Record)>> {
@@ -125,7 +125,7 @@ impl Rewriter {
         self.is_on
     }
 
-    pub fn findings(&self) -> Findings {
+    pub fn findings(&self) -> RollupUsage {
         self.findings.lock().clone()
     }
 
@@ -135,14 +135,24 @@ impl Rewriter {
         }
     }
 
-    fn bound(&self, environment: &Environment, name: &Name, location: &String, view: &View) -> Result<Arc<Bound>> {
+    fn bound(
+        &self,
+        environment: &Environment,
+        name: &Name,
+        location: &String,
+        view: &View,
+    ) -> Result<Arc<BoundRollup>> {
         if let Some(bound) = self.rollups.0.get(location) {
             return Ok(bound);
         }
         let Refresh { definition, fingerprint, bases, .. } = Refresh::bind(environment, name, view)?;
         let tables = bases.iter().map(|table| table.uuid().to_owned()).collect();
-        let bound =
-            Arc::new(Bound { definition: definition.map(Arc::new), fingerprint, verdict: Mutex::default(), tables });
+        let bound = Arc::new(BoundRollup {
+            definition: definition.map(Arc::new),
+            fingerprint,
+            verdict: Mutex::default(),
+            tables,
+        });
         self.rollups.0.insert(location.clone(), bound.clone());
         Ok(bound)
     }
@@ -170,7 +180,7 @@ impl Rewriter {
         block: &Block,
         rollups: impl Iterator<Item = (&'a Name, &'a String, &'a View)>,
     ) -> Result<Option<LogicalPlan>> {
-        let question = Question::new(environment, block);
+        let matcher = Matcher::new(environment, block);
         let prefix = environment.unique_name("rollup") + " ";
         let is_read = |uuid: &String| block.inputs.iter().filter_map(table_of).any(|(_, table)| table.uuid() == uuid);
         let names_an_input = |view: &View| {
@@ -184,9 +194,9 @@ impl Rewriter {
             let choice = match self.bound(environment, name, location, view) {
                 Ok(bound) if !bound.tables.iter().any(is_read) => continue,
                 Err(error) if error.state == tarn_common::SqlState::DENIED && !names_an_input(view) => continue,
-                bound => bound
-                    .map_err(Mismatch::from)
-                    .and_then(|bound| choose(environment, &question, name, &bound, &prefix)),
+                bound => {
+                    bound.map_err(Mismatch::from).and_then(|bound| choose(environment, &matcher, name, &bound, &prefix))
+                }
             };
             match choice {
                 Ok(choice) => choices.push(choice),
@@ -223,15 +233,15 @@ impl Rewriter {
 
 fn choose<'a>(
     environment: &Environment,
-    question: &Question,
+    matcher: &Matcher,
     name: &'a Name,
-    bound: &Bound,
+    bound: &BoundRollup,
     prefix: &str,
-) -> Result<Choice<'a>, Mismatch> {
+) -> Result<Candidate<'a>, Mismatch> {
     let refuse = |reason| Err(Mismatch::Other(reason));
-    let block = question.block;
+    let block = matcher.block;
     let definition = bound.definition.as_ref().map_err(|reason| Mismatch::Other(reason))?;
-    let answer = question.answer(definition, prefix)?;
+    let answer = matcher.answer(definition, prefix)?;
     let rollup = environment.load_table(name)?;
     if environment.controls(name, rollup.uuid()).is_some_and(|controls| controls.status.is_some()) {
         return refuse("it is marked as stale, blocked or retired");
@@ -251,7 +261,7 @@ fn choose<'a>(
     let parts = || answer.parts.iter().map(|part| &definition.parts[*part]);
     let is_narrower = !answer.conditions.is_empty() || covered.len() < block.inputs.len();
     let restated = answer.conditions.iter().chain(&answer.keys).filter(|_| delta.loses_rows());
-    if !delta.is_empty() && parts().any(|part| part.kind == Some(Kind::Final)) {
+    if !delta.is_empty() && parts().any(|part| part.kind == Some(StateKind::Final)) {
         return refuse("it is behind, and has an aggregate that changes cannot be added to");
     }
     if delta.loses_rows() && parts().any(|part| part.kind.is_some_and(|kind| !kind.is_reversible())) {
@@ -268,10 +278,10 @@ fn choose<'a>(
         return refuse("it and the changes since have more rows than its tables");
     }
     let snapshot = rollup.at_snapshot(snapshot.snapshot_id).map_err(Error::from)?;
-    Ok(Choice { name, definition: definition.clone(), answer, snapshot, delta, rows })
+    Ok(Candidate { name, definition: definition.clone(), answer, snapshot, delta, rows })
 }
 
-impl Choice<'_> {
+impl Candidate<'_> {
     fn into_plan(
         self,
         environment: &Environment,

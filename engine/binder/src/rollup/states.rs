@@ -18,7 +18,7 @@ use tarn_types::{Numeric, SqlType, Typed};
 use super::pooled_variance::pooled_variance;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum StateKind {
     Count,
     /// Of integers or decimals, so rows can be taken back out.
     ExactSum,
@@ -32,7 +32,7 @@ pub(super) enum Kind {
     Final,
 }
 
-impl Kind {
+impl StateKind {
     pub(super) fn of(state: &Expr, schema: &DFSchema) -> Self {
         let Some(call) = as_plain_call(state) else { return Self::Final };
         use AggregateKind::*;
@@ -125,10 +125,10 @@ pub(super) fn derived(wanted: &Expr, value_of: &mut dyn FnMut(&Expr) -> Option<E
 }
 
 /// The other states that keeping this one up to date takes.
-pub(super) fn companions(state: &Expr, kind: Kind) -> Vec<Expr> {
+pub(super) fn companions(state: &Expr, kind: StateKind) -> Vec<Expr> {
     match (as_call(state), kind) {
-        (Some(call), Kind::ExactSum) => vec![count_of(call)],
-        (Some(call), Kind::Variance) => vec![count_of(call), sibling(sum(), call)],
+        (Some(call), StateKind::ExactSum) => vec![count_of(call)],
+        (Some(call), StateKind::Variance) => vec![count_of(call), sibling(sum(), call)],
         _ => Vec::new(),
     }
 }
@@ -138,38 +138,40 @@ fn or_zero(count: Expr) -> Expr {
 }
 
 /// The state of all the groups that pass `filter`, as an expression of aggregate calls over the
-/// columns that hold each group's states. A [`Kind::Final`] state must have just one group.
+/// columns that hold each group's states. A [`StateKind::Final`] state must have just one group.
 pub(super) fn merged(
     state: &Expr,
-    kind: Kind,
+    kind: StateKind,
     filter: Option<Expr>,
     column_of: &dyn Fn(&Expr) -> Option<Expr>,
 ) -> Option<Expr> {
     let function = as_call(state)?.func.clone();
     let own = column_of(state)?;
     Some(match kind {
-        Kind::Count => or_zero(called(sum(), vec![own], filter)),
-        Kind::ExactSum | Kind::Additive | Kind::Extreme { .. } => called(function, vec![own], filter),
-        Kind::Variance => {
+        StateKind::Count => or_zero(called(sum(), vec![own], filter)),
+        StateKind::ExactSum | StateKind::Additive | StateKind::Extreme { .. } => called(function, vec![own], filter),
+        StateKind::Variance => {
             let parts = companions(state, kind).iter().map(column_of).chain([Some(own)]).collect::<Option<_>>()?;
             called(pooled_variance(), parts, filter)
         }
-        Kind::Final if AggregateKind::of(&function) == Some(AggregateKind::Count) => {
+        StateKind::Final if AggregateKind::of(&function) == Some(AggregateKind::Count) => {
             or_zero(called(sum(), vec![own], filter))
         }
-        Kind::Final => called(df::first_last::first_value_udaf(), vec![own], filter),
+        StateKind::Final => called(df::first_last::first_value_udaf(), vec![own], filter),
     })
 }
 
 /// A state whose arguments are the same in all of a group's `rows`, as an expression of aggregate calls
 /// over the groups. `ty` is its type.
-pub(super) fn weighted(state: &Expr, kind: Kind, ty: &DataType, rows: Expr) -> Option<Expr> {
+pub(super) fn weighted(state: &Expr, kind: StateKind, ty: &DataType, rows: Expr) -> Option<Expr> {
     let (call, argument) = as_call(state).and_then(|call| Some((call, call.params.args.first()?.clone())))?;
     let filter = call.params.filter.as_deref().cloned();
-    let ignores_repeats = call.params.distinct || matches!(kind, Kind::Extreme { .. } | Kind::Additive);
+    let ignores_repeats = call.params.distinct || matches!(kind, StateKind::Extreme { .. } | StateKind::Additive);
     match (AggregateKind::of(&call.func), kind) {
-        (_, Kind::Count) => Some(or_zero(called(sum(), vec![when(argument.is_not_null(), rows).end().ok()?], filter))),
-        (Some(AggregateKind::Sum), Kind::ExactSum | Kind::Additive) => {
+        (_, StateKind::Count) => {
+            Some(or_zero(called(sum(), vec![when(argument.is_not_null(), rows).end().ok()?], filter)))
+        }
+        (Some(AggregateKind::Sum), StateKind::ExactSum | StateKind::Additive) => {
             Some(called(sum(), vec![times(datafusion::logical_expr::cast(argument, ty.clone()), ty, rows)?], filter))
         }
         _ => ignores_repeats.then(|| state.clone()),

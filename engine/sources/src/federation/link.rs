@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::decoder::Decoder;
 use super::dialect::Dialect;
-use super::session::{Query, Rest, Scan, Session};
+use super::session::{Query, RemainingRows, Scan, Session};
 use super::{Description, mysql, postgres};
 
 /// How far a remote query may run ahead of its reader.
@@ -80,7 +80,7 @@ impl Link {
             link.submit(Query { sql, decoder, scan, batches, ending });
             let rest = async move {
                 let ending = ended.await.unwrap_or_else(|_| Err(SqlState::UNAVAILABLE.error("its query broke off")));
-                let Rest { spooled, last } = ending.map_err(|error| link.named(error))?;
+                let RemainingRows { spooled, last } = ending.map_err(|error| link.named(error))?;
                 let spooled = stream::iter(spooled).flat_map(|spool| Arc::new(spool).read());
                 Result::<_>::Ok(spooled.chain(stream::iter(last.map(Ok))))
             };

@@ -15,7 +15,7 @@ use tarn_storage::Name;
 use super::Link;
 use super::decoder::Row;
 use super::dialect::Dialect;
-use super::types::{Declared, Description};
+use super::types::{DeclaredColumn, Description};
 
 /// The server's own values of these could change an answer, cut it short, or hang up on a slow reader.
 const SETTINGS: &str = "SET NAMES utf8mb4, sql_mode = '', time_zone = '+00:00', autocommit = 1, sql_auto_is_null = 0,
@@ -80,9 +80,9 @@ impl Connection {
 }
 
 /// Closes the socket at once. On a runtime's thread, the client would first read all the rest of a result.
-struct Abandoned(Connection);
+struct CloseOnDrop(Connection);
 
-impl Drop for Abandoned {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         let open = self.0.open.take();
         tarn_storage::drop_elsewhere(open);
@@ -125,7 +125,7 @@ pub(super) async fn query<'a>(connection: &'a mut Connection, sql: &'a str) -> R
 /// Ends the whole connection, which also stops a query that has not yet begun.
 pub(super) async fn cancel(connection: Connection, address: &Address) {
     let identity = connection.identity.clone();
-    let _stopped = Abandoned(connection);
+    let _stopped = CloseOnDrop(connection);
     identity.kill("CONNECTION", address).await;
 }
 
@@ -136,7 +136,7 @@ pub(super) async fn describe(link: &Arc<Link>, table: &Name) -> Result<Option<De
         Err(error) if error.state == SqlState::UNKNOWN_TABLE => return Ok(None),
         found => found?,
     };
-    let columns = found.into_iter().map(|[name, ty, collation]| Declared {
+    let columns = found.into_iter().map(|[name, ty, collation]| DeclaredColumn {
         name,
         ty,
         encoding: collation.split('_').next().unwrap_or_default().into(),

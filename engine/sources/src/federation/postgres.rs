@@ -13,7 +13,7 @@ use super::Link;
 use super::decoder::Row;
 use super::dialect::Dialect;
 use super::session::CANCEL_AGAIN_AFTER;
-use super::types::{Declared, Description};
+use super::types::{DeclaredColumn, Description};
 
 /// The settings last only for the transaction, so a pooler between us may pass the connection on. None of this takes the
 /// snapshot yet.
@@ -86,6 +86,6 @@ pub(super) async fn describe(link: &Arc<Link>, table: &Name) -> Result<Option<De
     let found = link.texts::<4>(sql).await?;
     let Some([.., rows]) = found.first() else { return Ok(None) };
     let rows = rows.parse().ok().filter(|rows: &f64| rows.is_normal() && *rows > 0.0);
-    let columns = found.into_iter().map(|[name, ty, encoding, _]| Declared { name, ty, encoding });
+    let columns = found.into_iter().map(|[name, ty, encoding, _]| DeclaredColumn { name, ty, encoding });
     Ok(Some(Description { columns: columns.filter(|own| !own.name.is_empty()).collect(), is_view: false, rows }))
 }

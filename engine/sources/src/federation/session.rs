@@ -35,26 +35,26 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_WAIT_AT_EXIT: Duration = Duration::from_secs(1);
 
 /// The queries of this process that a remote may be running.
-static UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+static IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
-struct UnderWay;
+struct InFlightQuery;
 
-impl UnderWay {
+impl InFlightQuery {
     fn begin() -> Self {
-        UNDER_WAY.fetch_add(1, Ordering::Relaxed);
+        IN_FLIGHT.fetch_add(1, Ordering::Relaxed);
         Self
     }
 }
 
-impl Drop for UnderWay {
+impl Drop for InFlightQuery {
     fn drop(&mut self) {
-        UNDER_WAY.fetch_sub(1, Ordering::Relaxed);
+        IN_FLIGHT.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 /// Gives the cancels of stopped statements a moment to get out, before the engine's threads stop. This blocks.
 pub fn await_cancels() {
-    tarn_storage::wait_for_none(&UNDER_WAY, LONGEST_WAIT_AT_EXIT);
+    tarn_storage::wait_for_none(&IN_FLIGHT, LONGEST_WAIT_AT_EXIT);
 }
 
 /// What a query of a table has, and one of the remote's catalog has not.
@@ -71,10 +71,10 @@ pub(super) struct Query {
     pub scan: Option<Scan>,
     pub batches: mpsc::Sender<RecordBatch>,
     /// Gets the rows that come after those.
-    pub ending: oneshot::Sender<Result<Rest>>,
+    pub ending: oneshot::Sender<Result<RemainingRows>>,
 }
 
-pub(super) struct Rest {
+pub(super) struct RemainingRows {
     pub spooled: Option<Spool>,
     pub last: Option<RecordBatch>,
 }
@@ -115,7 +115,7 @@ async fn deliver(
     mut spool: Option<Spool>,
     batches: &mpsc::Sender<RecordBatch>,
     queue: &mut Queue,
-) -> Result<Rest, Stop> {
+) -> Result<RemainingRows, Stop> {
     let mut spooled: Option<Spool> = None;
     while gather(rows, &mut decoder).await? {
         let batch = decoder.take().map_err(Stop::Here)?;
@@ -139,7 +139,7 @@ async fn deliver(
         tokio::task::yield_now().await;
     }
     let last = (!decoder.is_empty()).then(|| decoder.take()).transpose().map_err(Stop::Remote)?;
-    Ok(Rest { spooled, last })
+    Ok(RemainingRows { spooled, last })
 }
 
 pub(super) struct Session {
@@ -148,25 +148,25 @@ pub(super) struct Session {
     idle_since: Instant,
     /// `Err` once the snapshot has been lost, after which no query may run.
     has_snapshot: Result<bool>,
-    under_way: Option<UnderWay>,
+    in_flight: Option<InFlightQuery>,
 }
 
 impl Session {
     /// Serves `queries` until the statement `is_over`.
     pub(super) async fn run(address: Address, queries: UnboundedReceiver<Query>, is_over: CancellationToken) {
         let mut session =
-            Self { address, connection: None, idle_since: Instant::now(), has_snapshot: Ok(false), under_way: None };
+            Self { address, connection: None, idle_since: Instant::now(), has_snapshot: Ok(false), in_flight: None };
         let mut queue = queries.peekable();
         let serving = async {
             while let Some(query) = queue.next().await {
                 session.serve(query, &mut queue).await;
-                session.under_way = None;
+                session.in_flight = None;
                 session.idle_since = Instant::now();
             }
         };
         is_over.run_until_cancelled(serving).await;
         let _ = match session.connection.take() {
-            Some(busy) if session.under_way.is_some() => timeout(CLOSE_TIMEOUT, busy.abandon(&session.address)).await,
+            Some(busy) if session.in_flight.is_some() => timeout(CLOSE_TIMEOUT, busy.abandon(&session.address)).await,
             Some(idle) if session.has_snapshot == Ok(true) => timeout(CLOSE_TIMEOUT, idle.close()).await,
             _ => Ok(()),
         };
@@ -182,7 +182,7 @@ impl Session {
             Some(connection) => connection,
             none => none.insert(Connection::open(&self.address).await?),
         };
-        self.under_way = Some(UnderWay::begin());
+        self.in_flight = Some(InFlightQuery::begin());
         if let Some(scan) = scan.filter(|_| !has_snapshot) {
             self.has_snapshot = connection.take_snapshot(&scan.tables).await.map(|()| true);
         }

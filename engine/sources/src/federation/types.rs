@@ -12,14 +12,14 @@ const MYSQL_LONGEST_SORTED: i64 = 500;
 /// A table as its database tells of it. A view keeps this, so a field is only ever added.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Description {
-    pub(super) columns: Vec<Declared>,
+    pub(super) columns: Vec<DeclaredColumn>,
     pub(super) is_view: bool,
     /// An estimate.
     pub(super) rows: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Declared {
+pub(super) struct DeclaredColumn {
     pub name: String,
     pub ty: String,
     /// The column's in MySQL, and the database's in PostgreSQL.
@@ -139,7 +139,7 @@ impl RemoteColumn {
         each.collect()
     }
 
-    fn of_postgres(declared: &Declared) -> Option<Self> {
+    fn of_postgres(declared: &DeclaredColumn) -> Option<Self> {
         let ((name, numbers), column) = (taken_apart(&declared.ty), Dialect::Postgres.column(&declared.name));
         let ty = postgres_type(&name, &numbers)?;
         let plain = Self::plain(&declared.name, ty.clone(), column.clone());
@@ -157,7 +157,7 @@ impl RemoteColumn {
         })
     }
 
-    fn of_mysql(declared: &Declared, is_of_view: bool) -> Option<Self> {
+    fn of_mysql(declared: &DeclaredColumn, is_of_view: bool) -> Option<Self> {
         let ((words, numbers), column) = (taken_apart(&declared.ty), Dialect::Mysql.column(&declared.name));
         let name = words.split(' ').next()?;
         let is_unsigned = words.contains(" unsigned");

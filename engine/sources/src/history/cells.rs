@@ -65,7 +65,7 @@ impl Cell {
     }
 }
 
-pub struct Column {
+pub struct CellColumn {
     name: &'static str,
     ty: SqlType,
     cells: Vec<Cell>,
@@ -76,8 +76,8 @@ pub fn column<'a, Row, T: Into<Cell>>(
     ty: SqlType,
     rows: &'a [Row],
     cell: impl Fn(&'a Row) -> T,
-) -> Column {
-    Column { name, ty, cells: rows.iter().map(|row| cell(row).into()).collect() }
+) -> CellColumn {
+    CellColumn { name, ty, cells: rows.iter().map(|row| cell(row).into()).collect() }
 }
 
 pub fn map_of(key: SqlType, value: SqlType) -> SqlType {
@@ -117,7 +117,7 @@ fn to_array(ty: &SqlType, cells: &[&Cell]) -> Result<ArrayRef> {
     })
 }
 
-pub fn to_batch(columns: Vec<Column>) -> Result<Contents> {
+pub fn to_batch(columns: Vec<CellColumn>) -> Result<Contents> {
     let arrays = columns.iter().map(|column| to_array(&column.ty, &column.cells.iter().collect::<Vec<_>>()));
     let schema = Schema::new(columns.iter().map(|column| column.ty.to_field(column.name)).collect::<Vec<_>>());
     let batch = RecordBatch::try_new(Arc::new(schema), arrays.collect::<Result<_>>()?)?;

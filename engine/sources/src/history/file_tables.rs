@@ -10,7 +10,7 @@ use tarn_types::datetime::Zone;
 use tarn_types::stored::from_storage;
 use tarn_types::stored_values::values_to_array;
 
-use super::cells::{Cell, Column, column, map_of};
+use super::cells::{Cell, CellColumn, column, map_of};
 
 fn sql_type(ty: &Type) -> SqlType {
     from_storage(&Field::new("", ty.clone(), false), &BTreeMap::new())
@@ -51,13 +51,13 @@ impl Partitioning {
     }
 
     /// `None` for a table that was never partitioned.
-    fn column<Row>(&self, rows: &[Row], partition: impl Fn(&Row) -> &Partition) -> Option<Column> {
+    fn column<Row>(&self, rows: &[Row], partition: impl Fn(&Row) -> &Partition) -> Option<CellColumn> {
         let ty = struct_of(self.fields.values().map(|(name, ty)| (name.as_str(), sql_type(ty))));
         (!self.fields.is_empty()).then(|| column("partition", ty, rows, |row| Cell::many(self.values(partition(row)))))
     }
 }
 
-pub(super) async fn files(table: &Table) -> Result<Vec<Column>> {
+pub(super) async fn files(table: &Table) -> Result<Vec<CellColumn>> {
     let rows = table.files().await?;
     let by_field = |name, ty, cell: &dyn Fn(&ColumnMetrics) -> Option<Cell>| {
         column(name, map_of(Int4, ty), &rows, |file| {
@@ -92,7 +92,7 @@ pub(super) async fn files(table: &Table) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-pub(super) async fn manifests(table: &Table) -> Result<Vec<Column>> {
+pub(super) async fn manifests(table: &Table) -> Result<Vec<CellColumn>> {
     let rows = table.manifest_list().await?;
     let summary = [("contains_null", Bool), ("contains_nan", Bool), ("lower_bound", Text), ("upper_bound", Text)];
     let summaries = |manifest: &ManifestFile| {
@@ -141,7 +141,7 @@ fn column_summary(field: &Field, files: &[FileEntry]) -> Cell {
     ])
 }
 
-pub(super) async fn partitions(table: &Table) -> Result<Vec<Column>> {
+pub(super) async fn partitions(table: &Table) -> Result<Vec<CellColumn>> {
     let partitioning = Partitioning::of(table)?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for file in table.files().await?.into_iter().filter(|file| file.content == Content::Data) {

@@ -6,7 +6,7 @@ use tarn_common::access::secrets::names_a_secret;
 use tarn_storage::Table;
 use tarn_types::SqlType::{Bool, Int4, Int8, Text, Timestamptz};
 
-use super::cells::{Cell, Column, column, map_of};
+use super::cells::{Cell, CellColumn, column, map_of};
 
 fn micros(timestamp_ms: i64) -> Option<i64> {
     timestamp_ms.checked_mul(1000)
@@ -16,7 +16,7 @@ fn entries(map: &BTreeMap<String, String>) -> Cell {
     Cell::many(map.iter().map(|(key, value)| Cell::pair(key.as_str(), value.as_str())))
 }
 
-pub(super) fn snapshots(table: &Table, until_ms: i64) -> Vec<Column> {
+pub(super) fn snapshots(table: &Table, until_ms: i64) -> Vec<CellColumn> {
     let rows: Vec<_> = table.snapshots().iter().filter(|snapshot| snapshot.timestamp_ms <= until_ms).collect();
     vec![
         column("committed_at", Timestamptz, &rows, |snapshot| micros(snapshot.timestamp_ms)),
@@ -28,7 +28,7 @@ pub(super) fn snapshots(table: &Table, until_ms: i64) -> Vec<Column> {
     ]
 }
 
-pub(super) fn history(table: &Table, until_ms: i64) -> Vec<Column> {
+pub(super) fn history(table: &Table, until_ms: i64) -> Vec<CellColumn> {
     let rows: Vec<_> = table.history().iter().filter(|entry| entry.timestamp_ms <= until_ms).collect();
     let parents: HashMap<_, _> = table.snapshots().iter().map(|s| (s.snapshot_id, s.parent_snapshot_id)).collect();
     let head = rows.last().and_then(|entry| table.at_snapshot(entry.snapshot_id).ok());
@@ -41,7 +41,7 @@ pub(super) fn history(table: &Table, until_ms: i64) -> Vec<Column> {
     ]
 }
 
-pub(super) fn references(table: &Table) -> Vec<Column> {
+pub(super) fn references(table: &Table) -> Vec<CellColumn> {
     let rows: Vec<_> = table.references().iter().collect();
     vec![
         column("name", Text, &rows, |(name, _)| name.as_str()),
@@ -53,7 +53,7 @@ pub(super) fn references(table: &Table) -> Vec<Column> {
     ]
 }
 
-pub(super) fn properties(table: &Table) -> Vec<Column> {
+pub(super) fn properties(table: &Table) -> Vec<CellColumn> {
     let version = table.format_version().to_string();
     let stored = table.properties().iter().filter(|(key, _)| !key.starts_with(tarn_storage::DISTINCT_PREFIX));
     let stored = stored.map(|(key, value)| {

@@ -47,7 +47,7 @@ pub use plain::{Format, expand, open_files};
 pub use predicate::{to_counter_predicate, to_predicate};
 pub use provider::{ScanOptions, Source};
 pub use queue::{Batches, Chunks};
-pub use sample::Trial;
+pub use sample::SampleCounts;
 pub use share::{FileSplit, PortableScan};
 pub use targets::Targets;
 pub use text_files::{BATCH_ROWS, TextFiles, table as text_table};

@@ -51,16 +51,16 @@ impl Survivors {
         self.count = Kernels::best().count(&self.rows);
     }
 
-    /// Keeps the rows for which `test` holds. It sees rejected rows too, unless it `is_choosy`.
+    /// Keeps the rows for which `test` holds. It sees rejected rows too, unless it `only_survivors`.
     fn test(
         &mut self,
         columns: &[usize],
-        is_choosy: bool,
+        only_survivors: bool,
         test: impl FnOnce(&Chunk) -> Result<BooleanBuffer>,
     ) -> Result<()> {
         let (columns, rows): (Vec<_>, _) =
             (columns.iter().map(|column| self.columns[column].clone()).collect(), self.rows.len());
-        if self.count == rows || !is_choosy {
+        if self.count == rows || !only_survivors {
             let passing = test(&Chunk { vectors: columns.into_iter().map(Vector::whole).collect(), len: rows })?;
             self.keep(&passing);
             return Ok(());
@@ -211,7 +211,8 @@ impl Morsel {
         let mut key_filters: Vec<_> = useful.map(|(column, filter)| (*column, filter, filter.pass_rate())).collect();
         key_filters.sort_by(|a, b| a.2.total_cmp(&b.2));
         // Keys that reject nearly everything leave little for even a kernel to decode.
-        let (sharp, blunt) = key_filters.split_at(key_filters.partition_point(|(.., pass_rate)| *pass_rate < 0.01));
+        let (selective, unselective) =
+            key_filters.split_at(key_filters.partition_point(|(.., pass_rate)| *pass_rate < 0.01));
         if let Some((id, top)) = run.top.as_ref().filter(|(_, top)| top.threshold().is_some())
             && let Some(column) = run.scan.source.schema.fields.iter().position(|field| field.id == *id)
             && survivors.count > 0
@@ -219,7 +220,7 @@ impl Morsel {
             self.load_all(&[column], survivors).await?;
             top.test(&Vector::whole(survivors.columns[&column].clone())).iter().for_each(|good| survivors.keep(good));
         }
-        for (key_filters, filters) in [(sharp, kernels), (blunt, general)] {
+        for (key_filters, filters) in [(selective, kernels), (unselective, general)] {
             for (column, filter, _) in key_filters {
                 if survivors.count > 0 {
                     self.load_all(&[*column], survivors).await?;

@@ -9,17 +9,17 @@ use tarn_types::function::Identity;
 use tarn_types::kernel::identify;
 
 pub fn to_predicate(filter: &Expr, schema: &Schema) -> Predicate {
-    convert(filter, Sought { verdict: true, or_null: false }, schema).unwrap_or(Predicate::TRUE)
+    convert(filter, TruthValues { verdict: true, or_null: false }, schema).unwrap_or(Predicate::TRUE)
 }
 
 /// Holds for every row that the filter rejects. Where it cannot match, every row passes.
 pub fn to_counter_predicate(filter: &Expr, schema: &Schema) -> Predicate {
-    convert(filter, Sought { verdict: false, or_null: true }, schema).unwrap_or(Predicate::TRUE)
+    convert(filter, TruthValues { verdict: false, or_null: true }, schema).unwrap_or(Predicate::TRUE)
 }
 
 /// The values of a condition that a predicate must hold for.
 #[derive(Clone, Copy)]
-struct Sought {
+struct TruthValues {
     verdict: bool,
     or_null: bool,
 }
@@ -56,27 +56,27 @@ pub(super) fn comparison(operator: Operator) -> Option<Comparison> {
 
 /// `None` knows nothing.
 #[recursive::recursive]
-fn convert(expr: &Expr, sought: Sought, schema: &Schema) -> Option<Predicate> {
-    let negated = !sought.verdict;
+fn convert(expr: &Expr, wanted: TruthValues, schema: &Schema) -> Option<Predicate> {
+    let negated = !wanted.verdict;
     let exactly = |expr: &Expr, test: Test| Some(Predicate::Field(column(expr, schema)?.id, test));
     // Against constants that are not NULL, a comparison is NULL only where its column is.
-    let test = |expr: &Expr, test: Test| match sought.or_null {
+    let test = |expr: &Expr, test: Test| match wanted.or_null {
         true => Some(Predicate::Any(vec![exactly(expr, test)?, exactly(expr, Test::IsNull)?])),
         false => exactly(expr, test),
     };
     match expr {
-        Expr::Not(inner) => convert(inner, Sought { verdict: negated, ..sought }, schema),
+        Expr::Not(inner) => convert(inner, TruthValues { verdict: negated, ..wanted }, schema),
         Expr::Literal(ScalarValue::Boolean(value), _) => {
-            (!value.map_or(sought.or_null, |value| value == sought.verdict)).then_some(Predicate::FALSE)
+            (!value.map_or(wanted.or_null, |value| value == wanted.verdict)).then_some(Predicate::FALSE)
         }
         Expr::Column(_) => test(expr, Test::Compare(Comparison::Eq, Value::Int((!negated).into()))),
-        Expr::IsTrue(inner) => convert(inner, Sought { verdict: !negated, or_null: negated }, schema),
-        Expr::IsFalse(inner) => convert(inner, Sought { verdict: negated, or_null: negated }, schema),
+        Expr::IsTrue(inner) => convert(inner, TruthValues { verdict: !negated, or_null: negated }, schema),
+        Expr::IsFalse(inner) => convert(inner, TruthValues { verdict: negated, or_null: negated }, schema),
         Expr::IsNull(inner) => exactly(inner, if negated { Test::IsNotNull } else { Test::IsNull }),
         Expr::IsNotNull(inner) => exactly(inner, if negated { Test::IsNull } else { Test::IsNotNull }),
         Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or) => {
             let sides = [&binary.left, &binary.right]
-                .map(|side| convert(side, sought, schema).unwrap_or(Predicate::TRUE))
+                .map(|side| convert(side, wanted, schema).unwrap_or(Predicate::TRUE))
                 .into();
             Some(if (binary.op == Operator::And) != negated { Predicate::All(sides) } else { Predicate::Any(sides) })
         }

@@ -29,7 +29,7 @@ const SMALL_BYTES: u64 = 1 << 20;
 const SAMPLE_GROUP: usize = usize::MAX;
 
 #[derive(Default)]
-pub struct Trial {
+pub struct SampleCounts {
     /// The rows of the files that pruning leaves, and those of them that the sample was drawn from.
     pub candidates: u64,
     pub drawn_from: u64,
@@ -55,13 +55,14 @@ impl Source {
         state: &dyn Session,
         filters: &[Expr],
         conditions: &[Expr],
-    ) -> Result<Option<Trial>> {
+    ) -> Result<Option<SampleCounts>> {
         let may_read = !self.is_concealed() && self.options.meter.limit.is_none();
         let Some((table, cache)) = self.whole_table().zip(self.options.columns.as_ref()).filter(|_| may_read) else {
             return Ok(None);
         };
         let files = table.plan(&self.pruned_by(filters)).await?.files;
-        let mut trial = Trial { candidates: files.iter().map(|file| file.rows).sum(), ..Trial::default() };
+        let mut counts =
+            SampleCounts { candidates: files.iter().map(|file| file.rows).sum(), ..SampleCounts::default() };
         let tests = RowFilter::compile(conditions, self, state)?;
         let chosen = files.iter().step_by(files.len().div_ceil(MOST_FILES).max(1));
         // A bucket's round trips, or very long values, would cost more than most plans gain.
@@ -72,8 +73,8 @@ impl Source {
         for file in chosen.filter(|file| file.rows > 0 && !file.has_deletes() && is_cheap(file)) {
             let drawn_from = (file.rows as usize).min(MOST_READ_ROWS);
             let mut passing = Vec::from_iter(0..drawn_from.min(SAMPLE_ROWS) as u32);
-            trial.drawn_from += drawn_from as u64;
-            trial.tried += passing.len() as u64;
+            counts.drawn_from += drawn_from as u64;
+            counts.tried += passing.len() as u64;
             for test in &tests {
                 let mut columns = Vec::new();
                 for column in &test.columns {
@@ -85,9 +86,9 @@ impl Source {
                     break;
                 }
             }
-            trial.passed += passing.len() as u64;
+            counts.passed += passing.len() as u64;
         }
-        Ok((trial.tried > 0).then_some(trial))
+        Ok((counts.tried > 0).then_some(counts))
     }
 
     /// The same rows of a file, whichever the column.

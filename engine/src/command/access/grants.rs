@@ -6,11 +6,11 @@ use tarn_common::error::{fail, unsupported};
 use tarn_parser::{GrantTarget, Privileges};
 use tarn_storage::Name;
 
-use super::{Changing, Subject};
+use super::{AccessChange, OwnedObject};
 use crate::command::attach::own_attachment;
 
-impl Changing<'_> {
-    fn subjects(&mut self, on: &GrantTarget) -> Result<Vec<Subject>> {
+impl AccessChange<'_> {
+    fn subjects(&mut self, on: &GrantTarget) -> Result<Vec<OwnedObject>> {
         let objects = &self.environment.context.objects;
         let names = match on {
             GrantTarget::Schemas(schemas) => return schemas.iter().map(|schema| self.schema(schema)).collect(),

@@ -26,7 +26,7 @@ pub(crate) fn govern(
     statement: &Govern,
     check_setting: CheckSetting,
 ) -> Result<(Done, Option<String>)> {
-    let mut changing = Changing { environment, transaction, notices: Vec::new() };
+    let mut changing = AccessChange { environment, transaction, notices: Vec::new() };
     let mut token = None;
     match statement {
         Govern::CreateRole { name, options } => changing.create_role(name, options, check_setting),
@@ -81,14 +81,14 @@ pub(super) fn claim(
     }
 }
 
-struct Changing<'a> {
+struct AccessChange<'a> {
     environment: &'a Environment,
     transaction: &'a mut Transaction,
     notices: Vec<String>,
 }
 
 /// A schema, table or view that the caller owns.
-struct Subject {
+struct OwnedObject {
     name: Name,
     /// `None` for a schema.
     identity: Option<String>,
@@ -96,7 +96,7 @@ struct Subject {
     columns: Vec<(String, i32)>,
 }
 
-impl Subject {
+impl OwnedObject {
     fn column(&self, name: &str) -> Result<i32> {
         match self.columns.iter().find(|(own, _)| own == name) {
             Some((_, id)) => Ok(*id),
@@ -105,7 +105,7 @@ impl Subject {
     }
 }
 
-impl Changing<'_> {
+impl AccessChange<'_> {
     fn skip(&mut self, if_exists: bool, missing: tarn_common::Error) -> Result<()> {
         if_exists.then(|| self.notices.push(format!("{missing}, skipping"))).ok_or(missing)
     }
@@ -121,17 +121,17 @@ impl Changing<'_> {
         ids.collect()
     }
 
-    fn schema(&self, schema: &str) -> Result<Subject> {
+    fn schema(&self, schema: &str) -> Result<OwnedObject> {
         let caller = self.environment.context.caller();
         if !self.transaction.state().schemas.contains(schema) {
             fail!(UNKNOWN_SCHEMA, "schema \"{schema}\" does not exist");
         }
         let controls = caller.rules.schema(schema).clone();
         caller.check_owns(&controls, format!("schema {schema}"))?;
-        Ok(Subject { name: Name::new(schema, ""), identity: None, controls, columns: Vec::new() })
+        Ok(OwnedObject { name: Name::new(schema, ""), identity: None, controls, columns: Vec::new() })
     }
 
-    fn relation(&mut self, name: Name) -> Result<Subject> {
+    fn relation(&mut self, name: Name) -> Result<OwnedObject> {
         check_owns(self.environment, &name)?;
         if name.schema == TEMPORARY_SCHEMA {
             return Err(unsupported("a grant, policy, tag or status on a temporary table"));
@@ -160,18 +160,18 @@ impl Changing<'_> {
             },
         };
         let controls = self.environment.context.caller().rules.relation(&identity).clone();
-        Ok(Subject { name, identity: Some(identity), controls, columns })
+        Ok(OwnedObject { name, identity: Some(identity), controls, columns })
     }
 
     /// For what only a table with rows of its own can have.
-    fn check_is_table(&self, subject: &Subject, what: &str) -> Result<()> {
+    fn check_is_table(&self, subject: &OwnedObject, what: &str) -> Result<()> {
         match self.transaction.state().relations.get(&subject.name).map(ObjectType::of) {
             Some(ObjectType::Table | ObjectType::Rollup) => Ok(()),
             _ => fail!(WRONG_OBJECT_TYPE, "\"{}\" is a view, and only its tables can have {what}", subject.name.name),
         }
     }
 
-    fn save(&mut self, subject: &Subject) -> Result<()> {
+    fn save(&mut self, subject: &OwnedObject) -> Result<()> {
         subject
             .identity
             .as_deref()

@@ -9,7 +9,7 @@ use tarn_storage::{Name, Table};
 use tarn_types::stored::columns_of;
 use tarn_types::{SqlType, rules};
 
-use super::Changing;
+use super::AccessChange;
 use crate::command::check_name;
 
 fn needed_by(subject: impl std::fmt::Display, kind: &str, name: &str, table: &str) -> Error {
@@ -72,7 +72,7 @@ pub(in crate::command) fn check_still_apply(
     Ok(())
 }
 
-impl Changing<'_> {
+impl AccessChange<'_> {
     pub(super) fn create_policy(&mut self, statement: &CreatePolicy) -> Result<()> {
         let (CreatePolicy { name, command, is_restrictive, .. }, environment) = (statement, self.environment);
         let mut subject = check_name(name).and_then(|()| self.relation(environment.resolve(&statement.table)?))?;

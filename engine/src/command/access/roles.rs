@@ -9,7 +9,7 @@ use tarn_parser::{Password, RoleName, RoleOption};
 use tarn_storage::Name;
 use tarn_types::{SqlType, input};
 
-use super::Changing;
+use super::AccessChange;
 use crate::command::check_name;
 
 /// Gives a setting's value as `SHOW` prints it, or its default for none.
@@ -18,7 +18,7 @@ pub(crate) type CheckSetting<'a> = &'a dyn Fn(&str, Option<&[String]>) -> Result
 /// PostgreSQL's own objects have OIDs up to this.
 const LAST_BUILT_IN_ID: RoleId = 16_383;
 
-impl Changing<'_> {
+impl AccessChange<'_> {
     pub(super) fn role(&self, name: &RoleName) -> Result<Role> {
         let id = self.role_ids(std::slice::from_ref(name))?.pop_first().unwrap_or_default();
         let role = self.environment.context.caller().rules.roles.get(&id).cloned();

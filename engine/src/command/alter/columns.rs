@@ -9,8 +9,8 @@ use tarn_storage::{DefaultKind, Field, Meaning, RowChange, Table, Type};
 use tarn_types::rules;
 use tarn_types::stored::{record_declared, to_storage};
 
-use super::Altering;
-use crate::command::write::{Rows, write_batches};
+use super::TableAlteration;
+use crate::command::write::{RowOrigin, write_batches};
 use crate::command::{check_field_names, constraints};
 
 /// The field at `path`. An array's part is `element`, and a map's are `key` and `value`.
@@ -20,7 +20,7 @@ pub(super) fn field_at<'a>(fields: &'a mut [Field], path: &[String]) -> Option<&
     if rest.is_empty() { Some(field) } else { field_at(field.ty.children_mut(), rest) }
 }
 
-impl Altering<'_> {
+impl TableAlteration<'_> {
     pub(super) fn no_such_column(&self, path: &[String]) -> Error {
         SqlState::UNKNOWN_COLUMN.error(format!(
             "column \"{}\" of relation \"{}\" does not exist",
@@ -116,7 +116,7 @@ impl Altering<'_> {
             }
         }
         let batches = self.environment.run(bind_rewrite(self.environment, before, &self.table, using)?).await?;
-        let added = write_batches(self.environment, &self.table, Rows::Rewritten(None), batches).await?;
+        let added = write_batches(self.environment, &self.table, RowOrigin::Rewritten(None), batches).await?;
         let removed = before.all_data_files().await?;
         let meaning = Meaning::UpdatesBy(Vec::new());
         Ok(self.table.change_rows(RowChange { added, removed, meaning, ..RowChange::default() })?)

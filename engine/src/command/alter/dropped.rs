@@ -8,7 +8,7 @@ use tarn_parser::with_columns_renamed;
 use tarn_storage::{Field, Table};
 use tarn_types::rules::{self, Constraint, first_id};
 
-use super::Altering;
+use super::TableAlteration;
 use crate::command::constraints;
 
 const CONSTRAINT_PREFIX: &str = "tarn.dropped-constraint.";
@@ -31,7 +31,7 @@ pub(super) fn column_of(table: &Table, id: i32) -> Option<&Field> {
     table.schema().fields.iter().find(|field| first_id(table, field) == id)
 }
 
-impl Altering<'_> {
+impl TableAlteration<'_> {
     /// `lost` are the first ids of columns that `before` has.
     pub(super) fn keep_rules_of(&mut self, before: &Table, lost: &[i32]) -> Result<()> {
         let fields = &before.schema().fields;

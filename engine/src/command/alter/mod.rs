@@ -10,7 +10,7 @@ mod transition;
 use tarn_binder::Environment;
 use tarn_common::error::fail;
 use tarn_common::{Result, SqlState};
-use tarn_parser::{AlterTable, Alteration, ConstraintDefinition, ObjectType, TransformedColumn, WrittenName};
+use tarn_parser::{AlterTable, Alteration, ConstraintDefinition, LayoutTerm, ObjectType, WrittenName};
 use tarn_storage::{Name, Relation, TEMPORARY_SCHEMA, Table, Transaction};
 use tarn_types::rules::{self, Constraint};
 
@@ -20,7 +20,7 @@ use super::rollup::{rollup_named, take_refresh_option};
 use super::{Done, already_exists, check_name, constraints, new_name, options};
 
 /// A table in the course of one statement's changes.
-struct Altering<'a> {
+struct TableAlteration<'a> {
     environment: &'a Environment,
     transaction: &'a mut Transaction,
     table: Table,
@@ -57,7 +57,7 @@ pub(crate) async fn alter(
     }
     let table = environment.hold(environment.load_table(&name)?)?;
     table.check_is_own()?;
-    let mut altering = Altering { environment, transaction, table, notices: Vec::new() };
+    let mut altering = TableAlteration { environment, transaction, table, notices: Vec::new() };
     for action in &statement.actions {
         altering.apply(action).await?;
         altering.transaction.put_table(altering.table.clone());
@@ -110,7 +110,7 @@ fn rename(environment: &Environment, transaction: &mut Transaction, from: &Name,
     Ok(())
 }
 
-impl Altering<'_> {
+impl TableAlteration<'_> {
     async fn apply(&mut self, action: &Alteration) -> Result<()> {
         match action {
             Alteration::Move { .. } => fail!(INTERNAL, "a rename came with other changes"),
@@ -165,7 +165,7 @@ impl Altering<'_> {
         rules::store(&mut self.table, rules::constraint_key(to), &constraint)
     }
 
-    fn repartition(&mut self, dropped: Option<&TransformedColumn>, added: Option<&TransformedColumn>) -> Result<()> {
+    fn repartition(&mut self, dropped: Option<&LayoutTerm>, added: Option<&LayoutTerm>) -> Result<()> {
         let schema = self.table.schema();
         let mut terms = self.table.partitioned_by()?;
         let mut place = terms.len();

@@ -8,14 +8,14 @@ use tarn_parser::{AsOf, CreateReference};
 use tarn_storage::{MAIN, ReferenceKind, Table};
 use tarn_types::rules::unreadable_column;
 
-use super::Altering;
+use super::TableAlteration;
 use crate::command::{check_name, constraints};
 
 fn kind_name(kind: ReferenceKind) -> &'static str {
     if kind == ReferenceKind::Tag { "tag" } else { "branch" }
 }
 
-impl Altering<'_> {
+impl TableAlteration<'_> {
     fn is_a_head(&self, version: &Table) -> bool {
         self.table.branches().iter().any(|branch| branch.snapshot_id() == version.snapshot_id())
     }
@@ -52,7 +52,7 @@ impl Altering<'_> {
             return if *if_not_exists { self.skip(error) } else { Err(error) };
         }
         self.table.seal().await?;
-        let start = self.environment.viewpoint.branch.as_deref().filter(|branch| *branch != name);
+        let start = self.environment.read_view.branch.as_deref().filter(|branch| *branch != name);
         let mut version = match version {
             Some(version) => bind_version(self.environment, &self.table, AsOf::Version, version)?,
             None => self.table.on_branch(start.unwrap_or(MAIN))?,

@@ -6,7 +6,7 @@ use tarn_parser::Restore;
 use tarn_storage::{DefaultKind, Field, MAIN, Transaction};
 use tarn_types::rules::first_id;
 
-use super::Altering;
+use super::TableAlteration;
 use super::dropped::column_of;
 use crate::command::access::own_table;
 use crate::command::change::remove_all_rows;
@@ -33,7 +33,7 @@ pub(crate) async fn restore(
     let table = own_table(environment, &statement.table)?;
     let before = table.clone();
     let branch = table.branch().unwrap_or(MAIN).to_owned();
-    let mut altering = Altering { environment, transaction, table, notices: Vec::new() };
+    let mut altering = TableAlteration { environment, transaction, table, notices: Vec::new() };
     altering.table.seal().await?;
     let version = bind_version(environment, &altering.table, statement.version.0, &statement.version.1)?;
 

@@ -10,7 +10,7 @@ use tarn_types::coerce::as_numeric;
 use tarn_types::stored::{from_storage, record_declared, to_storage};
 use tarn_types::{SqlType, rules};
 
-use super::Altering;
+use super::TableAlteration;
 use super::columns::field_at;
 use crate::command::{check_field_names, constraints};
 
@@ -67,7 +67,7 @@ fn widen(field: &mut Field, wider: &Field) {
     field.ty.children_mut().iter_mut().zip(wider.ty.children()).for_each(|(part, wider)| widen(part, wider));
 }
 
-impl Altering<'_> {
+impl TableAlteration<'_> {
     pub(super) async fn retype(
         &mut self,
         column: usize,

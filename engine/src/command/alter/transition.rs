@@ -10,7 +10,7 @@ use tarn_storage::{Field, Name, Properties, Schema, Table, View};
 use tarn_types::rules::{self, Constraint};
 use tarn_types::stored::from_storage;
 
-use super::Altering;
+use super::TableAlteration;
 use crate::command::access::{check_not_read_by_policies, check_still_apply};
 use crate::command::drop::with_dependents;
 use crate::command::{constraints, options};
@@ -57,7 +57,7 @@ fn needed_by(subject: &str, user: String, hint: &str) -> Error {
         .with_hint(hint)
 }
 
-impl Altering<'_> {
+impl TableAlteration<'_> {
     /// `before` is the table as it was before the statement touched any property.
     pub(super) fn transition(&mut self, before: &Table, schema: Schema, cascade: bool) -> Result<()> {
         let mut successors = Successors(HashMap::new());

@@ -28,12 +28,12 @@ pub use records::line_end;
 use super::ScanOptions;
 use super::text_files::{BATCH_BYTES, BATCH_ROWS, CELL_BYTES, Limits, TextFiles, malformed};
 use spelling::Spelling;
-use survey::{Part, Survey};
+use survey::{Survey, SurveyedFile};
 use table::CsvTable;
 
 #[derive(Debug)]
 pub(super) struct CsvFiles {
-    parts: Vec<Part>,
+    parts: Vec<SurveyedFile>,
     columns: Vec<(String, SqlType)>,
     spellings: Vec<Option<Spelling>>,
     zone: Zone,
@@ -80,7 +80,7 @@ impl TextFiles for CsvFiles {
         };
         let mut rows = 0;
         let mut bytes = 0;
-        for Part { path, options, columns } in &self.parts {
+        for SurveyedFile { path, options, columns } in &self.parts {
             let mut table = CsvTable::open(path, options, &self.limits)?;
             if table.names.len() != columns.len() {
                 return Err(malformed(path, "it changed while it was being read"));

@@ -9,15 +9,15 @@ use tarn_types::SqlType;
 use super::CsvOptions;
 use super::spelling::Spelling;
 use super::table::CsvTable;
-use super::types::{Habits, Readings};
+use super::types::{LocaleHints, TypeCandidates};
 use crate::scan::text_files::{Limits, malformed};
 
 /// A column's name and type, with the spelling of its values.
-type Settled = ((String, SqlType), Option<Spelling>);
+type InferredColumn = ((String, SqlType), Option<Spelling>);
 
 /// A file, and how to read it.
 #[derive(Debug)]
-pub(super) struct Part {
+pub(super) struct SurveyedFile {
     pub path: PathBuf,
     pub options: CsvOptions,
     /// The column that each of its fields belongs to.
@@ -30,7 +30,7 @@ pub(super) struct Survey {
     /// Those of the first file.
     names: Vec<Option<String>>,
     has_header: bool,
-    readings: Vec<Readings>,
+    readings: Vec<TypeCandidates>,
     /// Those of the files that are not `COPY`'s own.
     delimiters: HashSet<u8>,
 }
@@ -68,7 +68,7 @@ fn places(names: &[Option<String>], own: &[Option<String>]) -> Option<Vec<usize>
 
 impl Survey {
     /// `None` for an empty file. Quotes inside quotes are doubled, or follow a backslash if only that reads the file.
-    pub(super) fn add(&mut self, path: &Path, options: CsvOptions, limits: &Limits) -> Result<Option<Part>> {
+    pub(super) fn add(&mut self, path: &Path, options: CsvOptions, limits: &Limits) -> Result<Option<SurveyedFile>> {
         let mut other = self.clone();
         let (doubled, backslash_line) = match CsvTable::open(path, &options, limits) {
             Ok(mut table) => (self.read(path, &options, &mut table), table.backslash_line()),
@@ -93,7 +93,7 @@ impl Survey {
         }
     }
 
-    fn read(&mut self, path: &Path, options: &CsvOptions, table: &mut CsvTable) -> Result<Option<Part>> {
+    fn read(&mut self, path: &Path, options: &CsvOptions, table: &mut CsvTable) -> Result<Option<SurveyedFile>> {
         if table.names.is_empty() {
             return Ok(None);
         }
@@ -101,7 +101,7 @@ impl Survey {
             self.first_path = path.to_owned();
             self.names.clone_from(&table.names);
             self.has_header = table.has_header;
-            self.readings.resize_with(self.names.len(), Readings::default);
+            self.readings.resize_with(self.names.len(), TypeCandidates::default);
         }
         let columns = places(&self.names, &table.names).ok_or_else(|| {
             malformed(path, format!("its columns differ from those of \"{}\"", self.first_path.display()))
@@ -116,10 +116,10 @@ impl Survey {
             }
             Ok(())
         })?;
-        Ok(Some(Part { path: path.to_owned(), options: options.clone(), columns }))
+        Ok(Some(SurveyedFile { path: path.to_owned(), options: options.clone(), columns }))
     }
 
-    pub(super) fn settle(mut self, options: &CsvOptions) -> Result<Vec<Settled>> {
+    pub(super) fn settle(mut self, options: &CsvOptions) -> Result<Vec<InferredColumn>> {
         // Some programs end each line with a delimiter.
         while let ([_, .., None], [.., last]) = (self.names.as_slice(), self.readings.as_slice())
             && self.has_header
@@ -128,12 +128,12 @@ impl Survey {
             self.names.pop();
             self.readings.pop();
         }
-        let habits = Habits::of(&self.readings, &self.delimiters, options);
-        let settle = |(name, readings): (String, &Readings)| {
+        let hints = LocaleHints::of(&self.readings, &self.delimiters, options);
+        let settle = |(name, readings): (String, &TypeCandidates)| {
             if options.all_text {
                 return Ok(((name, SqlType::Text), None));
             }
-            match readings.settle(&habits) {
+            match readings.settle(&hints) {
                 Ok((ty, spelling)) => Ok(((name, ty), spelling)),
                 Err((example, doubt)) => {
                     let problem = format!("\"{}\" in column \"{name}\" on line {} {doubt}", example.text, example.line);

@@ -24,10 +24,10 @@ pub(super) struct Example {
 
 /// The ways of reading a column that fit all its values so far.
 #[derive(Clone, Default)]
-pub(super) struct Readings {
-    plain: Evidence,
+pub(super) struct TypeCandidates {
+    plain: InferredType,
     /// Tried from the first value that is not plain.
-    spelled: Vec<(Spelling, Evidence)>,
+    spelled: Vec<(Spelling, InferredType)>,
     first_spelled: Option<Example>,
     /// The first value that two of those read differently.
     doubt: Option<Example>,
@@ -38,7 +38,7 @@ pub(super) struct Readings {
 }
 
 /// What the options and the rest of the files say of a column that can be read in two ways.
-pub(super) struct Habits {
+pub(super) struct LocaleHints {
     has_date_format: bool,
     has_decimal_separator: bool,
     has_decimal_points: bool,
@@ -47,10 +47,10 @@ pub(super) struct Habits {
     is_comma_separated: bool,
 }
 
-impl Habits {
-    pub(super) fn of(columns: &[Readings], delimiters: &HashSet<u8>, options: &CsvOptions) -> Self {
-        let has_decimal_points = columns.iter().any(Readings::has_decimal_points);
-        let is_hinted = delimiters.contains(&b';') || columns.iter().any(Readings::has_dotted_dates);
+impl LocaleHints {
+    pub(super) fn of(columns: &[TypeCandidates], delimiters: &HashSet<u8>, options: &CsvOptions) -> Self {
+        let has_decimal_points = columns.iter().any(TypeCandidates::has_decimal_points);
+        let is_hinted = delimiters.contains(&b';') || columns.iter().any(TypeCandidates::has_dotted_dates);
         Self {
             has_date_format: options.dates.is_some(),
             has_decimal_separator: options.numbers.is_some(),
@@ -62,7 +62,7 @@ impl Habits {
     }
 }
 
-impl Readings {
+impl TypeCandidates {
     pub(super) fn is_empty(&self) -> bool {
         self.plain.ty.is_none()
     }
@@ -104,14 +104,14 @@ impl Readings {
     }
 
     /// `before` is what the plain values have shown.
-    fn start_spellings(&mut self, before: &Evidence, spellings: &[Spelling]) {
+    fn start_spellings(&mut self, before: &InferredType, spellings: &[Spelling]) {
         self.plain.ty = Some(SqlType::Text);
         self.doubt = self.grouped.take();
         for spelling in spellings {
             if *spelling != COMMA || !self.has_point {
                 self.spelled.push((*spelling, before.clone()));
             } else if self.doubt.is_some() {
-                self.spelled.push((COMMA, Evidence { numbers: before.numbers.without_points(), ..before.clone() }));
+                self.spelled.push((COMMA, InferredType { numbers: before.numbers.without_points(), ..before.clone() }));
             }
         }
     }
@@ -133,9 +133,9 @@ impl Readings {
     }
 
     /// Fails with a value that is in doubt, and what to say of it.
-    pub(super) fn settle(&self, habits: &Habits) -> Result<(SqlType, Option<Spelling>), (&Example, &'static str)> {
+    pub(super) fn settle(&self, hints: &LocaleHints) -> Result<(SqlType, Option<Spelling>), (&Example, &'static str)> {
         let Some((spelling, evidence)) = self.spelled.first() else {
-            let is_open = habits.may_have_decimal_commas && !habits.has_decimal_separator;
+            let is_open = hints.may_have_decimal_commas && !hints.has_decimal_separator;
             return match self.grouped.as_ref().filter(|_| is_open) {
                 Some(grouped) => Err((grouped, WHICH_SEPARATOR)),
                 None => Ok((self.plain.settle(), None)),
@@ -144,14 +144,14 @@ impl Readings {
         let rivalry = self.doubt.as_ref().filter(|_| self.spelled.len() > 1);
         let doubt = match *spelling {
             Spelling::Date(_) => {
-                let short_year = self.short_year.as_ref().filter(|_| !habits.has_date_format);
+                let short_year = self.short_year.as_ref().filter(|_| !hints.has_date_format);
                 rivalry.map(|own| (own, WHICH_ORDER)).or(short_year.map(|own| (own, WHICH_CENTURY)))
             }
             // Between commas, "1,5" is as likely a list.
-            COMMA if habits.is_comma_separated && !habits.has_decimal_separator => {
+            COMMA if hints.is_comma_separated && !hints.has_decimal_separator => {
                 self.first_spelled.as_ref().map(|own| (own, WHICH_SEPARATOR))
             }
-            _ if habits.has_decimal_points && !habits.may_have_decimal_commas => None,
+            _ if hints.has_decimal_points && !hints.may_have_decimal_commas => None,
             _ => rivalry.map(|own| (own, WHICH_SEPARATOR)),
         };
         match (doubt, evidence.settle()) {
@@ -180,13 +180,13 @@ fn timestamp_type(time: &str) -> Option<SqlType> {
 
 /// What a column's values have shown of its type.
 #[derive(Clone, Default)]
-struct Evidence {
+struct InferredType {
     /// `Int8` stands for any kind of number.
     ty: Option<SqlType>,
     numbers: Numbers,
 }
 
-impl Evidence {
+impl InferredType {
     fn is_number(&self) -> bool {
         matches!(self.ty, Some(SqlType::Int8))
     }

@@ -28,12 +28,12 @@ struct Size {
 struct Fields<'t> {
     types: &'t [(String, SqlType)],
     keys: Keys,
-    columns: Vec<Column<'t>>,
+    columns: Vec<ColumnBuilder<'t>>,
 }
 
-enum Column<'t> {
+enum ColumnBuilder<'t> {
     Scalar(&'t SqlType, StringViewBuilder),
-    List { ty: &'t SqlType, items: Box<Column<'t>>, lengths: Vec<usize>, nulls: NullBufferBuilder },
+    List { ty: &'t SqlType, items: Box<ColumnBuilder<'t>>, lengths: Vec<usize>, nulls: NullBufferBuilder },
     Struct(Fields<'t>, NullBufferBuilder),
 }
 
@@ -73,7 +73,7 @@ impl<'t> Fields<'t> {
         for (name, _) in types {
             keys.add(name);
         }
-        Self { types, keys, columns: types.iter().map(|(_, ty)| Column::new(ty)).collect() }
+        Self { types, keys, columns: types.iter().map(|(_, ty)| ColumnBuilder::new(ty)).collect() }
     }
 
     fn push(&mut self, object: Option<Value>, size: &mut Size) -> Result<()> {
@@ -90,11 +90,11 @@ impl<'t> Fields<'t> {
     }
 
     fn finish(&mut self) -> Result<Vec<ArrayRef>> {
-        self.columns.iter_mut().map(Column::finish).collect()
+        self.columns.iter_mut().map(ColumnBuilder::finish).collect()
     }
 }
 
-impl<'t> Column<'t> {
+impl<'t> ColumnBuilder<'t> {
     fn new(ty: &'t SqlType) -> Self {
         let nulls = NullBufferBuilder::new(0);
         match ty {

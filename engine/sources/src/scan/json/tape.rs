@@ -6,7 +6,7 @@ use std::ops::Range;
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
 use tarn_storage::Buffer;
-use tarn_types::json::{self, Role};
+use tarn_types::json::{self, TokenKind};
 
 use crate::scan::text_files::Limits;
 
@@ -55,18 +55,18 @@ impl<'l> Tape<'l> {
             let start = (token.as_ptr().addr() - row.as_ptr().addr()) as u32;
             let end = start + token.len() as u32;
             match role {
-                Role::Colon | Role::Comma => {}
-                Role::Close => {
+                TokenKind::Colon | TokenKind::Comma => {}
+                TokenKind::Close => {
                     let own = open.pop().unwrap_or_default();
                     nodes[own].span.end = end;
                     nodes[own].nodes = (nodes.len() - own) as u32;
                 }
                 _ if nodes.len() >= limits.longest_row / 8 => return Err(too_many_values()),
-                Role::Open if open.len() == DEEPEST => {
+                TokenKind::Open if open.len() == DEEPEST => {
                     fail!(TOO_COMPLEX, "it is nested more than {DEEPEST} levels deep")
                 }
                 _ => {
-                    if role == Role::Open {
+                    if role == TokenKind::Open {
                         open.push(nodes.len());
                     }
                     nodes.push(Node { span: start..end, nodes: 1 });

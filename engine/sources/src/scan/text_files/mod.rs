@@ -49,12 +49,12 @@ pub(super) fn in_file(path: &Path, mut error: Error) -> Error {
 }
 
 #[derive(Debug)]
-struct Rows<F> {
+struct TextFileStream<F> {
     files: Arc<F>,
     schema: SchemaRef,
 }
 
-impl<F: TextFiles> PartitionStream for Rows<F> {
+impl<F: TextFiles> PartitionStream for TextFileStream<F> {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -78,7 +78,10 @@ pub fn table(files: impl TextFiles) -> Result<(Arc<dyn TableProvider>, Vec<SqlTy
     let schema = Arc::new(Schema::new(files.columns().iter().map(|(name, ty)| ty.to_field(name)).collect::<Vec<_>>()));
     let types = files.columns().iter().map(|(_, ty)| ty.clone()).collect();
     Ok((
-        Arc::new(StreamingTable::try_new(schema.clone(), vec![Arc::new(Rows { files: Arc::new(files), schema })])?),
+        Arc::new(StreamingTable::try_new(
+            schema.clone(),
+            vec![Arc::new(TextFileStream { files: Arc::new(files), schema })],
+        )?),
         types,
     ))
 }
