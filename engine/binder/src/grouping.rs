@@ -1,4 +1,12 @@
 //! `GROUP BY`, aggregates, `HAVING` and `DISTINCT`.
+//!
+//! `ROLLUP`, `CUBE` and `GROUPING SETS` are expanded into one list of sets over one list of keys. The select list and
+//! `HAVING` are first bound over the input's columns. `Binder::aggregate` then builds the `Aggregate` node, and
+//! replaces each grouping expression and aggregate call in them by its output column. An input column that remains is
+//! an error, unless its table's primary key is grouped and there is one grouping set: then it is added as a key.
+//!
+//! Rows are grouped by comparison keys (`tarn_types::compare`). Where a key has another type than its value, the value
+//! shown is that of the group's first row.
 
 use std::collections::HashSet;
 

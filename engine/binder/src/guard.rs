@@ -1,4 +1,13 @@
-//! Privileges and row policies, put directly over each table and beneath all that a user wrote.
+//! Enforces privileges and row policies, directly over each table and beneath all that a user wrote.
+//!
+//! - Privileges are checked for the caller, or inside a view for its owner. Policies apply for the caller and for each
+//!   view owner on the way, so a view does not lift them. `Rights` tracks both.
+//! - For each of those roles, permissive policies are joined by `OR` and restrictive ones by `AND`, as in PostgreSQL. A
+//!   role under row security that has no permissive policy sees no rows.
+//! - The filtered table becomes a `Fence`: a security barrier that is planned apart, so that a user's expression cannot
+//!   run on a hidden row. Its scans are concealed, so that their costs and counts do not reveal one either.
+//! - Privileges are checked before a version is looked up, because that error would reveal the table's history.
+//! - The roles and records that decided access are noted in `Sources`, so that a stored result can be withdrawn.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +25,7 @@ use tarn_types::rules;
 use super::select::filtered;
 use super::{Binder, Environment, Output, Relation, missing_controls};
 
-/// Under whose rules the text that is being bound reads.
+/// The roles whose privileges and policies apply to the text that is being bound.
 #[derive(Clone)]
 pub(crate) struct Rights {
     /// Whose privileges count: the caller's, or in a view its owner's.

@@ -1,8 +1,16 @@
-//! From a syntax tree to a DataFusion plan in which every expression already has PostgreSQL's type,
-//! casts and name. Whatever is not handled here is refused here.
+//! From a syntax tree to a DataFusion plan in which every expression already has PostgreSQL's type, casts and name.
+//! Whatever is not handled here is refused here.
 //!
-//! Every column in a bound plan has a name that no other has, so no later step needs SQL's scoping
-//! rules. The names that users see travel beside the plan, in [`Output`].
+//! A statement is bound against an [`Environment`]: its pinned catalog, settings and parameters. Each clause takes and
+//! gives a `Relation`, which is a plan with the SQL names of its columns. `guard` applies privileges and policies where
+//! a table is named, and [`rollup`] is offered each aggregate as it is bound.
+//!
+//! **Scopes.** An expression sees the columns of its `ExprScope`, and then those of the enclosing queries, innermost
+//! first (`Binder::outer`). An outer column is bound as a placeholder, for its subquery to fill. `ExprScope` also says
+//! whether aggregates, window functions and set-returning functions are allowed.
+//!
+//! Every column in a bound plan has a name that no other has, so no later step needs SQL's scoping rules. The names
+//! that users see travel beside the plan, in [`Output`].
 
 mod call;
 mod change;

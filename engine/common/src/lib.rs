@@ -1,6 +1,9 @@
-//! What every part of the engine shares: errors, cancellation, the count of memory, options and access rules.
+//! What every part of the engine shares. Nothing here knows SQL's types or plans.
 //!
-//! Nothing here knows SQL's types or plans. An [`Error`] always has a SQLSTATE, and survives a trip through DataFusion's.
+//! - An [`Error`] always has a SQLSTATE, and keeps it when it passes through a `DataFusionError`.
+//! - `interrupt` cancels a statement. Cancellation is cooperative, and the first reason given is the one reported.
+//! - `memory` accounts for memory, and decides when operators spill.
+//! - `access` has roles, grants, policies and masks. A rule that is missing or dangling denies.
 
 pub mod access;
 pub mod error;

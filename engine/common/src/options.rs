@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tarn_storage::Faults;
 
-/// The number changes with the form of `cluster`'s parcel, or with what a serialised function means.
+/// The number changes with the form of the cluster's `TaskSpec`, or with what a serialised function means.
 const CLUSTER_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 
 #[derive(Clone, Debug)]

@@ -1,4 +1,8 @@
-//! From a bound expression to an [`Expression`]: finding the parts that integers can do.
+//! Compiles a bound expression to an [`Expression`], by finding the parts that 64-bit integer kernels can compute.
+//!
+//! Decimals are computed unscaled, and each arithmetic node carries the largest magnitude that its SQL type allows.
+//! Compiling proves nothing about overflow: that is checked for each chunk, from its columns' bounds. So every compiled
+//! form but a bare column keeps the whole expression as a fallback.
 
 use arrow::datatypes::DataType;
 use datafusion::catalog::Session;

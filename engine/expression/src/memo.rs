@@ -9,7 +9,7 @@ use tarn_common::Result;
 use tarn_common::memory::bytes_of;
 use tarn_vector::{CHUNK_ROWS, Column, ReuseDetector, SelectedRows, SelectionVector, Vector};
 
-/// The results are worked out a stretch for each chunk, so that no one chunk holds up a cancel.
+/// Each chunk computes only this many more results, so that none holds up a cancel.
 const BATCH_ROWS: usize = 2 * CHUNK_ROWS;
 /// The results are not counted against the memory limit, so they must be small beside the table, and in all.
 const MOST_BYTES_A_ROW: usize = 48;

@@ -1,5 +1,12 @@
-//! SQL text to statements. Queries are sqlparser's trees; the statements around them are ours, so
-//! that a clause we do not know is an error and can never be dropped.
+//! SQL text to statements. [`parse`] gives an [`Ast`] for each, and resolves no names.
+//!
+//! Queries are sqlparser's trees. The statements around them have our own grammar, so that an unknown clause is an
+//! error and can never be dropped.
+//!
+//! The text is tokenised, and its length and nesting are limited before a tree is built (`tokens`). Spellings that
+//! sqlparser lacks are rewritten as tokens that it has (`respell`, `nested_casts`, `as_of`). `statement` then chooses
+//! the grammar. After a syntax error, `unbuilt` checks whether the text uses PostgreSQL syntax that is not supported,
+//! and reports that instead.
 
 mod alter_table;
 mod annotation;

@@ -1,4 +1,4 @@
-//! Sorting the rows of a change's plan into old rows to remove, new rows to write and rows to return.
+//! Splits the rows of a change's plan into old rows to remove, new rows to write and rows to return.
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -73,7 +73,7 @@ fn run_writer(mut writer: TableWriter, table: &Table, mut messages: mpsc::Receiv
     fail!(CANCELLED, "the write was abandoned")
 }
 
-/// What the rows of a write are.
+/// Whether the rows of a write are new to the table.
 pub(super) enum RowOrigin {
     New,
     /// Some were in the table before, so all end with their lineage if the table keeps one.

@@ -96,8 +96,9 @@ impl Activity {
             (_, Some((_, true))) => "idle in transaction (aborted)",
         };
         let mut row = row![
-            datid: 5, datname: DATABASE, pid: self.id, usesysid: connection_state.login.0, usename: connection_state.login.1, state: state,
-            application_name: connection_state.application, backend_start: time_text(self.connected), backend_type: "client backend",
+            datid: 5, datname: DATABASE, pid: self.id, usesysid: connection_state.login.0,
+            usename: connection_state.login.1, state: state, application_name: connection_state.application,
+            backend_start: time_text(self.connected), backend_type: "client backend",
         ];
         row.extend(connection_state.block.into_iter().flat_map(|(began, _)| row![xact_start: time_text(began)]));
         // Its last statement may have been another role's.

@@ -84,7 +84,7 @@ pub(crate) struct Record {
     pub process: Option<u64>,
 }
 
-/// The way that a statement took, which says why.
+/// How a statement was answered. Where no rollup was used, it says why.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Route {

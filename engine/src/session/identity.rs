@@ -20,7 +20,7 @@ pub(crate) struct Login {
     pub token: Option<String>,
 }
 
-/// How things stand as a statement begins.
+/// The catalog, caller, settings and limits that a statement starts with.
 #[derive(Clone)]
 pub(super) struct StatementContext {
     pub latest: Arc<CatalogState>,

@@ -1,5 +1,11 @@
-//! PostgreSQL's semantics: its types, their text and binary forms, casts, operators, functions and
-//! `pg_catalog`. The binder builds every expression from these, before any optimiser rule runs.
+//! PostgreSQL's semantics: its types, their text and binary forms, casts, operators, functions and `pg_catalog`.
+//!
+//! The binder builds every expression from these, before any optimiser rule runs. Each [`SqlType`] has one Arrow type,
+//! and a `Typed` expression always evaluates to the Arrow type of its SQL type.
+//!
+//! [`coerce`] chooses implicit conversions, and [`cast`] performs them. [`functions`] and [`aggregates`]
+//! resolve calls. A scalar function of ours is a [`kernel`], whose [`function`] tells the optimiser what it
+//! may assume. Where Arrow's order or equality is not PostgreSQL's, values are compared by a key from [`compare`].
 
 pub mod aggregates;
 pub mod arithmetic;

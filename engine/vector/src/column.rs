@@ -1,4 +1,4 @@
-//! Values at rest: in the column cache, in a join's table, or just computed.
+//! A column's storage: frame-of-reference integers, dictionary codes, or an Arrow array.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! Telling a join's table, whose rows come again and again, from a scan's column, whose rows come once.
+//! Detects a column whose rows are selected repeatedly, as those of a join's build side are. A result for each of its
+//! rows is then worth caching.
 
 use std::sync::{Arc, Weak};
 

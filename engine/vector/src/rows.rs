@@ -1,4 +1,4 @@
-//! Some rows of a column.
+//! A [`Vector`]: a column with a selection of its rows, which is a range, a bit mask or a selection vector.
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,7 +21,7 @@ pub struct SelectionVector {
     pub present: Option<NullBuffer>,
 }
 
-/// Most of a stretch of rows, which a kernel copies faster than they could be picked.
+/// A bit mask that keeps most of a range of rows. A kernel copies those faster than by a selection vector.
 pub struct Mask {
     pub start: usize,
     /// A bit for each row from `start`.

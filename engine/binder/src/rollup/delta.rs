@@ -1,4 +1,7 @@
-//! The rows that came and went between the versions that a rollup reflects and those that are wanted.
+//! The rows inserted and deleted between the versions that a rollup reflects and those that are wanted.
+//!
+//! The delta of a join is a sum of terms. Each joins one table's inserted or deleted rows with the new versions of the
+//! tables before it, and the old versions of those after it.
 
 use std::sync::Arc;
 

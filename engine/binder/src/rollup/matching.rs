@@ -1,4 +1,15 @@
-//! Restating a query's block over a rollup's groups.
+//! View matching: decides whether a rollup can answer a query's block, and rewrites the block over the rollup's
+//! columns.
+//!
+//! The tests are those of Goldstein and Larson, "Optimizing Queries Using Materialized Views" (2001):
+//!
+//! 1. Each of the rollup's tables is assigned to an input of the query. Other inputs are joined to the rollup's rows.
+//! 2. The query's conditions imply the rollup's, given the columns that they make equal.
+//! 3. The query's other conditions, and its grouping keys, can be computed from the rollup's keys.
+//! 4. Each aggregate can be merged from the stored states, or computed from the keys and the groups' row counts.
+//!
+//! A state that cannot be merged is used only if the query's groups are exactly the rollup's. A key, state or condition
+//! that depends on the time zone is used only in the rollup's zone. Whatever cannot be proved is a [`Mismatch`].
 
 use std::collections::{BTreeSet, HashSet};
 

@@ -1,4 +1,12 @@
-//! A view's query as it binds now, and the least work that brings the view's table up to date.
+//! Plans the refresh of a materialized view: the least [`Work`] that brings its table up to date.
+//!
+//! The view's query is bound again, as its owner and in its own time zone. A refresh is incremental if the stored
+//! snapshot has the query's fingerprint, the base versions that it records have not expired, every state can be merged,
+//! and the delta has fewer rows than the base tables. The delta is then merged into the stored groups. Groups with a
+//! state that a deletion cannot be subtracted from, such as a `min`, may be recomputed from the base tables.
+//!
+//! An incremental plan, like a full one, gives all of the table's new rows. A view whose owner is subject to a policy
+//! is refused, because its rows must stand for whole tables.
 
 use std::cell::LazyCell;
 use std::sync::Arc;

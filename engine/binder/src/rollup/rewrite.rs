@@ -1,4 +1,11 @@
-//! Choosing the rollup, and the snapshot of it, that answers an aggregate most cheaply.
+//! Chooses the rollup, and the snapshot of it, that answers an aggregate most cheaply.
+//!
+//! A matching rollup need not be fresh: its snapshot is combined with the delta to the versions that the query reads.
+//! It is declined if its states cannot absorb that delta, or if it would read more rows than the base tables have. Of
+//! the rest, the one that covers the most tables wins, and then the one with the fewest rows.
+//!
+//! The new plan has the aggregate's columns, types and rows. An error in a rollup only rules that rollup out: nothing
+//! but a cancellation fails the query.
 
 use std::sync::Arc;
 
@@ -71,7 +78,7 @@ struct Candidate<'a> {
     answer: RollupMatch,
     snapshot: Table,
     delta: Delta,
-    /// That it reads.
+    /// The rows to read: the snapshot's and the delta's.
     rows: u64,
 }
 

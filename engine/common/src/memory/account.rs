@@ -1,4 +1,4 @@
-//! Whom an allocation is for: the statement whose work its thread is doing.
+//! Charges allocations to the statement that the current thread is working for.
 
 use std::any::Any;
 use std::pin::pin;
@@ -105,7 +105,7 @@ pub(super) fn over_the_limit(marks: Watermarks) -> Error {
         .with_hint("Narrow or split the statement, or raise --memory-limit.")
 }
 
-/// Has DataFusion's tasks run on the account of whoever starts them.
+/// Charges each of DataFusion's tasks to the account of the task that spawned it.
 pub(super) struct AccountTracer;
 
 type Outcome = Box<dyn Any + Send>;

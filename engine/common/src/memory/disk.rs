@@ -1,4 +1,4 @@
-//! Has DataFusion's operators spill to our files, which count against one limit and survive no crash.
+//! Makes DataFusion's operators spill to our unnamed files, which count against one limit and vanish in a crash.
 
 use std::io::{self, Write};
 use std::pin::Pin;

@@ -1,4 +1,16 @@
-//! How operators count their memory, and where their rows go when it runs out.
+//! Memory accounting, in two layers.
+//!
+//! **Reservations.** Operators reserve from a `Pool`, which is DataFusion's `MemoryPool` over the count that they share
+//! with buffers and caches (`tarn_storage::Memory`). A statement's pool is nested in the engine's. A refused operator
+//! spills if it can (`spool`, `disk`), and fails otherwise. The caches shrink as reservations grow.
+//!
+//! - A spillable reservation is refused once two thirds of the limit are in use, which leaves room for the others.
+//! - That does not apply to its first 1/32 of the limit, so that its spilled runs are not tiny.
+//! - A statement that holds under 1/8 of the engine's limit is not failed because other statements hold the rest.
+//!
+//! **The heap.** Not every allocation is reserved, so `heap` also samples real allocations and charges them to the
+//! running statement's `Account`. When the heap passes the limit, `watchdog` shrinks the caches and then cancels a
+//! statement. This layer is active only if the program installs our `Allocator`.
 
 mod account;
 mod batches;

@@ -14,7 +14,7 @@ const GROWTH: usize = 16;
 /// Narrower results are not worth measuring exactly.
 const NARROW_BYTES: usize = 256;
 
-/// The bytes a row of a function's recent results.
+/// The width of a function's recent results, in bytes per row.
 #[derive(Clone, Default)]
 pub struct WidthGauge(Arc<AtomicUsize>);
 

@@ -11,9 +11,9 @@ use tarn_storage::Memory;
 use super::watchdog::is_crowded;
 use crate::units::readable_size;
 
-/// What can spill is assured of this part of the limit, so that it never has to spill in crumbs.
+/// A spillable reservation of up to this fraction of the limit is not asked to spill, so that no run is tiny.
 const ASSURED_PART: usize = 32;
-/// A statement is given this part of the limit even if others hold all of it. The warden then sees to those.
+/// A statement is given this fraction of the limit even if others hold all of it. The watchdog then stops those.
 const SMALL_STATEMENT_PART: usize = 8;
 
 #[derive(Debug)]

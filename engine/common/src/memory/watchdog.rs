@@ -1,5 +1,7 @@
-//! The backstop for memory that nobody reserved. When the [heap](super::heap) passes the limit, the caches shrink, and
-//! if that is not enough, the statement at fault is stopped.
+//! The backstop for memory that nobody reserved: a thread that wakes when the [heap](super::heap) passes the limit.
+//!
+//! It shrinks the caches, and if that is not enough, raises the interrupt of one statement. The memory of statements
+//! that are already ending does not count against the others, and a small statement is never chosen.
 
 use std::path::Path;
 use std::sync::{Arc, Once, Weak};
@@ -87,7 +89,7 @@ struct StatementUsage {
 fn choose_victim(usages: &[StatementUsage], total: usize, marks: Watermarks) -> Option<usize> {
     let owned: usize = usages.iter().map(|own| own.bytes).sum();
     let running: usize = usages.iter().filter(|own| !own.is_ending).map(|own| own.bytes).sum();
-    // Memory that is no statement's must not cost them all their lives. The disk takes the rest of it.
+    // Memory that no statement owns must not get them all cancelled. The excess overflows to disk.
     let unowned = total.saturating_sub(owned).min(marks.overdrawn() / 2);
     if running + unowned <= marks.overdrawn() {
         return None;

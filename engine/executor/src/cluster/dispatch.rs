@@ -82,7 +82,7 @@ impl Dispatch {
         self.members.as_ref().map_or(1, |members| members.count())
     }
 
-    /// A leaf with the rows of `fragment`, under the names of `like`. `None` if the coordinator should make them itself.
+    /// A leaf with the rows of `fragment`, under the names of `like`. `None` if the coordinator should make them.
     async fn gather(
         &self,
         fragment: Option<Arc<Fragment>>,
@@ -112,7 +112,7 @@ impl Dispatch {
         .map(Some)
     }
 
-    /// Puts a leaf in the place of each largest part that is sent.
+    /// Puts a leaf in the place of each largest fragment that is sent.
     fn rewrite<'a>(
         &'a self,
         plan: LogicalPlan,

@@ -1,4 +1,4 @@
-//! An error's way from a worker to the client. Only text crosses the network, so ours travel as JSON.
+//! Carries an error from a worker to the client. Only text crosses the network, so ours travel as JSON.
 
 use datafusion::error::DataFusionError;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! A part of a plan whose rows are spread over the workers, and what it costs to run it there.
+//! A plan fragment: a subtree whose rows are spread over the workers, with what it costs to run it there.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ pub(super) enum FragmentKind {
     Exchange(ExchangeKind),
 }
 
-/// What a part is there for.
+/// The node of the plan, or the exchange, that a fragment stands for.
 #[derive(Clone)]
 pub(crate) enum FragmentRole {
     Node(Arc<LogicalPlan>),
@@ -41,7 +41,7 @@ pub(crate) enum FragmentRole {
     Shuffle,
 }
 
-/// A part as `EXPLAIN` may show it.
+/// A fragment as `EXPLAIN` may show it.
 pub(crate) struct FragmentOutline {
     pub purpose: FragmentRole,
     pub rows: f64,

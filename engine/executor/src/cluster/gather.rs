@@ -1,4 +1,4 @@
-//! Runs a part on the workers, as stages with one task on each, and brings its rows to the coordinator.
+//! Runs a fragment on the workers, as stages with one task on each, and brings its rows to the coordinator.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ pub(crate) struct GatherSummary {
     pub steps: Vec<FragmentOutline>,
 }
 
-/// One run's stages, as they are made.
+/// Cuts a fragment into stages at its exchanges.
 struct StageBuilder<'a> {
     gather: &'a Gather,
     query: Uuid,
@@ -70,7 +70,7 @@ struct StageBuilder<'a> {
     expected: BTreeMap<String, Scanned>,
 }
 
-/// For each worker, its portions. A file goes to those whose names give the highest hashes with its own, so when a
+/// For each worker, its file splits. A file goes to those whose names give the highest hashes with its own, so when a
 /// worker comes or goes, the files of the others stay where they are.
 fn assign_files(files: &[DataFile], workers: &[Url], may_split: bool) -> Vec<Vec<(DataFile, FileSplit)>> {
     let mut shares = vec![Vec::new(); workers.len()];
@@ -232,7 +232,7 @@ impl Gather {
         Ok(each.boxed())
     }
 
-    /// Holds the rows that came to those that were sent, and charges what was really read.
+    /// Checks that as many rows arrived as were sent, and charges what was really read.
     async fn settle(
         &self,
         plan: Arc<dyn ExecutionPlan>,

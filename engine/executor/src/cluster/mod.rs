@@ -1,8 +1,14 @@
-//! Running a query on workers, with datafusion-distributed to move plans and rows.
+//! Distributed execution, with datafusion-distributed to move plans and rows.
 //!
-//! The coordinator binds, optimises and prunes as ever. `placement` then finds the parts of the plan that workers can
-//! run, and `gather` cuts each into stages at its exchanges. A stage travels as a `task_spec` of operations and files. The
-//! `worker` turns that into a logical plan again, and plans it as a server would, so it runs on the tuned path.
+//! The coordinator binds, optimises and prunes as usual. `placement` finds the fragments of the plan that workers can
+//! run, and broadcasts or shuffles their joins. `dispatch` sends those that are worth their cost. `gather` cuts each
+//! into stages at its exchanges, with one task of each stage on every worker. A task travels as a `task_spec` of
+//! logical operations and files, and the `worker` plans that as a server would, into pipelines.
+//!
+//! - Workers apply no access rules. Policies and masks are already in the plan, and a fence is planned apart there too.
+//! - An expression is sent only if it is not volatile, and decodes to an equal one on the coordinator (`expressions`).
+//! - Files are assigned by rendezvous hashing, so a worker that comes or goes does not move the others' files.
+//! - A lost worker fails the whole run: no task is retried alone. `Dispatch::has_lost_a_worker` tells the caller.
 
 mod channels;
 mod dispatch;

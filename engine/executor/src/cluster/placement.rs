@@ -1,5 +1,5 @@
-//! Which parts of a plan the workers can run. An operator that they cannot, or that has an expression which cannot be
-//! sent, stays on the coordinator with everything above it.
+//! Which fragments of a plan the workers can run. An operator that they cannot, or that has an expression which
+//! cannot be sent, stays on the coordinator with everything above it.
 
 use std::sync::Arc;
 
@@ -185,7 +185,7 @@ impl Placement<'_> {
             condition: pack_all(&join.filter, &both)?.pop(),
             matches_nulls: join.null_equality == NullEquality::NullEqualsNull,
         };
-        // Otherwise a build row's fate would depend on the probe rows of every worker.
+        // Otherwise whether a build row is in the result would depend on the probe rows of every worker.
         let may_broadcast = matches!(join.join_type, Inner | Right | RightSemi | RightAnti);
         let is_small = build.rows <= MOST_BROADCAST_ROWS && build.rows * self.workers as f64 <= build.rows + probe.rows;
         let shuffled = || {

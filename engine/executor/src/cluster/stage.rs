@@ -1,4 +1,4 @@
-//! A stage as datafusion-distributed sees it: one operator, over its task's parcel and its exchanges.
+//! A stage as datafusion-distributed sees it: one operator, over its `TaskSpec` and its exchanges.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,7 +24,7 @@ use super::expressions::protocol_error;
 use super::worker::{Host, Task};
 
 pub(super) struct StageExec {
-    /// Set if it only carries a task's parcel, as the first input of its stage.
+    /// Set if it only carries a `TaskSpec`, as the first input of its stage.
     task_spec: Option<Vec<u8>>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,

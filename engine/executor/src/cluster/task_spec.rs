@@ -28,7 +28,7 @@ pub struct TaskSettings {
 /// Each takes its inputs from a stack, and leaves its rows there. Columns are known by position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Operation {
-    /// The next of the parcel's scans. Its filters know columns by name.
+    /// The next of the task's scans. Its filters know columns by name.
     Scan {
         projection: Vec<usize>,
         filters: Vec<EncodedExpr>,

@@ -1,4 +1,7 @@
-//! Physical operators that stand in for DataFusion's, which cannot spill or be stopped: sorts, merges and windows.
+//! Physical operators that stand in for DataFusion's where those cannot spill or be stopped: sorts, merges and windows.
+//!
+//! Each is a [`StreamMapExec`] that is put into a finished physical plan, and keeps the name and the plan properties of
+//! the operator that it replaces.
 
 mod merge;
 mod paced;

@@ -1,4 +1,8 @@
-//! A sort that never needs more memory than it is given: it sorts runs, spools them, and merges them.
+//! An external merge sort, which spills when it is refused memory.
+//!
+//! A run ends at a fixed size, or when its reservation cannot grow. It is then sorted into a `Spool`, which goes to
+//! disk if there is no room. Runs are merged 64 at a time, in as many passes as it takes. A merge reserves nothing more
+//! than sorting a run did, so it cannot be refused halfway.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! An operator that is a function from its input's batches to its own, for a plan that is otherwise finished.
+//! An operator that applies a function to its input's stream of batches. It tells DataFusion of no required order or
+//! distribution, so it may be added only to a plan that is otherwise finished.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,6 +1,17 @@
-//! tarn's own operators. A [`Pipeline`] is a source and the steps that each of its chunks goes through,
-//! on one thread and with no copy in between. It ends in a sink: a join's table, an aggregate's
-//! groups, or the rest of DataFusion's plan.
+//! Push-based, vectorised execution, scheduled as in Leis et al., "Morsel-Driven Parallelism" (2014).
+//!
+//! ```text
+//! Source -> Step -> Step -> ... -> Sink
+//! scan      filter, project,       a join's build side, an aggregate's
+//! groups    join probe, top N      groups, or the rest of DataFusion's plan
+//! ```
+//!
+//! Every thread runs the whole [`Pipeline`]: it pulls a chunk from the source and pushes it through the steps into a
+//! sink of its own. Steps pass on selections of the same columns, and do not copy rows. Hash join builds and aggregates
+//! are the pipeline breakers: each has an input pipeline, which runs to its end first.
+//!
+//! A pipeline does not keep the order of its rows. `PipelineExec` can run only once, because its scans' queues and
+//! runtime filters are used up.
 
 mod aggregate;
 mod exec;

@@ -1,4 +1,11 @@
-//! Running a pipeline: its joins' tables first, then its source on every thread.
+//! Runs a pipeline, in three phases:
+//!
+//! 1. The joins' hash tables are built, last join first, so that its keys can filter the other build sides.
+//! 2. Every thread pushes chunks from the source through the steps.
+//! 3. Each join, in order, sends its remaining rows through the steps after it: the build rows of an outer, semi or
+//!    anti join, or the whole result of a join that spilled. All of a join's probes have finished by then.
+//!
+//! A probe gives its matches one chunk at a time, so a join that multiplies rows takes no more memory for that.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -20,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use super::join::{BuildSide, JoinSink, Probe};
 use super::{Pipeline, Source, Step};
 
-/// A thread's stretch of work, after which it lets a cancel or another statement have a turn.
+/// Cooperative scheduling: a task yields after each slice, so that a cancel or another statement can run.
 pub(super) struct TimeSlice(Instant);
 
 impl TimeSlice {
@@ -109,7 +116,7 @@ pub(super) struct BuiltPipeline {
     pub tables: Vec<Option<BuildSide>>,
 }
 
-/// Where a chunk has got to.
+/// Where a chunk goes after the steps that it has been through.
 enum Destination {
     Sink(Chunk),
     /// The step of a join whose table is on disk.

@@ -1,4 +1,7 @@
-//! Rows on disk, in their narrow form and in the order of their partitions.
+//! The spill format of joins, aggregates and shared results.
+//!
+//! A [`Run`] is a set of rows sorted by partition, written in pieces of at most one chunk. Its index stays in memory,
+//! so any range of partitions can be read without the others. Integer columns are written as their narrow offsets.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Telling, among the rows that went and came in one commit, which only moved and which were updated.
+//! Pairs the rows that one commit deleted and inserted, to tell updates from rows that only moved to another file.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

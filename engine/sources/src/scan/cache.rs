@@ -1,5 +1,11 @@
-//! The column cache: decoded columns of row groups, in their narrow form. A table's files never
-//! change, and a plain file's key has its size and time, so nothing is ever invalidated.
+//! The column cache: decoded columns of row groups, in their narrow form.
+//!
+//! Nothing is ever invalidated. A table's files never change, a plain file's key has its size and time, and deletes and
+//! filters are applied after the cache. An entry must hold every row of its row group, so `load` decodes a whole column
+//! to fill it, and does so only if the scan needs two thirds of the column's bytes anyway. `sample` keeps its samples
+//! here too, under a row group number that no file has.
+//!
+//! The cache's capacity shrinks when operators need the memory.
 
 use std::sync::Arc;
 

@@ -1,8 +1,12 @@
-//! Reading tables: manifests, files, row groups, pages, rows. Each level drops only what it proves
-//! cannot match.
+//! The Parquet scan. It prunes manifests, files, row groups, pages and rows, in that order.
 //!
-//! `provider` plans the files, `queue` turns them into row-group morsels that every thread pulls
-//! from, and `morsel` decodes one: filter columns first, the rest only for the rows that pass.
+//! `provider` plans the files, and `queue` turns them into morsels of one row group, which every thread pulls. `morsel`
+//! reads one: the filter columns first, and the others only for the rows that pass. `load` takes each column from the
+//! `cache`, from our own decoder (`decode`), or from Arrow's.
+//!
+//! - Each level drops only what it proves cannot match. Statistics are asked a `predicate` that may hold for more rows
+//!   than the filter, but never for fewer.
+//! - Runtime filters (`key_filter`) are optional: the join or top N above checks every row again.
 
 mod adapt;
 mod cache;

@@ -1,4 +1,9 @@
-//! Reading one row group: filter columns first, and the others only where rows survive.
+//! Reads one row group with late materialisation: the filter columns first, and the others only where rows survive.
+//!
+//! A bitmap of surviving rows is narrowed by the page index, by deletes, and then by the filters, cheapest first. A
+//! filter that can fail never sees a deleted row, or one that an earlier filter rejected. One that cannot fail runs on
+//! all rows where that is faster. A loaded column has a slot for every row, but is valid only for those that had
+//! survived when it was loaded.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;

@@ -54,7 +54,7 @@ pub(super) fn comparison(operator: Operator) -> Option<Comparison> {
     })
 }
 
-/// `None` knows nothing.
+/// `None` if statistics can tell nothing of `expr`.
 #[recursive::recursive]
 fn convert(expr: &Expr, wanted: TruthValues, schema: &Schema) -> Option<Predicate> {
     let negated = !wanted.verdict;

@@ -1,4 +1,11 @@
-//! The one queue of row-group morsels that all of a scan's threads pull from.
+//! The queue of morsels that all of a scan's threads pull from, as in Leis et al., "Morsel-Driven Parallelism" (2014).
+//!
+//! A morsel is one row group. Files are opened only as the queue nears them, and further ahead in a bucket.
+//!
+//! - An unordered reader decodes on its own thread. Once the queue is empty, it takes chunks from the large morsels
+//!   that other threads are still reading. Each chunk goes to exactly one reader.
+//! - An ordered reader gets the morsels in the queue's order, while one task for each thread decodes ahead. Those tasks
+//!   buffer a bounded number of batches, and only one when memory is short.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};

@@ -14,7 +14,7 @@ use super::{ScanOptions, Source};
 /// The row groups of a file that one worker reads.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct FileSplit {
-    /// The file's among all those of the scan.
+    /// The file's position among all those of the scan.
     pub place: usize,
     pub first_group: usize,
     pub every: usize,

@@ -2,7 +2,7 @@
 //!
 //! An allocator can neither unwind nor fail without ending the process, so this one refuses nothing. It counts, and
 //! past a mark it serves allocations from a file, which keeps them out of resident memory until the
-//! [warden](super::warden) has stopped their statement.
+//! [watchdog](super::watchdog) has stopped their statement.
 //!
 //! The count is a sample, as in tcmalloc's heap profiler: one allocation in every so many bytes is recorded with its
 //! owner, and stands for all those bytes until it is freed. Any other costs a subtraction, and its release one look at
@@ -62,7 +62,7 @@ thread_local! {
     };
 }
 
-/// The sizes of the heap at which something is done, lowest first. Together they keep resident memory under 1.3 times
+/// The heap sizes that trigger an action, lowest first. Together they keep resident memory under 1.3 times
 /// the limit plus 200 MB.
 #[derive(Clone, Copy)]
 pub(super) struct Watermarks {

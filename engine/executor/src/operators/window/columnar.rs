@@ -70,7 +70,7 @@ pub(super) struct SortedRows<'a> {
     pub wanted: Range<usize>,
 }
 
-/// Where a function has got to in a partition that goes on from the stretch before.
+/// A function's state in a partition that continues from the previous [`SortedRows`].
 #[derive(Default)]
 pub(super) struct RunningState {
     rows: u64,

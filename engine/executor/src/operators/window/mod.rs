@@ -1,5 +1,14 @@
-//! Window functions over rows that are sorted already. DataFusion's operators work a partition or a row at a time, so
-//! the common functions run here on whole columns.
+//! Window functions over input that is already sorted by the partition keys and the order keys.
+//!
+//! DataFusion's operators work a partition or a row at a time, so the common functions run on whole columns
+//! (`columnar`), many partitions in one pass. One of two operators drives them:
+//!
+//! - `streaming`, if every function is ours and needs only nearby rows. It holds back only the rows that a result still
+//!   depends on.
+//! - `whole`, if a function needs its whole partition. It also runs DataFusion's functions, and spills.
+//!
+//! Any other window stays on DataFusion's operator. Ours keep the order of the rows, and append a column for each
+//! function.
 
 mod columnar;
 mod lists;

@@ -1,5 +1,7 @@
-//! Numbering the distinct rows of some 64-bit words. The index starts as none at all, and gives way
-//! to an array and then to a hash table only when the words seen so far call for it.
+//! Maps keys, as rows of 64-bit words, to group numbers in order of first appearance.
+//!
+//! Ascending keys need no index. Once the keys seen so far call for one, it is a directly addressed array if their
+//! ranges are small, and otherwise a hash table. A group keeps its number when the index changes.
 
 use tarn_vector::Integers;
 use tarn_vector::kernels::{self, Kernels};
@@ -17,7 +19,7 @@ const MOST_LAYOUTS: usize = 48;
 
 pub(super) struct GroupMap {
     width: usize,
-    /// A group after another.
+    /// The groups' keys, in row-major order.
     words: Vec<i64>,
     bounds: Vec<(i64, i64)>,
     index: GroupIndex,
@@ -242,7 +244,7 @@ fn assign_dense(words: &mut Vec<i64>, layout: &[(i64, u64)], slots: &mut [u32], 
     groups
 }
 
-/// A row after another.
+/// The words in row-major order.
 fn interleaved(columns: &[Integers]) -> Vec<i64> {
     let mut rows = vec![0; columns.len() * columns[0].values.len()];
     for (word, column) in columns.iter().enumerate() {

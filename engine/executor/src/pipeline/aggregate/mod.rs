@@ -1,6 +1,13 @@
-//! Aggregation. Each thread groups its own rows. The threads' groups are then dealt into partitions
-//! by key, and each partition is merged, by the same code, just before it goes on. When memory runs out,
-//! a thread deals its groups early, and writes them to disk.
+//! Parallel hash aggregation, in two phases.
+//!
+//! 1. Each thread pre-aggregates its rows in a table of its own (`sink`). `keys` turns a row's keys into 64-bit words,
+//!    `groups` maps those to a group number, and `accumulator` has the states by that number.
+//! 2. The tables' groups are partitioned by key (`partitioner`). One thread merges each partition, with the same kind
+//!    of table, just before its groups go on. If there is only one table, this phase is skipped.
+//!
+//! A thread that is refused memory partitions its groups early, spills them, and starts an empty table. So a key may
+//! have many partial groups, but all are in one partition: every table is partitioned by the same function of the keys'
+//! values. The merge cannot spill, so each partition's groups must fit in memory.
 
 mod accumulator;
 mod groups;

@@ -1,4 +1,4 @@
-//! Dealing groups into partitions by key, in the same way on every thread.
+//! Partitions groups by key, in the same way on every thread: by hash, or by range for one dense or ascending integer.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -33,7 +33,7 @@ pub(super) struct PartitionedGroups {
 }
 
 impl RadixPartitioner {
-    /// For groups that are dealt before it is known how many there will be.
+    /// For groups that are partitioned before it is known how many there will be.
     pub(super) const EARLY: Self = Self { partitions: 512, by_range: None };
 
     pub(super) fn new(tables: &[AggregateHashTable], partitions: usize) -> Self {

@@ -1,6 +1,8 @@
-//! One thread's side of an aggregate. A hash table that outgrows the processor's cache costs several
-//! misses a row. If it also puts few rows together, the rows are dealt into partitions as they come,
-//! and meet only in the merge, where each partition fits the cache again.
+//! One thread's side of an aggregate, with adaptive pre-aggregation.
+//!
+//! A hash table that outgrows the processor's cache costs several misses a row. If it also combines few rows, the
+//! thread stops grouping and only partitions its rows. They meet in the merge, where each partition fits the cache
+//! again.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,9 +17,9 @@ use super::table::AggregateHashTable;
 use super::{Aggregation, Function};
 use crate::pipeline::run::{Cancellation, Context, Sink, offload};
 
-/// The hashed groups at which the choice is made.
+/// The number of hashed groups at which the strategy is chosen.
 const DECISION_GROUPS: usize = 1 << 16;
-/// With this many rows to a group by then, the table is worth its misses.
+/// With this many rows per group by then, pre-aggregation is worth its cache misses.
 const MIN_ROWS_PER_GROUP: usize = 3;
 /// Enough rows to give each partition a fair piece.
 const PARTITIONED_ROWS: usize = 120_000;
@@ -31,7 +33,7 @@ pub(super) struct AggregateSink {
 
 enum Strategy {
     Undecided,
-    /// With the distinct hashes of the dealt samples, and the size of a group in a table.
+    /// With the distinct hashes sampled from the partitioned rows, and the size of a group in a table.
     Partitioning {
         sample: HashSet<u64>,
         group_bytes: usize,
@@ -84,7 +86,7 @@ impl AggregateSink {
         Ok(())
     }
 
-    /// Goes back to grouping once the dealt rows take more memory than a table of their groups would.
+    /// Goes back to grouping once the partitioned rows take more memory than a table of their groups would.
     fn repartition(&mut self) -> Result<()> {
         let Strategy::Partitioning { sample, group_bytes } = &mut self.strategy else { return Ok(()) };
         let fresh = AggregateHashTable::new(&self.table.aggregation, &self.context, false)?;
@@ -116,7 +118,7 @@ impl Sink for AggregateSink {
                 self.strategy = self.choose();
                 self.repartition()
             }
-            // Dealt groups are many small reservations, and each alone would always be granted.
+            // Partitioned groups are many small reservations, and each alone would always be granted.
             (Strategy::Partitioning { .. }, PARTITIONED_ROWS..) if !self.may_hold_more() => self.spill().await,
             (Strategy::Partitioning { .. }, PARTITIONED_ROWS..) => self.repartition(),
             _ => Ok(()),

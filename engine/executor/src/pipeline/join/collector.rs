@@ -1,4 +1,5 @@
-//! One thread's rows of one side of a join: in memory while there is room, and then on disk by the hash of their keys.
+//! One thread's sink for one side of a join. It keeps rows in memory while there is room, and then spills them,
+//! partitioned by the hash of their keys.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -35,7 +36,7 @@ pub(in crate::pipeline) struct JoinSink {
     pub(super) memory: MemoryReservation,
     /// `None` while all rows are in memory.
     pub(super) runs: Option<Vec<Arc<Run>>>,
-    /// It outlasts a spill, because each of many may be shorter than a turn.
+    /// Kept across spills, because many short ones in a row must yield too.
     time_slice: TimeSlice,
     context: Context,
 }
@@ -144,7 +145,7 @@ impl JoinSink {
         let keys = self.join.key_columns(self.side, &columns).into_iter().map(|key| Vector::whole(key).to_array());
         let mut hashes = vec![0; rows];
         create_hashes(keys.collect::<Result<Vec<_>>>()?, &RandomState::default(), &mut hashes)?;
-        // Not the high bits, by which a table places its keys, nor the low ones, by which a cluster deals them.
+        // Not the high bits, by which a table places its keys, nor the low ones, by which a cluster shuffles them.
         let mut places = Vec::from_iter(hashes.into_iter().map(|hash| (hash >> 20) as u32 % PARTITIONS as u32));
         let starts = place_by_partition(&mut places, PARTITIONS);
         let placed = columns.into_iter().map(|column| column.scattered(&places).map(Arc::new));

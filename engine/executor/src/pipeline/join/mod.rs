@@ -1,5 +1,18 @@
-//! Joins on equal keys. The left side is built into one table that all threads share, and the right
-//! side's pipeline probes it.
+//! The hash join. The left side is built into one table that all threads share, and the right side's pipeline probes
+//! it.
+//!
+//! ```text
+//! key columns -> 64-bit word -> rank -> build row numbers
+//!             `keys`         `index`
+//! ```
+//!
+//! Each thread collects its build rows (`collector`), which are then concatenated and indexed. Integer keys are packed
+//! exactly into the word if the build side's bounds leave room. Otherwise the word is a hash, and `probe` compares the
+//! keys of each candidate pair. The finished table's keys go to the probe side's scans as runtime filters.
+//!
+//! - A row whose key is NULL gets the word `NO_KEY`, which is never indexed, unless NULLs match in that key.
+//! - Probing changes nothing in the table but its `matched` flags. Those are complete only when every probe has ended.
+//! - If any thread's rows, or the index, are refused memory, the whole build side goes to disk (`spilled`).
 
 mod collector;
 mod index;

@@ -1,4 +1,4 @@
-//! One chunk's way through a join.
+//! Probes a join's table with one chunk, and gives the result a chunk at a time.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

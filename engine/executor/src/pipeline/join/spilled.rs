@@ -1,6 +1,12 @@
-//! A join whose table does not fit. Both sides go to disk by the hash of their keys, and a few partitions are
-//! joined at a time. One that still does not fit, as when one key has most of the rows, is built a block at a time,
-//! and its probe rows are read again for each block.
+//! A Grace hash join, for a build side that does not fit in memory.
+//!
+//! Both sides go to disk, partitioned by the same hash of their keys, so a row's matches are all in its own partition.
+//! Each thread then joins a few partitions at a time. There is no recursive partitioning: a partition that still does
+//! not fit, as when one key has most of the rows, is built a block at a time, and its probe rows are read for each
+//! block.
+//!
+//! The probe rows that have matched are remembered across blocks, and those that an outer, semi or anti join owes are
+//! given only with the last block. This relies on the probe chunks being read in the same order each time.
 
 use std::iter::Peekable;
 use std::ops::Range;
@@ -55,7 +61,7 @@ impl SpilledJoin {
         chunks.peekable()
     }
 
-    /// Neighbouring partitions whose table is sure of its memory.
+    /// Ranges of partitions to join together, each as many as fit in the assured memory.
     fn rounds(&self) -> Vec<Range<usize>> {
         let build = &self.runs.lock()[Side::Build as usize];
         let rows_in =
