@@ -85,7 +85,11 @@ impl Field {
             })
         };
         let ignores_case = self.stored_as.as_ref().is_some_and(|own| own.ignores_case);
-        find(str::eq).or_else(|| ignores_case.then(|| find(|a, b| a.to_lowercase() == b.to_lowercase()))?)
+        // Most files have their columns in the order of their ids, and a wide one is asked for each.
+        let by_id = id.and_then(|_| stored.binary_search_by_key(&id, |field| stored_id(field)).ok());
+        by_id
+            .or_else(|| find(str::eq))
+            .or_else(|| ignores_case.then(|| find(|a, b| a.to_lowercase() == b.to_lowercase()))?)
     }
 
     pub fn doc(&self) -> Option<&str> {

@@ -99,7 +99,7 @@ async fn read_one(cache: &MetadataCache, file: &Stored) -> Result<Arc<Facts>> {
         let metadata = ParquetMetaDataReader::decode_metadata(footer);
         metadata.and_then(|metadata| Facts::new(&metadata)).map_err(|error| not_parquet(error.to_string()))
     };
-    cache.remembered(&format!("{file:?}"), |facts: &Facts| facts.fields.size(), read).await
+    cache.remembered(&file.cache_key(), |facts: &Facts| facts.fields.size(), read).await
 }
 
 pub(super) async fn read(cache: &MetadataCache, files: &[Stored]) -> Result<Vec<Arc<Facts>>> {

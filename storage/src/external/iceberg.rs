@@ -126,7 +126,7 @@ async fn read(cache: &MetadataCache, file: &Stored, external: External<'_>) -> R
         metadata.external = Some(Arc::new(Opened { origin, reader: Reader::Iceberg, spec_ids: Default::default() }));
         Ok(metadata)
     };
-    cache.remembered(&format!("{file:?}"), TableMetadata::memory_bytes, parse).await
+    cache.remembered(&file.cache_key(), TableMetadata::memory_bytes, parse).await
 }
 
 /// The metadata file that the location stands for, and the table's folder.

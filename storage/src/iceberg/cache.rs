@@ -108,7 +108,7 @@ impl MetadataCache {
             let bytes = self.store.read_ranges(location, std::slice::from_ref(&range)).await?.remove(0);
             decode(&bytes).ok_or_else(|| Error::corrupt(location, "a deletion vector fails its checks"))
         };
-        self.remembered(&format!("{location} {range:?}"), Positions::serialized_size, read).await
+        self.remembered(&format!("{location} {}..{}", range.start, range.end), Positions::serialized_size, read).await
     }
 
     pub(super) fn get(&self, key: &str) -> Option<Decoded> {

@@ -38,6 +38,11 @@ impl Stored {
         Self { location, size: facts.size, modified_ns, stamp }
     }
 
+    /// Tells it from any other file, and from an earlier one in its place.
+    pub(crate) fn cache_key(&self) -> String {
+        format!("{} {} {} {}", self.size, self.modified_ns, self.stamp, self.location)
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.location.rsplit('/').next().unwrap_or_default()
     }

@@ -104,7 +104,8 @@ impl Slice {
             }
             blocking(move || slice.merge(base, slice.committed(blocks)?)).await
         };
-        cache.remembered(&format!("{:?} {:?}", self.version, self.logs[0]), Parts::memory_bytes, merge).await
+        let key = serde_json::json!([self.version, self.logs[0].cache_key()]).to_string();
+        cache.remembered(&key, Parts::memory_bytes, merge).await
     }
 
     fn committed(&self, blocks: Vec<Block>) -> Result<Vec<Block>> {

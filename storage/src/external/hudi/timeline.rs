@@ -78,7 +78,7 @@ impl Timeline {
                 ["replacecommit"] if file.size == 0 => return Err(Error::corrupt(&file.location, "it is empty")),
                 [action] if WRITES.contains(&action) => {
                     let bytes = |_: &Commit| file.size as usize;
-                    let commit = cache.remembered(&format!("{file:?}"), bytes, read_record(cache, file)).await?;
+                    let commit = cache.remembered(&file.cache_key(), bytes, read_record(cache, file)).await?;
                     commits.insert(instant.to_owned(), commit);
                     completion_times.insert(instant.to_owned(), completed.to_owned());
                 }

@@ -59,7 +59,7 @@ where
     let mut all = BTreeMap::new();
     for (number, file) in files {
         let read = async { json::parse(&file.location, &cache.store.read(&file.location).await?) };
-        all.insert(*number, cache.remembered(&format!("{file:?}"), |_: &T| file.size as usize, read).await?);
+        all.insert(*number, cache.remembered(&file.cache_key(), |_: &T| file.size as usize, read).await?);
     }
     Ok(all)
 }

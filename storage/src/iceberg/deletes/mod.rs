@@ -68,7 +68,8 @@ impl Table {
     }
 
     async fn read_positions(&self, deletes: &Arc<DeleteFile>) -> Result<Arc<PositionsByFile>> {
-        let (location, key) = (&deletes.location, format!("{:?}", deletes.id()));
+        let location = &deletes.location;
+        let key = serde_json::json!(deletes.id()).to_string();
         if let Some(Decoded::Positions(positions)) = self.cache.get(&key) {
             return Ok(positions);
         }
