@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{concat, take};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::datatypes::{ArrowNativeTypeOp, DataType};
 use tarn_common::Result;
 
 use super::{Integers, Vector};
@@ -45,7 +45,7 @@ pub enum Offsets {
     Wide(ScalarBuffer<i64>),
 }
 
-pub trait Offset: ArrowNativeType + Into<i64> + fearless_simd::SimdIntElement {
+pub trait Offset: ArrowNativeTypeOp + Into<i64> + TryFrom<i64> + fearless_simd::SimdIntElement {
     const RANGE: (i64, i64);
     /// Keeps the low bits.
     fn narrow(value: i64) -> Self;

@@ -50,7 +50,11 @@ pub fn positions(bits: &BooleanBuffer) -> Vec<u32> {
 }
 
 pub fn bits_at(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
-    BooleanBuffer::collect_bool(rows.len(), |at| bits.value(rows[at] as usize))
+    // The kernel needs whole words, which are not worth copying for a few rows.
+    if rows.len() < bits.len() / 32 {
+        return BooleanBuffer::collect_bool(rows.len(), |at| bits.value(rows[at] as usize));
+    }
+    Kernels::best().in_bitmap(rows, 0, &Vec::from_iter(bits.bit_chunks().iter_padded()))
 }
 
 impl SelectionVector {

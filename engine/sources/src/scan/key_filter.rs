@@ -14,7 +14,7 @@ use super::metrics::Counter;
 /// A set of integers, which may answer yes for some that it does not hold.
 pub struct KeySet {
     pub bounds: (i64, i64),
-    /// A bit for each value from the lower bound, unless they are spread too widely.
+    /// A bit for each value from the lower bound, unless they are spread too widely, or are all there.
     pub members: Option<std::sync::Arc<[u64]>>,
     /// For keys that have no `members`.
     pub hashed: Option<HashedKeys>,

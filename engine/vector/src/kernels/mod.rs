@@ -21,6 +21,7 @@ pub use select::Relation;
 pub use texts::Texts;
 pub use unpack::PageStrings;
 
+use arrow::array::ArrowNativeTypeOp;
 use arrow::buffer::BooleanBuffer;
 use arrow::util::bit_chunk_iterator::UnalignedBitChunk;
 
@@ -105,7 +106,14 @@ impl Kernels {
     }
 
     /// Which values have their bit set in `members`, whose first bit stands for `base`.
-    pub fn in_bitmap<T: Copy + Into<i64>>(self, values: &[T], base: i64, members: &[u64]) -> BooleanBuffer {
-        dispatch!(self.0, _simd => select::in_bitmap(values, base, members))
+    pub fn in_bitmap<T>(self, values: &[T], base: i64, members: &[u64]) -> BooleanBuffer
+    where
+        T: SimdIntElement + ArrowNativeTypeOp + Into<i64> + TryFrom<i64>,
+    {
+        let Ok(bits) = u32::try_from(64 * members.len()) else { return scalar::in_bitmap(values, base, members) };
+        let low = T::try_from(base.max(T::MIN_TOTAL_ORDER.into()));
+        let high = T::try_from(base.saturating_add(i64::from(bits) - 1).min(T::MAX_TOTAL_ORDER.into()));
+        let (Ok(low), Ok(high)) = (low, high) else { return BooleanBuffer::new_unset(values.len()) };
+        dispatch!(self.0, simd => select::in_bitmap(simd, values, (low, high), base, members))
     }
 }

@@ -1,6 +1,7 @@
 //! The portable loops. Everything is inlined into the dispatch, to be compiled for its level.
 
 use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::datatypes::ToByteSlice;
 use fearless_simd::SimdIntElement;
 use fearless_simd::prelude::*;
 
@@ -93,18 +94,43 @@ pub(super) fn compare<S: Simd, T: SimdIntElement>(
     finish(words, scalar::compare(left_rest, relation, right_rest))
 }
 
-/// Written without branches, which leaves the compiler free to use gathers where they pay.
+/// `low..=high` are the values that `members` has bits for. Those are at most 2^32, so the lookups need only 32 bits.
 #[inline(always)]
-pub(super) fn in_bitmap<T: Copy + Into<i64>>(values: &[T], base: i64, members: &[u64]) -> BooleanBuffer {
-    let Some(last) = members.len().checked_sub(1) else { return BooleanBuffer::new_unset(values.len()) };
+#[allow(unsafe_code)]
+pub(super) fn in_bitmap<S: Simd, T: SimdIntElement + Into<i64>>(
+    simd: S,
+    values: &[T],
+    (low, high): (T, T),
+    base: i64,
+    members: &[u64],
+) -> BooleanBuffer {
+    let (halves, _) = members.to_byte_slice().as_chunks::<4>();
+    let Some(last) = halves.len().checked_sub(1) else { return BooleanBuffer::new_unset(values.len()) };
     let (blocks, rest) = values.as_chunks::<WORD>();
+    let (lows, highs) = (T::Native::<S>::splat(simd, low), T::Native::<S>::splat(simd, high));
+    let ones = <u8 as SimdIntElement>::Native::<S>::splat(simd, 1);
     let mut words = Vec::with_capacity(blocks.len() + 1);
     for block in blocks {
-        let mut word = 0;
-        for (bit, value) in block.iter().enumerate() {
-            let (value, offset) = ((*value).into(), (*value).into().wrapping_sub(base) as u64);
-            let inside = (value >= base) & (offset / 64 <= last as u64);
-            word |= (members[(offset / 64).min(last as u64) as usize] >> (offset % 64) & u64::from(inside)) << bit;
+        let mut word = word_of(
+            simd,
+            block,
+            #[inline(always)]
+            |_, vector| (vector.simd_ge(lows) & vector.simd_le(highs)).to_bitmask(),
+        );
+        if word != 0 {
+            let mut bits = [0_u8; WORD];
+            for (bit, value) in bits.iter_mut().zip(block) {
+                let offset = ((*value).into() as u32).wrapping_sub(base as u32);
+                // SAFETY: the index is at most `last`. A check would keep the loop from being vectorised.
+                let half = unsafe { halves.get_unchecked((offset / 32).min(last as u32) as usize) };
+                *bit = (u32::from_le_bytes(*half) >> (offset % 32) & 1) as u8;
+            }
+            word &= word_of(
+                simd,
+                &bits,
+                #[inline(always)]
+                |_, vector| vector.simd_eq(ones).to_bitmask(),
+            );
         }
         words.push(word);
     }

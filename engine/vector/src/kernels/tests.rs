@@ -60,6 +60,18 @@ macro_rules! twins {
 twins!(narrow, i32);
 twins!(wide, i64);
 
+#[test]
+fn a_bitmap_s_ends_may_lie_beyond_the_values_type() {
+    let members = [0x8000_0001_8000_0001, u64::MAX - 6];
+    let values = Vec::from_iter((0..100).chain(u32::MAX - 99..=u32::MAX));
+    for base in [i64::MIN, -(1 << 32), -129, -64, 0, 30, (1 << 32) - 70, 1 << 32, i64::MAX] {
+        for (level, kernels) in Kernels::all() {
+            let expected = scalar::in_bitmap(&values, base, &members);
+            assert_eq!(kernels.in_bitmap(&values, base, &members), expected, "{level} from {base}");
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -60,7 +60,7 @@ impl Digit {
                 false => kernels::zip(words, &integers.values, |word: u64, value| shifted(word, digit(value))),
             },
         );
-        if let Some(nulls) = key.nulls().filter(|_| radix > values) {
+        if let Some(nulls) = integers.nulls.as_ref().filter(|_| radix > values) {
             for row in (!nulls.inner()).set_indices() {
                 longer[row] = shifted(words.get(row).copied().unwrap_or(0), Some(values));
             }
@@ -133,5 +133,8 @@ pub(super) fn key_set(key: &Vector, members: Option<Arc<[u64]>>) -> KeySet {
         Some(members.into())
     });
     let hashed = members.is_none().then(|| HashedKeys::new(&values)).flatten();
+    // The days of a month or a year, say, which two comparisons test.
+    let members =
+        members.filter(|members| members.iter().map(|word| u64::from(word.count_ones())).sum::<u64>() != span);
     KeySet { bounds, members, hashed, listed: (key.len <= MOST_LISTED_KEYS).then(|| values.to_vec()) }
 }
