@@ -2,8 +2,8 @@
 //!
 //! Nothing is ever invalidated. A table's files never change, a plain file's key has its size and time, and deletes and
 //! filters are applied after the cache. An entry must hold every row of its row group, so `load` decodes a whole column
-//! to fill it, and does so only if the scan needs two thirds of the column's bytes anyway. `sample` keeps its samples
-//! here too, under a row group number that no file has.
+//! to fill it. It does so if the scan needs two thirds of the column's bytes anyway, or a part of them for the second
+//! time. `sample` keeps its samples here too, under a row group number that no file has.
 //!
 //! The cache's capacity shrinks when operators need the memory.
 
@@ -33,13 +33,27 @@ impl Weighter<Key, Arc<Column>> for ByBytes {
 
 /// Once it is full, a column must be used a second time to displace one that has been, so one large
 /// scan does not flush it.
-pub struct ColumnCache(pub(super) Cache<Key, Arc<Column>, ByBytes>);
+pub struct ColumnCache {
+    pub(super) columns: Cache<Key, Arc<Column>, ByBytes>,
+    /// The columns of which only some pages have been read.
+    read_in_part: Cache<Key, ()>,
+}
 
 impl ColumnCache {
     pub fn new(bytes: usize, memory: &Memory) -> Arc<Self> {
         let entries = (bytes as u64 / USUAL_ENTRY_BYTES).clamp(1, 1 << 20) as usize;
-        let cache = Arc::new(Self(Cache::with_weighter(entries, bytes as u64, ByBytes)));
-        memory.add_cache(&cache, bytes, |cache, bytes| cache.0.set_capacity(bytes));
+        let columns = Cache::with_weighter(entries, bytes as u64, ByBytes);
+        let cache = Arc::new(Self { columns, read_in_part: Cache::new(entries) });
+        memory.add_cache(&cache, bytes, |cache, bytes| cache.columns.set_capacity(bytes));
         cache
+    }
+
+    /// Notes that a scan needs only a part of the column, and says whether it is the second to.
+    pub(super) fn is_read_again(&self, key: &Key) -> bool {
+        let is_again = self.read_in_part.remove(key).is_some();
+        if !is_again {
+            self.read_in_part.insert(key.clone(), ());
+        }
+        is_again
     }
 }

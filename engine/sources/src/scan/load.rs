@@ -24,7 +24,7 @@ impl Morsel {
     pub(super) fn is_cached(&self, column: usize) -> bool {
         let options = &self.file.run.scan.source.options;
         let cache = options.columns.as_ref().zip(self.file.comparable_column(column)).filter(|_| options.kernels);
-        cache.is_some_and(|(cache, leaf)| cache.0.contains_key(&self.cache_key(column, leaf)))
+        cache.is_some_and(|(cache, leaf)| cache.columns.contains_key(&self.cache_key(column, leaf)))
     }
 
     /// A value for each row of the group. Only those of `wanted` rows are sure to be right.
@@ -37,19 +37,20 @@ impl Morsel {
         let ty = source.arrow_schema.field(column).data_type();
         let chunk = file.footer.metadata().row_group(self.group).column(leaf);
         let key = self.cache_key(column, leaf);
-        if let Some(cached) = source.options.columns.as_ref().and_then(|cache| cache.0.get(&key)) {
+        if let Some(cached) = source.options.columns.as_ref().and_then(|cache| cache.columns.get(&key)) {
             file.run.metrics.columns_cached.add(1);
             return Ok(cached);
         }
 
-        // Filling the cache may cost a query half as much again as reading only its own pages.
+        // Filling the cache may cost a first query half as much again as reading only its own pages.
         let mut selection = Selection::new(wanted);
         let rows = wanted.len();
         let pages = file.pages(self.group, leaf);
         let needed = fetch::ranges(file, self.group, leaf, &selection).into_iter();
         let needed: u64 = needed.map(|range| range.end.saturating_sub(range.start)).fold(0, u64::saturating_add);
         let is_mostly_needed = needed >= chunk.byte_range().1 / 3 * 2;
-        let cache = source.options.columns.as_ref().filter(|_| source.fills_cache() && is_mostly_needed);
+        let cache = source.options.columns.as_ref().filter(|_| source.fills_cache());
+        let cache = cache.filter(|cache| is_mostly_needed || cache.is_read_again(&key));
         if cache.is_some() {
             selection = Selection::new(&BooleanBuffer::new_set(rows));
         }
@@ -64,7 +65,7 @@ impl Morsel {
             None => Column::narrowed(self.read_generally(column, &selection).await?),
         });
         file.run.metrics.columns_decoded.add(1);
-        cache.into_iter().for_each(|cache| cache.0.insert(key.clone(), decoded.clone()));
+        cache.into_iter().for_each(|cache| cache.columns.insert(key.clone(), decoded.clone()));
         Ok(decoded)
     }
 

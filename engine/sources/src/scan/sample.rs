@@ -96,7 +96,7 @@ impl Source {
         let ty = self.arrow_schema.field(column).data_type().clone();
         let file_key = Arc::new((file.location.clone(), file.size, file.stamp));
         let key = (file_key, SAMPLE_GROUP, self.schema.fields[column].id as usize, ty);
-        if let Some(known) = cache.0.get(&key) {
+        if let Some(known) = cache.columns.get(&key) {
             return Ok(known);
         }
         let rows = (file.rows as usize).min(MOST_READ_ROWS);
@@ -117,7 +117,7 @@ impl Source {
             return Err(damaged(&file.location, "it has fewer rows than its manifest says"));
         }
         let sample = Arc::new(Column::concat(&key.3, pieces, || Ok(()))?);
-        cache.0.insert(key, sample.clone());
+        cache.columns.insert(key, sample.clone());
         Ok(sample)
     }
 }
