@@ -71,6 +71,19 @@ def test_left_semi_and_anti_joins_move_to_where_they_cost_least(db):
         assert outline(db, f"SELECT count(*) FROM {source}") == expected, source
 
 
+def test_outer_joins_are_regrouped_where_that_costs_less(db):
+    create(db, few=5, some_=50, other=4000, big=5000)
+    for source, expected in {
+        "big LEFT JOIN some_ s ON s.k = big.j LEFT JOIN few ON few.k = s.j": "Right Right few some_ big",
+        "few LEFT JOIN (other LEFT JOIN big ON big.k = other.j) ON few.k = other.k": "Left Left few other big",
+        "big FULL JOIN some_ s ON s.k = big.j FULL JOIN few ON few.k = s.j": "Full Full few some_ big",
+        "big FULL JOIN some_ s ON s.k = big.j LEFT JOIN few ON few.k = s.j": "Full Right few some_ big",
+        # The rows that the first join pads would find a partner.
+        "big LEFT JOIN some_ s ON s.k = big.j LEFT JOIN few ON few.k = coalesce(s.j, 1)": "Right few Right some_ big",
+    }.items():
+        assert outline(db, f"SELECT * FROM {source}") == expected, source
+
+
 def test_a_left_join_to_groups_keeps_its_rows(db):
     create(db, a=100, b=150, big=5000)
     groups = "SELECT j, k / 1000 AS part, count(*) AS n FROM big GROUP BY 1, 2"

@@ -18,7 +18,9 @@ SIZES = [0, 2, 5, 7, 9, 12, 16, 22]
 class Generator:
     """A source is the text of a FROM item, and its columns by type."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, weights):
+        """The weights are those of inner, left, right and full joins."""
+        self.weights = weights
         self.random = random.Random(seed)
         self.names = itertools.count()
 
@@ -82,7 +84,7 @@ class Generator:
             return self.table()
         on_right = self.random.choice([1, self.random.randrange(1, tables)])
         (first, left), (second, right) = self.source(tables - on_right), self.source(on_right)
-        kind = self.random.choices(["INNER", "LEFT", "RIGHT", "FULL"], [8, 6, 2, 1])[0]
+        kind = self.random.choices(["INNER", "LEFT", "RIGHT", "FULL"], self.weights)[0]
         sql = f"({first} {kind} JOIN {second} ON {self.link(left, right, needs_key=kind == 'FULL')})"
         columns = {kind: left[kind] + right[kind] for kind in left}
         return self.derived(sql, columns) if self.random.random() < 0.2 else (sql, columns)
@@ -100,8 +102,9 @@ def postgres(tmp_path):
             yield connection
 
 
-def test_random_joins_give_the_rows_of_postgres(db, postgres):
-    generator, with_rows = Generator(SEED), 0
+@pytest.mark.parametrize("weights", [[8, 6, 2, 1], [0, 3, 2, 4]], ids=["mixed", "outer"])
+def test_random_joins_give_the_rows_of_postgres(db, postgres, weights):
+    generator, with_rows = Generator(SEED, weights), 0
     for statement in generator.tables():
         db.execute(statement)
         postgres.execute(statement)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import growth
 import load
+import planning
 from compare import same_rows
 from engines import CORES, Engine, Files, Peer, Rows, Tarn, connect_duckdb, data_files
 from responsiveness import MOMENTS, cancel_after
@@ -126,7 +127,7 @@ def statements(binary: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = ["statements", "growth", "load", "memory", "cancels", "cluster"]
+    parts = ["statements", "planning", "growth", "load", "memory", "cancels", "cluster"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tarn", type=Path, required=True, help="the binary to measure")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
@@ -145,6 +146,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=data) as scratch:
         work: dict[str, Callable[[], None]] = {
             "statements": partial(statements, binary, Path(scratch)),
+            "planning": partial(planning.report, binary, Path(scratch)),
             "growth": partial(growth.report, binary, Path(scratch)),
             "load": partial(load.report, binary, Path(scratch), 60 * options.minutes),
             "memory": partial(memory, start, warehouse, queries, options.runs),

@@ -8,12 +8,12 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use tarn_common::Result;
 use tarn_plan::Subplan;
+use tarn_plan::build::filtered;
 use tarn_types::kernel::{as_kernel, call_volatile};
 use tarn_types::{SqlType, Typed};
 
 use super::Relation;
 use super::grouping::contains;
-use super::select::filtered;
 
 pub(crate) fn has_effect(expr: &Expr) -> bool {
     contains(expr, |part| {
@@ -46,5 +46,5 @@ pub(crate) fn with_effects_kept(relation: Relation) -> Result<Relation> {
     let values = relation.columns.iter().map(|own| Typed::new(Expr::Column(own.column.clone()), own.ty.clone()));
     let always =
         call_volatile("evaluate", SqlType::Bool, values, |a| Ok(Arc::new(BooleanArray::from(vec![true; a.rows]))));
-    Ok(Relation { plan: filtered(relation.plan, always.expr)?, ..relation })
+    Ok(Relation { plan: filtered(relation.plan, [always.expr])?, ..relation })
 }

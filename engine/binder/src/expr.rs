@@ -13,7 +13,7 @@ use tarn_types::repeated::{drawn_once, is_random};
 use tarn_types::{Context, SqlType, Typed, functions, nested};
 
 use super::Binder;
-use super::relation::Output;
+use super::relation::{NameIndex, Output};
 
 const MOST_NODES: usize = 1_000_000;
 
@@ -21,6 +21,8 @@ const MOST_NODES: usize = 1_000_000;
 #[derive(Clone, Copy)]
 pub(crate) struct ExprScope<'a, 'q> {
     pub columns: &'a [Output],
+    /// Of `columns`.
+    pub names: Option<&'a NameIndex<'a>>,
     pub clause: &'static str,
     pub allows_aggregates: bool,
     pub allows_sets: bool,
@@ -30,7 +32,7 @@ pub(crate) struct ExprScope<'a, 'q> {
 
 impl<'a> ExprScope<'a, '_> {
     pub(crate) fn plain(columns: &'a [Output], clause: &'static str) -> Self {
-        Self { columns, clause, allows_aggregates: false, allows_sets: false, windows: None }
+        Self { columns, names: None, clause, allows_aggregates: false, allows_sets: false, windows: None }
     }
 }
 
@@ -252,9 +254,7 @@ impl<'q> Binder<'q> {
         }
         match expr {
             Sql::Identifier(ident) => self.identifier(ident, place),
-            Sql::CompoundIdentifier(idents) => {
-                self.column(place.columns, &idents.iter().map(name_of).collect::<Vec<_>>())
-            }
+            Sql::CompoundIdentifier(idents) => self.column(place, &idents.iter().map(name_of).collect::<Vec<_>>()),
             Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, place),
             Sql::Nested(inner) => self.expr(inner, place),
             Sql::Value(value) => self.literal(&value.value),
@@ -308,12 +308,12 @@ impl<'q> Binder<'q> {
     fn identifier(&mut self, ident: &ast::Ident, place: &ExprScope) -> Result<Typed> {
         let name = name_of(ident);
         match name.as_str() {
-            _ if ident.quote_style.is_some() => self.column(place.columns, &[name]),
+            _ if ident.quote_style.is_some() => self.column(place, &[name]),
             "current_role" | "current_schema" | "current_catalog" | "current_user" | "session_user" | "user" => {
                 functions::call(self.context, &name, Vec::new())
             }
             word if words::is_reserved(word) => fail!(SYNTAX_ERROR, "syntax error at or near \"{}\"", ident.value),
-            _ => self.column(place.columns, &[name]),
+            _ => self.column(place, &[name]),
         }
     }
 
@@ -325,7 +325,7 @@ impl<'q> Binder<'q> {
                     parts.push(name_of(part));
                     steps = rest;
                 }
-                self.column(place.columns, &parts)?
+                self.column(place, &parts)?
             }
             other => self.expr(other, place)?,
         };

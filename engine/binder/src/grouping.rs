@@ -18,6 +18,7 @@ use sqlparser::ast;
 use tarn_common::error::{fail, refuse_any, unsupported};
 use tarn_common::{Result, SqlState};
 use tarn_parser::{Mark, name_of};
+use tarn_plan::build::filtered;
 use tarn_types::aggregates::{Modifiers, first};
 use tarn_types::compare::key;
 use tarn_types::function::Identity;
@@ -26,7 +27,7 @@ use tarn_types::{SqlType, Typed};
 
 use super::expr::ExprScope;
 use super::relation::{Output, find};
-use super::select::{filtered, output_named};
+use super::select::output_named;
 use super::{Binder, Relation};
 
 const MOST_GROUPING_SETS: usize = 4096;
@@ -263,7 +264,7 @@ impl<'q> Binder<'q> {
             });
             *expr = restated?.data;
         }
-        having.into_iter().try_fold(plan, filtered)
+        having.into_iter().try_fold(plan, |plan, having| filtered(plan, [having]))
     }
 
     pub(crate) fn distinct(&self, relation: Relation) -> Result<Relation> {

@@ -17,12 +17,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use tarn_common::access::{Caller, Clause, Controls, Key, Policy, Privilege, RoleId, Rules, StatusKind, denied};
 use tarn_common::{Result, SqlState};
 use tarn_plan::Fence;
+use tarn_plan::build::filtered;
 use tarn_sources::scan::Hidden;
 use tarn_storage::{Name, Snapshot, TEMPORARY_SCHEMA, Table, View};
 use tarn_types::compare::join_terms;
 use tarn_types::rules;
 
-use super::select::filtered;
 use super::{Binder, Environment, Output, Relation, missing_controls};
 
 /// The roles whose privileges and policies apply to the text that is being bound.
@@ -365,7 +365,7 @@ impl<'q> Binder<'q> {
         if terms.is_empty() {
             return Ok(rows);
         }
-        let plan = filtered(rows.plan, join_terms(terms, Operator::And))?;
+        let plan = filtered(rows.plan, [join_terms(terms, Operator::And)])?;
         self.fenced(&guarded.name, Relation { plan, ..rows })
     }
 

@@ -4,11 +4,11 @@
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, WindowFrameUnits};
 use tarn_common::Result;
+use tarn_plan::build::project;
 use tarn_plan::{Ordered, outer_references, with_order_columns};
 
 use super::Binder;
 use super::query::sorted;
-use super::relation::projection;
 use tarn_types::function::{AggregateKind, WindowKind};
 
 /// The empty `ORDER BY` of a call whose result depends on the order of its rows.
@@ -76,7 +76,7 @@ impl Binder<'_> {
         };
         let plan = match plan {
             LogicalPlan::Projection(old) => {
-                projection(input, old.expr.iter().cloned().chain([position.clone()]).collect())?
+                project(input, old.expr.iter().cloned().chain([position.clone()]).collect())?
             }
             other => other.clone().map_children(|_| Ok(Transformed::yes(input.clone())))?.data,
         };

@@ -1,12 +1,13 @@
 //! Joins.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, JoinConstraint as Spelling, JoinType, NullEquality, NullHandling, UnnestOptions};
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, Operator};
+use datafusion::common::{Column, JoinType, NullHandling, UnnestOptions};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator};
 use sqlparser::ast::{self, JoinConstraint, JoinOperator};
 use tarn_common::Result;
 use tarn_common::error::{fail, refuse_any, unsupported};
 use tarn_parser::{Mark, name_of, name_parts};
+use tarn_plan::build::{filtered, joined};
 use tarn_plan::draws_randomly;
 use tarn_types::coerce::unify;
 use tarn_types::compare::{compare, join_terms};
@@ -15,7 +16,6 @@ use tarn_types::{SqlType, functions, nested};
 use super::expr::ExprScope;
 use super::from::{FromItem, Lateral};
 use super::relation::{Output, find};
-use super::select::filtered;
 use super::{Binder, Relation};
 
 pub(crate) fn side_by_side(left: &[Output], right: &[Output]) -> Result<Vec<Output>> {
@@ -35,24 +35,6 @@ pub(crate) fn side_by_side(left: &[Output], right: &[Output]) -> Result<Vec<Outp
     Ok([left, right].concat())
 }
 
-pub(crate) fn join_plans(
-    left: LogicalPlan,
-    right: LogicalPlan,
-    join_type: JoinType,
-    condition: Option<Expr>,
-) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Join(Join::try_new(
-        left.into(),
-        right.into(),
-        Vec::new(),
-        condition,
-        join_type,
-        Spelling::On,
-        NullEquality::NullEqualsNothing,
-        false,
-    )?))
-}
-
 /// The alias in `USING (columns) AS alias`, and the columns.
 fn using_alias(names: &[ast::ObjectName]) -> (Option<String>, &[ast::ObjectName]) {
     use ast::ObjectNamePart::Identifier;
@@ -68,7 +50,7 @@ impl<'q> Binder<'q> {
     pub(crate) fn cross_join(&self, left: Relation, right: Relation) -> Result<Relation> {
         Ok(Relation {
             columns: side_by_side(&left.columns, &right.columns)?,
-            plan: join_plans(left.plan, right.plan, JoinType::Inner, None)?,
+            plan: joined(left.plan, right.plan, JoinType::Inner, None)?,
         })
     }
 
@@ -108,7 +90,7 @@ impl<'q> Binder<'q> {
             (FromItem::Independent(right), Some(JoinConstraint::On(condition))) => {
                 let columns = side_by_side(&left.columns, &right.columns)?;
                 let condition = self.condition(condition, &ExprScope::plain(&columns, "JOIN conditions"))?;
-                Ok(Relation { plan: join_plans(left.plan, right.plan, join_type, Some(condition))?, columns })
+                Ok(Relation { plan: joined(left.plan, right.plan, join_type, Some(condition))?, columns })
             }
             (FromItem::Independent(right) | FromItem::Dependent(right), Some(JoinConstraint::Using(names))) => {
                 let (alias, names) = using_alias(names);
@@ -133,7 +115,7 @@ impl<'q> Binder<'q> {
                 let joined = self.join_either_lateral(left.clone(), lateral, join_type)?;
                 match self.condition(condition, &ExprScope::plain(&joined.columns, "JOIN conditions"))? {
                     bound if join_type == JoinType::Inner => {
-                        Ok(Relation { plan: filtered(joined.plan, bound)?, ..joined })
+                        Ok(Relation { plan: filtered(joined.plan, [bound])?, ..joined })
                     }
                     bound if bound.as_literal() == Some(&true.into()) => Ok(joined),
                     _ => self.left_join_lateral(left, &join.relation, condition),
@@ -157,7 +139,7 @@ impl<'q> Binder<'q> {
             let outer = left.columns.iter().find(|own| part.try_as_col() == Some(&own.column));
             Ok(outer.map_or(Transformed::no(part), |outer| Transformed::yes(outer.reference())))
         })?;
-        self.join_dependent(left, Relation { plan: filtered(right.plan, condition.data)?, ..right }, kind)
+        self.join_dependent(left, Relation { plan: filtered(right.plan, [condition.data])?, ..right }, kind)
     }
 
     /// The named columns come first, merged into one each.
@@ -197,7 +179,7 @@ impl<'q> Binder<'q> {
             true => self.join_dependent_on(left, right, join_type, condition)?,
             false => Relation {
                 columns: side_by_side(&left.columns, &right.columns)?,
-                plan: join_plans(left.plan, right.plan, join_type, Some(condition))?,
+                plan: joined(left.plan, right.plan, join_type, Some(condition))?,
             },
         };
         // Only a computed column needs a projection, which would keep the joins around it apart.
@@ -262,7 +244,7 @@ impl<'q> Binder<'q> {
         });
         self.outer.pop();
         let (condition, right) = right?;
-        self.join_dependent(left, Relation { plan: filtered(right.plan, condition)?, ..right }, JoinType::Left)
+        self.join_dependent(left, Relation { plan: filtered(right.plan, [condition])?, ..right }, JoinType::Left)
     }
 }
 

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, WindowFram
 use sqlparser::ast;
 use tarn_common::error::{fail, refuse_any, unsupported};
 use tarn_common::{Result, SqlState};
+use tarn_plan::build::{filtered, project};
 use tarn_plan::{Ordered, outer_references, with_order_columns};
 use tarn_types::aggregates::{Over, window_only};
 use tarn_types::cast::cast;
@@ -18,8 +19,6 @@ use tarn_types::{SqlType, Typed};
 
 use super::expr::ExprScope;
 use super::query::sorted;
-use super::relation::projection;
-use super::select::filtered;
 use super::{Binder, Relation};
 
 /// More than any table has, and small enough for the planner to add to an offset.
@@ -89,15 +88,13 @@ impl<'q> Binder<'q> {
         let skipped = skipped.map_or(lit(0_i64), |count| count.expr);
         let end = skipped.clone() + kept.map_or(lit(ENDLESS), |count| count.expr);
         let is_kept = number.expr.clone().gt(skipped).and(number.expr.clone().lt_eq(end));
-        projection(sorted(filtered(numbered, is_kept)?, vec![number.expr.sort(true, false)]), columns)
+        project(sorted(filtered(numbered, [is_kept])?, vec![number.expr.sort(true, false)]), columns)
     }
 
     /// The first `count` rows of a sorted plan, and those that tie with the last of them.
     fn with_ties(&self, plan: LogicalPlan, count: usize) -> Result<LogicalPlan> {
         match plan {
-            LogicalPlan::Projection(own) => {
-                projection(self.with_ties(Arc::unwrap_or_clone(own.input), count)?, own.expr)
-            }
+            LogicalPlan::Projection(own) => project(self.with_ties(Arc::unwrap_or_clone(own.input), count)?, own.expr),
             LogicalPlan::Sort(sort) => {
                 let over = Over {
                     partition_by: Vec::new(),
@@ -107,8 +104,8 @@ impl<'q> Binder<'q> {
                 let mut rank = window_only(self.context, "rank", Vec::new(), over)?.expr;
                 let columns = sort.input.schema().columns();
                 let ranked = self.compute_windows(Arc::unwrap_or_clone(sort.input), &mut [&mut rank])?;
-                projection(
-                    sorted(filtered(ranked, rank.lt_eq(lit(count as i64)))?, sort.expr),
+                project(
+                    sorted(filtered(ranked, [rank.lt_eq(lit(count as i64))])?, sort.expr),
                     columns.into_iter().map(Expr::Column).collect(),
                 )
             }
@@ -140,7 +137,7 @@ impl<'q> Binder<'q> {
         }
         let mut count = cast(self.context, count, &SqlType::Int8)?;
         if count.literal().is_none() && self.environment.parameters.values.is_some() {
-            let plan = projection(Relation::unit()?.plan, vec![count.expr.clone().alias("count")])?;
+            let plan = project(Relation::unit()?.plan, vec![count.expr.clone().alias("count")])?;
             if outer_references(&plan)?.is_empty()
                 && let Some(row) = self.context.interrupt.wait_for(self.environment.first_row(plan))?
             {

@@ -2,11 +2,12 @@
 
 use datafusion::functions_aggregate::expr_fn::max;
 use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, lit, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, case, lit, when};
 use sqlparser::ast;
 use tarn_common::Result;
 use tarn_common::error::{fail, unsupported};
-use tarn_plan::{SubplanKind, draws_randomly, outer_references};
+use tarn_plan::build::filtered;
+use tarn_plan::{SubplanKind, correlated_calls, draws_randomly, outer_references};
 use tarn_types::aggregates::{Modifiers, aggregate};
 use tarn_types::compare::{self, compare, join_terms};
 use tarn_types::repeated::is_random;
@@ -14,9 +15,11 @@ use tarn_types::{SqlType, Typed, nested};
 
 use super::grouping::Grouping;
 use super::relation::Output;
-use super::select::filtered;
 use super::subquery::Enclosing;
 use super::{Binder, Relation};
+
+/// A lookup reads its subquery at least twice, so each level of those would double the plan.
+const MOST_REPEATED_CALLS: usize = 32;
 
 /// SQL's logic, in which NULL may be any value. The optimiser knows this form.
 fn found_or_in_doubt(is_found: Expr, is_in_doubt: Expr) -> Result<Typed> {
@@ -118,8 +121,11 @@ impl<'q> Binder<'q> {
             enclosing.values.push((id.clone(), sought.clone()));
             equalities.push(member.clone().eq(Expr::Placeholder(Placeholder::new_with_field(id, Some(field.into())))));
         }
+        if correlated_calls(&relation.plan) > MOST_REPEATED_CALLS {
+            return self.best_match(join_terms(equalities, Operator::And), relation.plan, &enclosing);
+        }
         let exists = |condition| {
-            let plan = self.only(filtered(relation.plan.clone(), condition)?, lit(true))?;
+            let plan = self.only(filtered(relation.plan.clone(), [condition])?, lit(true))?;
             Result::<_>::Ok(self.call_subplan(SubplanKind::Exists, plan, SqlType::Bool, &enclosing, None)?.expr)
         };
         let is_found = exists(join_terms(equalities.clone(), Operator::And))?;
@@ -130,6 +136,16 @@ impl<'q> Binder<'q> {
         let may_agree = join_terms(equalities.into_iter().map(Expr::is_not_false).collect(), Operator::And);
         let by_members = exists(lacks_part(&members))?.and(exists(lacks_part(&members).and(may_agree.clone()))?);
         found_or_in_doubt(is_found, when(lacks_part(&sought), exists(may_agree)?).otherwise(by_members)?)
+    }
+
+    /// The same in one pass over the rows, which compares each with what is sought.
+    fn best_match(&self, is_equal: Expr, rows: LogicalPlan, enclosing: &Enclosing) -> Result<Typed> {
+        let [differs, in_doubt, equal] = [0, 1, 2].map(lit);
+        let verdict =
+            case(is_equal).when(lit(true), equal.clone()).when(lit(false), differs).otherwise(in_doubt.clone());
+        let best = self.total_of(rows, Typed::new(max(verdict?), SqlType::Int4), enclosing)?;
+        let unknown = Typed::null(SqlType::Bool)?.expr;
+        Ok(Typed::boolean(case(best.expr).when(equal, lit(true)).when(in_doubt, unknown).otherwise(lit(false))?))
     }
 }
 

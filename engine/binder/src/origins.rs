@@ -1,8 +1,6 @@
 //! Which column of which table each of a result's columns is, if it is one. Drivers ask the catalog about those.
 
-use std::collections::HashMap;
-
-use datafusion::common::Column;
+use datafusion::common::{Column, HashMap};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use tarn_sources::scan::Source;
 use tarn_types::catalog::Objects;

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use datafusion::common::Column;
+use datafusion::common::{Column, HashMap};
 use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use sqlparser::ast;
 use tarn_common::error::{fail, refuse_any};
 use tarn_common::{Result, SqlState};
 use tarn_parser::name_of;
+use tarn_plan::build::project;
 use tarn_types::coerce::settled_type;
 use tarn_types::{SqlType, Typed, nested};
 
 use super::Binder;
+use super::expr::ExprScope;
 
 /// A row description counts its columns in 16 bits.
 const MOST_COLUMNS: usize = 10_000;
@@ -153,20 +155,35 @@ impl Relation {
     }
 }
 
-pub(crate) fn find<'a>(columns: &'a [Output], qualifier: &[String], name: &str) -> Result<Option<&'a Output>> {
-    let is_exact = columns.iter().any(|column| column.name == name && column.belongs_to(qualifier));
+/// Columns by their names in lower case, so that a long select list does not search all of them for each.
+pub(crate) struct NameIndex<'a>(HashMap<String, Vec<&'a Output>>);
+
+impl<'a> NameIndex<'a> {
+    pub(crate) fn new(columns: &'a [Output]) -> Self {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        columns.iter().for_each(|column| by_name.entry(column.name.to_ascii_lowercase()).or_default().push(column));
+        Self(by_name)
+    }
+
+    fn find(&self, qualifier: &[String], name: &str) -> Result<Option<&'a Output>> {
+        find(self.0.get(&name.to_ascii_lowercase()).into_iter().flatten().copied(), qualifier, name)
+    }
+}
+
+pub(crate) fn find<'a>(
+    columns: impl IntoIterator<Item = &'a Output> + Clone,
+    qualifier: &[String],
+    name: &str,
+) -> Result<Option<&'a Output>> {
+    let is_exact = columns.clone().into_iter().any(|column| column.name == name && column.belongs_to(qualifier));
     let is_named = |column: &Output| {
         if is_exact { column.name == name } else { column.ignores_case && column.name.eq_ignore_ascii_case(name) }
     };
-    let mut matches = columns.iter().filter(|column| is_named(column) && column.belongs_to(qualifier));
+    let mut matches = columns.into_iter().filter(|column| is_named(column) && column.belongs_to(qualifier));
     match (matches.next(), matches.next()) {
         (Some(_), Some(_)) => fail!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous"),
         (found, _) => Ok(found),
     }
-}
-
-pub(crate) fn projection(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs, input.into())?))
 }
 
 impl Binder<'_> {
@@ -190,7 +207,7 @@ impl Binder<'_> {
             exprs.push(value.expr.alias(&output.column.name));
             columns.push(output);
         }
-        Ok(Relation { plan: projection(input, exprs)?, columns })
+        Ok(Relation { plan: project(input, exprs)?, columns })
     }
 
     /// Keeps every column of `input`, and adds `exprs` as new ones.
@@ -206,7 +223,7 @@ impl Binder<'_> {
         let columns: Vec<_> = exprs.iter().map(|_| self.new_column(hint)).collect();
         let added = exprs.into_iter().zip(&columns).map(|(expr, column)| expr.alias(&column.name));
         let all = input.schema().columns().into_iter().map(Expr::Column).chain(added).collect();
-        Ok((projection(input, all)?, columns))
+        Ok((project(input, all)?, columns))
     }
 
     /// A table's row as one value.
@@ -233,11 +250,16 @@ impl Binder<'_> {
     }
 
     /// The column that a dotted name starts with, and then the struct fields that the rest names.
-    pub(crate) fn column(&self, local: &[Output], parts: &[String]) -> Result<Typed> {
+    pub(crate) fn column(&self, scope: &ExprScope, parts: &[String]) -> Result<Typed> {
+        let local = scope.columns;
         let levels = || std::iter::once(local).chain(self.outer.iter().rev().map(Vec::as_slice));
         for (level, columns) in levels().enumerate() {
             for split in (0..parts.len().min(4)).rev() {
-                let Some(found) = find(columns, &parts[..split], &parts[split])? else { continue };
+                let found = match scope.names.filter(|_| level == 0) {
+                    Some(names) => names.find(&parts[..split], &parts[split])?,
+                    None => find(columns, &parts[..split], &parts[split])?,
+                };
+                let Some(found) = found else { continue };
                 let value = if level == 0 { found.value() } else { Typed::new(found.reference(), found.ty.clone()) };
                 if split + 1 == parts.len() || matches!(value.ty, SqlType::Struct(_)) {
                     return parts[split + 1..].iter().try_fold(value, |value, field| nested::field(value, field));

@@ -131,7 +131,6 @@ fn scans_a_remote(plan: &LogicalPlan) -> bool {
 
 /// A remote would apply a user's condition before those that stay here, and the rows that it sends can fail to be read.
 pub(crate) fn hides_remote_rows(plan: &LogicalPlan) -> bool {
-    use LogicalPlan::{Projection, SubqueryAlias, TableScan};
-    scans_a_remote(plan)
-        && plan.exists(|node| Ok(!matches!(node, Projection(_) | SubqueryAlias(_) | TableScan(_)))).unwrap_or(true)
+    use LogicalPlan::{Projection, TableScan};
+    scans_a_remote(plan) && plan.exists(|node| Ok(!matches!(node, Projection(_) | TableScan(_)))).unwrap_or(true)
 }

@@ -10,12 +10,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use sqlparser::ast;
 use tarn_common::Result;
 use tarn_parser::parse_expr;
+use tarn_plan::build::{filtered, joined};
 use tarn_sources::scan::Source;
 use tarn_storage::{DefaultKind, Field, Table};
 use tarn_types::cast::{cast_for_assignment, is_castable, print};
 use tarn_types::coerce::assign;
 use tarn_types::compare::{compare, join_terms, key};
 use tarn_types::datetime::Zone;
+use tarn_types::function::Identity;
 use tarn_types::kernel::call_volatile;
 use tarn_types::rules::{StoredExpr, default_of};
 use tarn_types::stored::{columns_of, from_storage};
@@ -24,8 +26,6 @@ use tarn_types::{Context, SqlType, Typed};
 
 use super::expr::ExprScope;
 use super::grouping::Grouping;
-use super::join::join_plans;
-use super::select::filtered;
 use super::{Binder, Environment, Output};
 
 /// What every row must satisfy.
@@ -51,7 +51,7 @@ pub fn bind_default(environment: &Environment, table: &Table, field: &Field) -> 
     match default_of(table, field)? {
         Some(StoredExpr { counter: Some(counter), .. }) => {
             let warehouse = environment.read_view.transaction.warehouse().clone();
-            let next = call_volatile(format!("nextval[{counter}]"), SqlType::Int8, [], move |a| {
+            let next = call_volatile(Identity::variant_of("nextval", &counter), SqlType::Int8, [], move |a| {
                 let first = tokio::task::block_in_place(|| warehouse.take_numbers(&counter, a.rows as i64))?;
                 Ok(Arc::new(Int64Array::from_iter_values(first..first + a.rows as i64)))
             });
@@ -99,7 +99,7 @@ pub fn bind_violations(environment: &Environment, table: &Table, rule: Rule) -> 
         Rule::NotNull(column) => rows.columns[column].value().expr.is_null(),
         Rule::Check(check) => breaks_check(environment, check, &rows.columns)?,
     };
-    Ok(binder.project(filtered(rows.plan, is_broken)?, vec![("found".into(), Typed::boolean(lit(true)))])?.plan)
+    Ok(binder.project(filtered(rows.plan, [is_broken])?, vec![("found".into(), Typed::boolean(lit(true)))])?.plan)
 }
 
 /// As text, the values of `columns` that several rows of `all` share, and that some row of `new` has.
@@ -117,11 +117,11 @@ pub fn bind_duplicates(
         Some(new) => {
             let new = binder.scan_source("new", new)?;
             let is_same = binder.equal_in(columns, &all.columns, &new.columns)?;
-            join_plans(all.plan, new.plan, JoinType::LeftSemi, Some(is_same))?
+            joined(all.plan, new.plan, JoinType::LeftSemi, Some(is_same))?
         }
         None => {
             let are_known = values.iter().map(|value| value.expr.clone().is_not_null()).collect();
-            filtered(all.plan, join_terms(are_known, Operator::And))?
+            filtered(all.plan, [join_terms(are_known, Operator::And)])?
         }
     };
     let grouping = Grouping::by(values.clone());

@@ -5,11 +5,11 @@ use datafusion::logical_expr::lit;
 use sqlparser::ast::{TableSampleKind, TableSampleMethod};
 use tarn_common::Result;
 use tarn_common::error::{fail, refuse_any, unsupported};
+use tarn_plan::build::filtered;
 use tarn_types::cast::cast;
 use tarn_types::{SqlType, functions};
 
 use super::expr::ExprScope;
-use super::select::filtered;
 use super::{Binder, Relation};
 
 impl<'q> Binder<'q> {
@@ -30,6 +30,6 @@ impl<'q> Binder<'q> {
             _ => fail!(INVALID_PARAMETER, "the percentage of TABLESAMPLE must be a constant from 0 to 100"),
         };
         let is_chosen = functions::call(self.context, "random", Vec::new())?.expr.lt(lit(share));
-        Ok(Relation { plan: filtered(table.plan, is_chosen)?, ..table })
+        Ok(Relation { plan: filtered(table.plan, [is_chosen])?, ..table })
     }
 }

@@ -1,19 +1,23 @@
 //! One `SELECT`, clause by clause in the order that they take effect.
 
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, SortExpr, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
 use sqlparser::ast;
 use tarn_common::Result;
 use tarn_common::error::{fail, refuse_any, unsupported};
 use tarn_parser::{Mark, name_of, name_parts};
+use tarn_plan::build::{filtered, project};
 use tarn_types::compare::key;
 use tarn_types::{SqlType, Typed, nested};
 
 use super::effects::has_effect;
 use super::expr::{ExprScope, column_name};
 use super::query::{sort_key, sorted};
-use super::relation::{Output, projection};
+use super::relation::{NameIndex, Output};
 use super::sets::has_set;
 use super::{Binder, Relation};
+
+/// A longer select list finds its columns in an index.
+const MOST_SEARCHED_ITEMS: usize = 16;
 
 /// The select list, then whatever else `ORDER BY` and `DISTINCT ON` need computed.
 #[derive(Default)]
@@ -72,10 +76,6 @@ pub(crate) fn output_named(expr: &ast::Expr, outputs: &[(String, Typed)], clause
     }
 }
 
-pub(crate) fn filtered(plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Filter(Filter::try_new(condition, plan.into())?))
-}
-
 fn refuse_foreign_clauses(select: &ast::Select) -> Result<()> {
     refuse_any(&[
         (select.into.is_some(), "INTO in this place"),
@@ -98,9 +98,11 @@ impl<'q> Binder<'q> {
         refuse_foreign_clauses(select)?;
         let Relation { mut plan, columns } = self.from(&select.from)?;
         if let Some(condition) = &select.selection {
-            plan = filtered(plan, self.condition(condition, &ExprScope::plain(&columns, "WHERE"))?)?;
+            plan = filtered(plan, [self.condition(condition, &ExprScope::plain(&columns, "WHERE"))?])?;
         }
+        let names = (select.projection.len() > MOST_SEARCHED_ITEMS).then(|| NameIndex::new(&columns));
         let place = ExprScope {
+            names: names.as_ref(),
             allows_aggregates: true,
             allows_sets: true,
             windows: Some(&select.named_window),
@@ -201,7 +203,7 @@ impl<'q> Binder<'q> {
             return Ok(Relation { plan, ..relation });
         }
         Ok(Relation {
-            plan: projection(plan, relation.columns.iter().map(|column| column.value().expr).collect())?,
+            plan: project(plan, relation.columns.iter().map(|column| column.value().expr).collect())?,
             ..relation
         })
     }
@@ -228,7 +230,7 @@ impl<'q> Binder<'q> {
         let keys =
             order.distinct_on.iter().map(|item| Ok(key(values[*item].1.clone())?.expr)).collect::<Result<_>>()?;
         let (plan, number) = self.number_rows(plan, keys, order.keys(values)?)?;
-        filtered(plan, number.expr.eq(lit(1_i64)))
+        filtered(plan, [number.expr.eq(lit(1_i64))])
     }
 
     pub(crate) fn returning(

@@ -7,13 +7,13 @@ use datafusion::logical_expr::{JoinType, LogicalPlan, LogicalPlanBuilder, Operat
 use sqlparser::ast::{self, SetOperator, SetQuantifier};
 use tarn_common::Result;
 use tarn_common::error::{fail, unsupported};
+use tarn_plan::build::project;
 use tarn_types::cast::cast;
 use tarn_types::coerce::{meeting_type, settled_type};
 use tarn_types::compare::key;
 use tarn_types::{SqlType, Typed};
 
 use super::grouping::Grouping;
-use super::relation::projection;
 use super::{Binder, Relation};
 
 impl<'q> Binder<'q> {
@@ -117,7 +117,7 @@ pub(crate) fn union_all(mut inputs: Vec<Relation>) -> Result<Relation> {
     let columns = inputs[0].columns.clone();
     let renamed = inputs.into_iter().map(|input| {
         let exprs = input.columns.iter().zip(&columns).map(|(own, first)| own.value().expr.alias(&first.column.name));
-        projection(input.plan, exprs.collect()).map(Arc::new)
+        project(input.plan, exprs.collect()).map(Arc::new)
     });
     Ok(Relation {
         plan: LogicalPlan::Union(Union::try_new_with_loose_types(renamed.collect::<Result<_>>()?)?),

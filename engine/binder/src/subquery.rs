@@ -6,6 +6,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF, lit, when};
 use sqlparser::ast;
 use tarn_common::Result;
 use tarn_common::error::fail;
+use tarn_plan::build::project;
 use tarn_plan::{DependentJoin, Subplan, SubplanKind, draws_randomly, outer_references};
 use tarn_types::aggregates::{Modifiers, collect};
 use tarn_types::cast::cast;
@@ -18,7 +19,7 @@ use super::expr::ExprScope;
 use super::from::Lateral;
 use super::grouping::contains;
 use super::join::side_by_side;
-use super::relation::{Output, projection};
+use super::relation::Output;
 use super::{Binder, Relation};
 
 /// What the query around a subquery gives it.
@@ -51,7 +52,7 @@ impl<'q> Binder<'q> {
     }
 
     pub(crate) fn only(&self, plan: LogicalPlan, value: Expr) -> Result<LogicalPlan> {
-        projection(plan, vec![value.alias(self.new_column("value").name)])
+        project(plan, vec![value.alias(self.new_column("value").name)])
     }
 
     /// Calls `plan` with the outer values that it needs: this query's columns, or those that this

@@ -11,6 +11,7 @@ use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
 use tarn_parser::name_of;
 use tarn_plan::Subplan;
+use tarn_plan::build::project;
 use tarn_types::aggregates::{Over, row_number};
 use tarn_types::cast::{cast, cast_as_written};
 use tarn_types::coerce::{is_implicit, settle};
@@ -21,7 +22,6 @@ use tarn_types::{Numeric, SqlType, Typed};
 use super::Binder;
 use super::expr::ExprScope;
 use super::query::sort_key;
-use super::relation::projection;
 
 /// A window's clauses, gathered from it and the named windows that it extends.
 #[derive(Default)]
@@ -234,7 +234,7 @@ impl<'q> Binder<'q> {
             return Ok(plan);
         }
         let kept = plan.schema().columns().into_iter().map(Expr::Column);
-        projection(plan, kept.chain(computed.into_iter().map(|(key, column)| key.alias(column.name))).collect())
+        project(plan, kept.chain(computed.into_iter().map(|(key, column)| key.alias(column.name))).collect())
     }
 
     /// Numbers the rows from 1 within each set of equal `keys`.

@@ -6,6 +6,7 @@
 //! - `access` has roles, grants, policies and masks. A rule that is missing or dangling denies.
 
 pub mod access;
+pub mod columns;
 pub mod error;
 pub mod interrupt;
 pub mod memory;

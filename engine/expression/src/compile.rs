@@ -10,6 +10,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator};
 use tarn_common::Result;
+use tarn_common::columns::{ColumnIndex, as_column};
 use tarn_types::arithmetic::Operation::{Add, Multiply, Subtract};
 use tarn_types::coerce::as_numeric;
 use tarn_types::function::Identity;
@@ -22,7 +23,9 @@ use super::Expression;
 use super::expression::{CompiledExpr, Condition, IntegerExpr};
 use super::general::{FallbackExpr, is_pure};
 
-struct Compiler<'a> {
+struct Compiler<'a, 's> {
+    input: &'a ColumnIndex<'s>,
+    /// Only the columns that the expression reads, to find its parts' types in.
     schema: &'a DFSchema,
     state: &'a dyn Session,
 }
@@ -42,12 +45,26 @@ fn exact(ty: &DataType) -> Option<(u32, i64)> {
 
 impl Expression {
     pub fn new(expr: &Expr, schema: &DFSchema, state: &dyn Session) -> Result<Self> {
-        let compiler = Compiler { schema, state };
-        let expr = &expr.clone().unalias();
-        if let Expr::Column(column) = expr {
-            return Ok(Self { form: CompiledExpr::Column(schema.index_of_column(column)?) });
+        Self::compile(expr, &ColumnIndex::new(schema), state)
+    }
+
+    pub fn all<'e>(
+        exprs: impl IntoIterator<Item = &'e Expr>,
+        schema: &DFSchema,
+        state: &dyn Session,
+    ) -> Result<Vec<Self>> {
+        let input = ColumnIndex::new(schema);
+        exprs.into_iter().map(|expr| Self::compile(expr, &input, state)).collect()
+    }
+
+    fn compile(expr: &Expr, input: &ColumnIndex, state: &dyn Session) -> Result<Self> {
+        if let Some(column) = as_column(expr) {
+            return Ok(Self::column(input.position(column)?));
         }
-        let general = FallbackExpr::new(expr, schema, state)?;
+        let expr = &expr.clone().unalias();
+        let general = FallbackExpr::new(expr, input, state)?;
+        let schema = &*input.schema_for(expr)?;
+        let compiler = Compiler { input, schema, state };
         let ty = expr.get_type(schema)?;
         let form = match ty {
             _ if !is_pure(expr) => CompiledExpr::General(general),
@@ -75,16 +92,16 @@ impl Expression {
 
     /// With no kernel of ours.
     pub fn general(expr: &Expr, schema: &DFSchema, state: &dyn Session) -> Result<Self> {
-        Ok(Self { form: CompiledExpr::General(FallbackExpr::new(expr, schema, state)?) })
+        Ok(Self { form: CompiledExpr::General(FallbackExpr::new(expr, &ColumnIndex::new(schema), state)?) })
     }
 
     /// One for each term of `condition`'s `AND`, in their order.
     pub fn conjuncts(condition: &Expr, schema: &DFSchema, state: &dyn Session) -> Result<Vec<Self>> {
-        split_conjunction(condition).into_iter().map(|term| Self::new(term, schema, state)).collect()
+        Self::all(split_conjunction(condition), schema, state)
     }
 }
 
-impl Compiler<'_> {
+impl Compiler<'_, '_> {
     fn ty(&self, expr: &Expr) -> Option<DataType> {
         expr.get_type(self.schema).ok().filter(|ty| is_integer_like(ty) || exact(ty).is_some())
     }
@@ -92,7 +109,7 @@ impl Compiler<'_> {
     fn number(&self, expr: &Expr) -> Option<IntegerExpr> {
         self.ty(expr)?;
         self.special_number(expr)
-            .or_else(|| FallbackExpr::new(expr, self.schema, self.state).ok().map(IntegerExpr::General))
+            .or_else(|| FallbackExpr::new(expr, self.input, self.state).ok().map(IntegerExpr::General))
     }
 
     /// `expr` with `scale` decimals, if that drops none.
@@ -123,7 +140,7 @@ impl Compiler<'_> {
         let ty = self.ty(expr)?;
         Some(match (expr, identify(expr)) {
             (Expr::Alias(alias), _) => self.special_number(&alias.expr)?,
-            (Expr::Column(column), _) => IntegerExpr::Column(self.schema.index_of_column(column).ok()?),
+            (Expr::Column(column), _) => IntegerExpr::Column(self.input.find(column)?),
             (Expr::Literal(value, _), _) if value.is_null() => IntegerExpr::Constant(None),
             (Expr::Literal(value, _), _) => IntegerExpr::Constant(Some(integer_of(value)?.try_into().ok()?)),
             (Expr::Cast(cast), _) => self.converted(&cast.expr, &ty)?,
@@ -176,12 +193,12 @@ impl Compiler<'_> {
     fn masked(&self, expr: &Expr) -> Option<(Condition, usize)> {
         let Expr::Case(Case { expr: None, when_then_expr, else_expr: None }) = expr else { return None };
         let [(when, then)] = when_then_expr.as_slice() else { return None };
-        Some((self.condition(when)?, self.schema.index_of_column(then.try_as_col()?).ok()?))
+        Some((self.condition(when)?, self.input.find(then.try_as_col()?)?))
     }
 
     fn condition(&self, expr: &Expr) -> Option<Condition> {
         self.special_condition(expr)
-            .or_else(|| FallbackExpr::new(expr, self.schema, self.state).ok().map(Condition::General))
+            .or_else(|| FallbackExpr::new(expr, self.input, self.state).ok().map(Condition::General))
     }
 
     #[recursive::recursive]

@@ -13,6 +13,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 use tarn_common::Result;
+use tarn_common::columns::ColumnIndex;
 use tarn_common::memory::{Pace, check_stopped};
 use tarn_types::kernel::{any_kernel, gauges_in};
 use tarn_vector::kernels::Kernels;
@@ -88,11 +89,11 @@ impl Domain {
 }
 
 impl FallbackExpr {
-    pub(crate) fn new(expr: &Expr, input: &DFSchema, state: &dyn Session) -> Result<Self> {
-        let columns = expr.column_refs().into_iter().map(|column| input.index_of_column(column));
+    pub(crate) fn new(expr: &Expr, input: &ColumnIndex, state: &dyn Session) -> Result<Self> {
+        let columns = expr.column_refs().into_iter().map(|column| input.position(column));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         let fields = columns.iter().map(|column| {
-            let (table, field) = input.qualified_field(*column);
+            let (table, field) = input.schema().qualified_field(*column);
             (table.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
         });
         let schema = DFSchema::new_with_metadata(fields.collect(), Default::default())?;

@@ -4,10 +4,10 @@
 //! So its values are followed through the bound plan. They may be shown, stored, or given to a function that makes plain text
 //! or a number of them in PostgreSQL too. Any other use is refused, so a function that is new here is refused as well.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use datafusion::common::HashMap;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
@@ -136,11 +136,10 @@ impl Tracker {
     /// The origin of each column.
     #[recursive::recursive]
     fn plan(&mut self, plan: &LogicalPlan) -> Result<Vec<Origin>> {
-        let mut inputs = plan.inputs().into_iter().map(|input| self.plan(input)).collect::<Result<Vec<_>>>()?;
+        let inputs = plan.inputs().into_iter().map(|input| self.plan(input)).collect::<Result<Vec<_>>>()?;
         let made = match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan)?,
             LogicalPlan::Projection(projection) => self.each(&projection.expr)?,
-            LogicalPlan::SubqueryAlias(_) => inputs.remove(0),
             LogicalPlan::Union(_) => {
                 let of_column = |at: usize| inputs.iter().find_map(|input| input.get(at)?.clone());
                 (0..plan.schema().fields().len()).map(of_column).collect()

@@ -1,63 +1,15 @@
-//! Keeps some of DataFusion's logical rules away from the plans that they get wrong.
+//! Hides from DataFusion's simplifier the expressions that it gets wrong.
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr, lit};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::logical_expr::{Case, Expr, Operator, binary_expr, lit};
 use tarn_types::Typed;
 use tarn_types::kernel::{can_fail, unchanged};
 
-type Rule = Arc<dyn OptimizerRule + Send + Sync>;
-
-/// These give all of a join's keys one rule for NULL, although only some are `IS NOT DISTINCT FROM`. And once a join has
-/// keys, DataFusion copies across them conditions that can fail. `inference` and `join_order` do their work.
-pub(crate) const REPLACED_RULES: [&str; 2] = ["extract_equijoin_predicate", "eliminate_cross_join"];
-
-pub(crate) fn corrected(rule: Rule) -> Rule {
-    match rule.name() {
-        "push_down_filter" => Arc::new(KeepFiltersAboveTotals(rule)),
-        "simplify_expressions" => Arc::new(KeepListsApart(rule)),
-        _ => rule,
-    }
+/// For each part of an expression. [`show_case`] undoes what needs undoing.
+pub(crate) fn hide_from_simplifier(expr: Expr) -> Result<Transformed<Expr>> {
+    keep_lists_apart(expr)?.transform_data(hide_case)
 }
-
-/// DataFusion pushes a filter that names no column below any aggregate. One that gives a total
-/// even of no rows then gives a row that the filter should have removed.
-#[derive(Debug)]
-struct KeepFiltersAboveTotals(Rule);
-
-impl OptimizerRule for KeepFiltersAboveTotals {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let mut below = &plan;
-        while let LogicalPlan::Filter(filter) = below {
-            below = &filter.input;
-        }
-        match below {
-            LogicalPlan::Aggregate(groups) if matches!(groups.group_expr.as_slice(), [] | [Expr::GroupingSet(_)]) => {
-                Ok(Transformed::no(plan))
-            }
-            // It would go into both terms of a recursion, too.
-            LogicalPlan::Extension(_) => Ok(Transformed::no(plan)),
-            _ => self.0.rewrite(plan, config),
-        }
-    }
-}
-
-/// DataFusion intersects two lists of values for one subject, and makes an empty result true or
-/// false, although it is NULL for a NULL subject. So the second list is hidden in a kernel.
-#[derive(Debug)]
-struct KeepListsApart(Rule);
 
 /// The subject of a test that is, or will become, a list; and whether it is `NOT IN`.
 #[recursive::recursive]
@@ -80,7 +32,9 @@ fn as_list(expr: &Expr) -> Option<(&Expr, bool)> {
     }
 }
 
-fn keep_apart(expr: Expr) -> Result<Transformed<Expr>> {
+/// DataFusion intersects two lists of values for one subject, and makes an empty result true or false, although it is
+/// NULL for a NULL subject. So the second list is hidden in a kernel.
+fn keep_lists_apart(expr: Expr) -> Result<Transformed<Expr>> {
     if let Expr::BinaryExpr(both) = &expr
         && matches!(both.op, Operator::And | Operator::Or)
         && let (Some(left), Some(right)) = (as_list(&both.left), as_list(&both.right))
@@ -110,35 +64,8 @@ fn has_guarded_part(case: &Case) -> bool {
     parts.skip(1).chain(&case.else_expr).any(|part| can_fail(part))
 }
 
-fn show_case(mut expr: Expr) -> Result<Transformed<Expr>> {
+pub(crate) fn show_case(mut expr: Expr) -> Result<Transformed<Expr>> {
     let Expr::Case(case) = &mut expr else { return Ok(Transformed::no(expr)) };
     let was_hidden = case.expr.take_if(|subject| **subject == lit(true)).is_some();
     Ok(Transformed::new_transformed(expr, was_hidden))
-}
-
-/// Rewrites every expression of one node from its leaves up, keeping the node's column names.
-pub(crate) fn rewrite_expressions(
-    node: LogicalPlan,
-    rewrite: fn(Expr) -> Result<Transformed<Expr>>,
-) -> Result<Transformed<LogicalPlan>> {
-    let names = NamePreserver::new(&node);
-    node.map_expressions(|expr| {
-        let name = names.save(&expr);
-        Ok(expr.transform_up(rewrite)?.update_data(|expr| name.restore(expr)))
-    })
-}
-
-impl OptimizerRule for KeepListsApart {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let kept = rewrite_expressions(plan, |expr| keep_apart(expr)?.transform_data(hide_case))?;
-        self.0.rewrite(kept.data, config)?.map_data(|plan| Ok(rewrite_expressions(plan, show_case)?.data))
-    }
 }

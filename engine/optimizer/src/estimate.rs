@@ -3,10 +3,10 @@
 //!
 //! Each column carries its [`Domain`] up the plan. `selectivity` turns conditions into shares of rows.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use datafusion::common::{Column, JoinType};
+use datafusion::common::{Column, HashMap, JoinType};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan, TableScan};
 use tarn_plan::Fence;
@@ -270,9 +270,6 @@ pub fn of_node(plan: &LogicalPlan, mut inputs: Vec<Estimate>) -> Estimate {
         (LogicalPlan::Extension(_), Some(first), Some(step)) => Estimate::of_rows(first.rows + 10.0 * step.rows),
         (LogicalPlan::Filter(filter), _, Some(input)) => input.filtered([&filter.predicate].into_iter()),
         (LogicalPlan::Projection(projection), _, Some(input)) => input.projected(plan, &projection.expr),
-        (LogicalPlan::SubqueryAlias(alias), _, Some(input)) => {
-            input.renamed(alias.input.schema().columns(), alias.schema.columns())
-        }
         (LogicalPlan::Aggregate(aggregate), _, Some(input)) => input.grouped(plan, aggregate),
         (LogicalPlan::Limit(limit), _, Some(input)) => {
             let fetch = limit.fetch.as_ref().and_then(|fetch| integer_of(fetch.as_literal()?));

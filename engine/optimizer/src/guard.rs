@@ -6,19 +6,23 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DataFusionResult;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, binary_expr, lit, when};
 use tarn_common::Result;
 use tarn_types::function::{Failure, failure};
-
-use super::corrections::rewrite_expressions;
 
 fn needs_guard(expr: &Expr) -> bool {
     failure(expr) == Failure::Any
 }
 
+fn has_unguarded_side(expr: &Expr) -> bool {
+    matches!(expr, Expr::BinaryExpr(both) if matches!(both.op, Operator::And | Operator::Or) && needs_guard(&both.right))
+}
+
 fn guard(expr: Expr) -> DataFusionResult<Transformed<Expr>> {
+    let is_unguarded = has_unguarded_side(&expr);
     match expr {
-        Expr::BinaryExpr(both) if matches!(both.op, Operator::And | Operator::Or) && needs_guard(&both.right) => {
+        Expr::BinaryExpr(both) if is_unguarded => {
             // The right side is NULL wherever the left one settles the result, which leaves it settled.
             let is_open = if both.op == Operator::And {
                 both.left.clone().is_not_false()
@@ -43,5 +47,15 @@ fn guard(expr: Expr) -> DataFusionResult<Transformed<Expr>> {
 }
 
 pub(crate) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(plan.transform_up(|node| rewrite_expressions(node, guard))?.data)
+    let guarded = plan.transform_up(|node| {
+        let names = NamePreserver::new(&node);
+        node.map_expressions(|expr| {
+            if !expr.exists(|part| Ok(has_unguarded_side(part)))? {
+                return Ok(Transformed::no(expr));
+            }
+            let name = names.save(&expr);
+            Ok(expr.transform_up(guard)?.update_data(|expr| name.restore(expr)))
+        })
+    });
+    Ok(guarded?.data)
 }

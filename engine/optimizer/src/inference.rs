@@ -6,29 +6,27 @@
 //!
 //! Only comparisons with constants are copied, so a copy never fails on rows that the original would not have seen.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, JoinType};
+use datafusion::common::{Column, HashMap, HashSet, JoinType};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Operator};
-use datafusion::optimizer::push_down_filter::PushDownFilter;
-use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::OptimizerConfig;
 use tarn_common::Result;
+use tarn_common::columns::as_column;
 
-use super::corrections::corrected;
 use super::join_keys::{as_equality, conditions_of, retyped};
+use super::rules::push_down_filter;
 
 pub(crate) fn rewrite(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
     if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
         return Ok(plan);
     }
-    let push_down: Arc<dyn OptimizerRule + Send + Sync> = corrected(Arc::new(PushDownFilter::new()));
     // From the top, so that a filter which one join adds is there for the joins beneath it.
     let rewritten = simplify_outer_joins(plan, HashSet::new())?.transform_down(|node| {
-        Ok(Transformed::yes(match push_down.rewrite(node, config)?.data {
+        Ok(Transformed::yes(match push_down_filter(node, config)?.data {
             LogicalPlan::Join(join) if !join.null_aware => LogicalPlan::Join(with_implied_filters(join)?),
             other => other,
         }))
@@ -36,13 +34,13 @@ pub(crate) fn rewrite(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result
     Ok(rewritten?.data)
 }
 
-fn is_comparison(operator: Operator) -> bool {
+pub(crate) fn is_comparison(operator: Operator) -> bool {
     use Operator::*;
     matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq)
 }
 
 /// Some of the columns that are not NULL in any row which passes `condition`.
-fn never_null(condition: &Expr) -> Vec<Column> {
+pub(crate) fn never_null(condition: &Expr) -> Vec<Column> {
     let operands: Vec<&Expr> = match condition {
         Expr::BinaryExpr(both) if is_comparison(both.op) => vec![&both.left, &both.right],
         Expr::IsNotNull(operand) => vec![operand],
@@ -56,16 +54,12 @@ fn never_null(condition: &Expr) -> Vec<Column> {
     operands.into_iter().filter_map(column).collect()
 }
 
-/// The columns that a projection or an alias passes on unchanged: each as it comes out, and as it goes in.
+/// The columns that a projection or an aggregate passes on unchanged: each as it comes out, and as it goes in.
 pub(crate) fn passed_columns(plan: &LogicalPlan) -> Vec<(Column, Column)> {
     let outputs = plan.schema().columns().into_iter();
-    let passed = |(output, expr): (Column, &Expr)| match expr {
-        Expr::Alias(alias) => Some((output, alias.expr.try_as_col()?.clone())),
-        other => Some((output, other.try_as_col()?.clone())),
-    };
+    let passed = |(output, expr): (Column, &Expr)| Some((output, as_column(expr)?.clone()));
     match plan {
         LogicalPlan::Projection(projection) => outputs.zip(&projection.expr).filter_map(passed).collect(),
-        LogicalPlan::SubqueryAlias(alias) => outputs.zip(alias.input.schema().columns()).collect(),
         // Grouping sets are one expression, which is no column.
         LogicalPlan::Aggregate(aggregate) => outputs.zip(&aggregate.group_expr).filter_map(passed).collect(),
         _ => Vec::new(),
@@ -81,7 +75,7 @@ fn simplify_outer_joins(plan: LogicalPlan, mut required: HashSet<Column>) -> Res
             required.extend(split_conjunction(&filter.predicate).into_iter().flat_map(never_null));
         }
         _ if required.is_empty() => {}
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
+        LogicalPlan::Projection(_) => {
             let passed = passed_columns(&plan).into_iter().filter(|(output, _)| required.contains(output));
             required = passed.map(|(_, input)| input).collect();
         }
@@ -210,7 +204,7 @@ impl Facts {
                 facts = Self::of(&filter.input);
                 facts.assume(&split_conjunction(&filter.predicate));
             }
-            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Aggregate(_) => {
+            LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) => {
                 let below = Self::of(plan.inputs()[0]);
                 let passed = if below.0.is_empty() { Vec::new() } else { passed_columns(plan) };
                 for (output, input) in passed.into_iter().filter(|(_, input)| below.0.contains_key(input)) {

@@ -6,18 +6,18 @@
 //! A left, semi or anti join moves freely among those, and past others of its kind, as long as the inputs that its
 //! condition names stay on its left. Its right side stays in one piece. These are the moves that associativity and
 //! l-asscom allow (Moerkotte, Fender and Eich, *On the Correct and Complete Enumeration of the Core Search Space*,
-//! 2013), but for regrouping two outer joins. Each conflict is folded into the join's hyperedge.
+//! 2013). `outer_joins` makes the others. Each conflict is folded into the join's hyperedge.
 //!
 //! A condition may fail on rows that the query removes beneath it. So one that can fail also needs the whole
 //! of each subquery, filter, or left, semi or anti join that its columns came through.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use datafusion::common::{Column, JoinType};
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::common::{Column, HashMap, JoinType};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use tarn_common::{Result, SqlState};
+use tarn_plan::build::filtered;
 
 use super::estimate::{Estimate, Keys, rows_for_each};
 use super::join_keys::{as_equality, is_sensitive, join_on};
@@ -105,11 +105,6 @@ fn root(parents: &mut [usize], mut member: usize) -> usize {
         member = parents[member];
     }
     member
-}
-
-fn filtered(plan: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
-    let Some(predicate) = conjunction(conditions) else { return Ok(plan) };
-    Ok(LogicalPlan::Filter(Filter::try_new(predicate, plan.into())?))
 }
 
 impl Graph {

@@ -4,10 +4,9 @@
 //! for all its keys, so where both kinds meet, the null-safe ones stay in its filter. Pipelines hash on both.
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality};
+use datafusion::common::{Column, HashSet, JoinConstraint, JoinType, NullEquality};
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::utils::{can_hash, conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};

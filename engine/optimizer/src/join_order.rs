@@ -1,17 +1,17 @@
 //! Orders joins by their estimated cost, and builds each join's table on its smaller side.
 //!
 //! Adjoining joins, with the filters and renamings between them, are flattened into a [`Region`]. That becomes a
-//! hypergraph (`join_graph`), in which `join_search` finds a tree. Full and mark joins stay where they are written.
+//! hypergraph (`join_graph`), in which `join_search` finds a tree. A full join ends a region; `outer_joins` moves those.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchemaRef, JoinType};
+use datafusion::common::{Column, DFSchemaRef, HashMap, HashSet, JoinType};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use tarn_common::Result;
+use tarn_common::columns::as_column;
 
 use super::estimate::{self, Estimate};
 use super::inference::passed_columns;
@@ -24,7 +24,7 @@ pub(crate) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// `plan` with the columns of `schema`, which it has as `sources`.
-fn restored(plan: LogicalPlan, sources: Vec<Column>, schema: DFSchemaRef) -> Result<LogicalPlan> {
+pub(crate) fn restored(plan: LogicalPlan, sources: Vec<Column>, schema: DFSchemaRef) -> Result<LogicalPlan> {
     let wanted = schema.columns();
     if sources == wanted && plan.schema().columns() == wanted {
         return Ok(plan);
@@ -67,10 +67,7 @@ fn order(plan: LogicalPlan) -> Result<(LogicalPlan, Estimate)> {
 
 /// Whether it is a join that can move, perhaps under filters and renamings.
 fn leads_to_join(mut plan: &LogicalPlan) -> bool {
-    let is_column = |expr: &Expr| match expr {
-        Expr::Alias(alias) => alias.expr.try_as_col().is_some(),
-        other => other.try_as_col().is_some(),
-    };
+    let is_column = |expr: &Expr| as_column(expr).is_some();
     loop {
         plan = match plan {
             LogicalPlan::Join(join) => {
@@ -79,7 +76,6 @@ fn leads_to_join(mut plan: &LogicalPlan) -> bool {
             }
             LogicalPlan::Filter(filter) if !filter.predicate.is_volatile() => &filter.input,
             LogicalPlan::Projection(projection) if projection.expr.iter().all(is_column) => &projection.input,
-            LogicalPlan::SubqueryAlias(alias) => &alias.input,
             _ => return false,
         };
     }

@@ -7,7 +7,9 @@
 //! The right input of a left, semi or anti join is *attached* by one edge, whose other end is all that the join needs.
 //! The invariant: an attached input is first joined by itself, and along that edge.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use datafusion::common::HashSet;
 
 /// The search keeps a table with an entry for each set of this many trees.
 const MOST_SEARCHED: usize = 16;
@@ -121,7 +123,7 @@ impl Forest {
             pairs.entry(pair).or_default().push(edge);
         }
         pairs.retain(|(a, b), edges| {
-            let waiting = [a, b].into_iter().filter(|tree| attached.contains(tree)).count();
+            let waiting = [a, b].into_iter().filter(|tree| attached.contains(*tree)).count();
             waiting == 0 || (waiting == 1 && edges.iter().any(|edge| edge.attaches))
         });
         if pairs.is_empty() {

@@ -7,9 +7,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection, SkipType, SortExpr,
-    TableScan,
+    Aggregate, Expr, FetchType, Filter, LogicalPlan, LogicalPlanBuilder, Operator, SkipType, SortExpr, TableScan,
 };
+use tarn_plan::build::project;
 use tarn_sources::federation::{RemoteTable, Translator};
 use tarn_types::compare::join_terms;
 
@@ -47,7 +47,7 @@ fn grouped(node: &LogicalPlan, aggregate: &Aggregate) -> Result<Option<LogicalPl
     let scan = LogicalPlanBuilder::scan("remote groups", provider_as_source(Arc::new(table)), None)?.build()?;
     let named = scan.schema().columns().into_iter().zip(aggregate.schema.columns());
     let named = named.map(|(own, wanted)| Expr::Column(own).alias_qualified(wanted.relation, wanted.name));
-    Ok(Some(LogicalPlan::Projection(Projection::try_new(named.collect(), scan.into())?)))
+    Ok(Some(project(scan, named.collect())?))
 }
 
 /// The sort or limit stays, over fewer rows.

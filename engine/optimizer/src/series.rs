@@ -1,13 +1,12 @@
 //! Streams `generate_series`. It is bound as an array that is unnested, and that array can be of any length. In its
 //! place, the series' pieces are unnested, and then each piece.
 
-use std::sync::Arc;
-
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, UnnestOptions};
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, Unnest, ident, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Unnest, ident, lit};
 use tarn_common::Result;
+use tarn_plan::build::project;
 use tarn_types::functions::sets::{SeriesPart, as_series};
 
 pub(crate) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -16,10 +15,6 @@ pub(crate) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(streamed.map_or(Transformed::no(node), Transformed::yes))
     });
     Ok(rewritten?.data)
-}
-
-fn projected(input: impl Into<Arc<LogicalPlan>>, exprs: impl Iterator<Item = Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs.collect(), input.into())?))
 }
 
 fn unnested(input: LogicalPlan, array: Column, options: &UnnestOptions) -> Result<LogicalPlan> {
@@ -43,12 +38,12 @@ fn in_pieces(unnest: &Unnest) -> Result<Option<LogicalPlan>> {
 
     let arguments = series.args.iter().cloned().chain([lit(1_i64)]).take(3);
     let arguments = arguments.zip(names).map(|(argument, name)| argument.alias(name));
-    let plan = projected(input.input.clone(), others.iter().cloned().chain(arguments))?;
+    let plan = project(input.input.clone(), others.iter().cloned().chain(arguments).collect())?;
     let ty = ident(start).get_type(plan.schema())?;
 
     let pieces = [ident(end), ident(step), part_from(ident(start), SeriesPart::Starts).alias(starts)];
-    let plan = unnested(projected(plan, kept().chain(pieces))?, Column::from_name(starts), &unnest.options)?;
+    let plan = unnested(project(plan, kept().chain(pieces).collect())?, Column::from_name(starts), &unnest.options)?;
 
     let piece = part_from(ident(starts).cast_to(&ty, plan.schema())?, SeriesPart::Piece).alias(&array.name);
-    unnested(projected(plan, kept().chain([piece]))?, array.clone(), &unnest.options).map(Some)
+    unnested(project(plan, kept().chain([piece]).collect())?, array.clone(), &unnest.options).map(Some)
 }

@@ -9,16 +9,17 @@
 //! Every reader keeps its own filter, and all of them see the same rows: a query is copied only if each run of it is
 //! sure to give those.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, TableReference};
+use datafusion::common::{Column, HashMap, HashSet, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, TableScan, TableSource};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableScan, TableSource};
 use tarn_common::{Result, SqlState};
+use tarn_plan::build::{filtered, project};
 use tarn_plan::{SharedResult, tells_nothing};
 use tarn_sources::scan::Source;
 use tarn_types::function::AggregateKind;
@@ -217,12 +218,8 @@ impl Demand {
 
     /// The query's `columns`, of at least the rows that pass the conditions of one of `scans`.
     fn plan_for(&self, columns: &[usize], scans: &[Vec<Expr>], optimize: Optimize) -> Option<LogicalPlan> {
-        let mut plan = self.query.plan.clone();
-        if let Some(condition) = implied_by_each(scans) {
-            plan = LogicalPlan::Filter(Filter::try_new(condition, plan.into()).ok()?);
-        }
-        let outputs = Projection::try_new(columns_at(&self.query, columns), plan.into()).ok()?;
-        optimize(LogicalPlan::Projection(outputs)).ok()
+        let rows = filtered(self.query.plan.clone(), implied_by_each(scans)).ok()?;
+        optimize(project(rows, columns_at(&self.query, columns)).ok()?).ok()
     }
 }
 
@@ -248,8 +245,8 @@ fn distinct(mut exprs: Vec<Expr>) -> Vec<Expr> {
     exprs
 }
 
-/// Whether every run of an optimised plan gives the same rows, and reads only what is cheap to read again.
-fn is_repeatable(plan: &LogicalPlan) -> bool {
+/// Whether every run of a plan without volatile functions gives the same rows, and reads only what is cheap to read again.
+pub(crate) fn is_repeatable(plan: &LogicalPlan) -> bool {
     use LogicalPlan::*;
     let ignores_order = |call: &Expr| {
         use AggregateKind::{BoolAnd, BoolOr, Count, Max, Min, Sum};
@@ -258,7 +255,7 @@ fn is_repeatable(plan: &LogicalPlan) -> bool {
     };
     let may_differ = plan.exists(|node| {
         Ok(match node {
-            Projection(_) | Filter(_) | Join(_) | Union(_) | SubqueryAlias(_) | Values(_) | EmptyRelation(_) => false,
+            Projection(_) | Filter(_) | Join(_) | Union(_) | Values(_) | EmptyRelation(_) => false,
             TableScan(scan) => {
                 scan.fetch.is_some() || Source::scanned_by(node).is_none() && shared_scan(node).is_none()
             }

@@ -15,10 +15,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection, TableProviderFilterPushDown, TableType,
+    Expr, LogicalPlan, LogicalPlanBuilder, Operator, TableProviderFilterPushDown, TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::build::{filtered, project};
 use super::{OpaqueExec, Planner};
 
 pub struct Fence {
@@ -64,11 +65,11 @@ impl Fence {
     ) -> Result<LogicalPlan> {
         let mut plan = self.plan.clone();
         if let Some(condition) = conjunction(filters.iter().cloned().map(unnormalize_col)) {
-            plan = LogicalPlan::Filter(Filter::try_new(condition, plan.into())?);
+            plan = filtered(plan, [condition])?;
         }
         if let Some(columns) = projection {
             let columns = columns.iter().map(|at| Expr::Column(Column::new_unqualified(self.schema.field(*at).name())));
-            plan = LogicalPlan::Projection(Projection::try_new(columns.collect(), plan.into())?);
+            plan = project(plan, columns.collect())?;
         }
         if limit.is_some() { LogicalPlanBuilder::from(plan).limit(0, limit)?.build() } else { Ok(plan) }
     }

@@ -4,6 +4,7 @@
 //! A node that runs a plan of its own does so through [`Planner`], which the executor implements. So this crate knows
 //! nothing of how plans are optimised or run.
 
+pub mod build;
 mod dependent_join;
 mod fence;
 mod leaf;
@@ -30,4 +31,6 @@ pub use recursion::{Recursion, WorkTable};
 pub use row_order::{Ordered, with_order_columns};
 pub use shared::{SharedResult, run_once};
 pub use single_use::SingleUse;
-pub use subplan::{Subplan, SubplanKind, draws_randomly, outer_references, references_in, substitute};
+pub use subplan::{
+    Subplan, SubplanKind, correlated_calls, draws_randomly, outer_references, references_in, substitute,
+};

@@ -23,7 +23,7 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, TableType, UserDefinedLogicalNodeCore,
+    Expr, Extension, LogicalPlan, LogicalPlanBuilder, TableScan, TableType, UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -33,6 +33,7 @@ use tarn_common::Result;
 use tarn_types::SqlType;
 
 use super::Planner;
+use super::build::project;
 use super::leaf::streamed_in_place_of;
 
 #[derive(Clone)]
@@ -128,7 +129,7 @@ impl Recursion {
         }
         let source = provider_as_source(Arc::new(WorkTable(Arc::new(Schema::new(fields)))));
         let wider = LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build()?;
-        Ok(LogicalPlan::Projection(Projection::try_new(outputs, wider.into())?))
+        project(wider, outputs)
     }
 
     /// Puts a leaf that runs it in the place of each recursion of an optimised plan.

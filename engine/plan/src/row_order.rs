@@ -10,7 +10,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::functions_table::generate_series::GenerateSeriesTable;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, Projection, Sort, SortExpr, Union, Unnest, Window, WindowFrame, ident, lit,
+    Expr, ExprSchemable, LogicalPlan, Sort, SortExpr, Union, Unnest, Window, WindowFrame, ident, lit,
 };
 use tarn_common::{Result, fail};
 use tarn_types::aggregates::{Over, row_number};
@@ -18,18 +18,12 @@ use tarn_types::function::{Function, Properties};
 use tarn_types::kernel::call;
 use tarn_types::{SqlType, Typed};
 
+use super::build::{columns, extended, project};
+
 pub struct Ordered {
     /// The plan's columns, and then those of the keys.
     pub plan: LogicalPlan,
     pub keys: Vec<SortExpr>,
-}
-
-fn projected(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs.into_iter().collect(), input.into())?))
-}
-
-fn columns(plan: &LogicalPlan) -> impl Iterator<Item = Expr> + use<> {
-    plan.schema().columns().into_iter().map(Expr::Column)
 }
 
 /// An array of positions, as long as the longest of `arrays`.
@@ -62,7 +56,7 @@ pub fn with_order_columns(plan: &LogicalPlan, new_name: &dyn Fn(&str) -> String)
             let names = Vec::from_iter(sort.expr.iter().map(|_| new_name("order")));
             let named = || sort.expr.iter().zip(&names);
             let values = named().map(|(key, name)| key.expr.clone().alias(name));
-            let input = projected((*sort.input).clone(), columns(&sort.input).chain(values))?;
+            let input = extended((*sort.input).clone(), values.collect())?;
             let keys = Vec::from_iter(named().map(|(key, name)| key.with_expr(ident(name))));
             Some(Ordered {
                 plan: LogicalPlan::Sort(Sort { expr: keys.clone(), input: input.into(), fetch: sort.fetch }),
@@ -84,12 +78,12 @@ pub fn with_order_columns(plan: &LogicalPlan, new_name: &dyn Fn(&str) -> String)
             };
             let plan = match plan {
                 LogicalPlan::Projection(own) => {
-                    projected(input, own.expr.iter().cloned().chain(keys.iter().map(|key| key.expr.clone())))?
+                    project(input, own.expr.iter().chain(keys.iter().map(|key| &key.expr)).cloned().collect())?
                 }
                 LogicalPlan::Unnest(own) => {
                     let name = new_name("order");
                     let positions = positions(own.exec_columns.iter().cloned().map(Expr::Column)).alias(&name);
-                    let input = projected(input.clone(), columns(&input).chain([positions]))?;
+                    let input = extended(input, vec![positions])?;
                     keys.push(ascending(&name));
                     let arrays =
                         own.exec_columns.iter().cloned().chain([datafusion::common::Column::from_name(name)]).collect();
@@ -111,12 +105,12 @@ fn branches_in_order(union: &Union, new_name: &dyn Fn(&str) -> String) -> Result
     let branch = new_name("order");
     let mut inputs = Vec::new();
     for (number, (input, own)) in union.inputs.iter().zip(&branches).enumerate() {
-        let mut exprs = Vec::from_iter(columns(input).chain([lit(number as i64).alias(&branch)]));
+        let mut exprs = Vec::from_iter(columns(input).into_iter().chain([lit(number as i64).alias(&branch)]));
         for (owner, key) in branches.iter().flat_map(|owner| owner.keys.iter().map(move |key| (owner, &key.expr))) {
             let null = lit(ScalarValue::try_new_null(&key.get_type(owner.plan.schema())?)?);
             exprs.push(if std::ptr::eq(owner, own) { key.clone() } else { null.alias(key.schema_name().to_string()) });
         }
-        inputs.push(Arc::new(projected(own.plan.clone(), exprs)?));
+        inputs.push(Arc::new(project(own.plan.clone(), exprs)?));
     }
     let keys = [ident(branch).sort(true, false)].into_iter().chain(branches.into_iter().flat_map(|own| own.keys));
     Ok(Some(Ordered { plan: LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?), keys: keys.collect() }))

@@ -18,7 +18,7 @@ use datafusion::common::TableReference;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::{DefaultTableSource, provider_as_source};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
@@ -28,6 +28,7 @@ use tarn_common::Result;
 use tarn_common::memory::Spool;
 use tarn_types::repeated::is_random;
 
+use super::build::project;
 use super::leaf::streamed_in_place_of;
 use super::{Planner, run, visit_with_parts};
 
@@ -148,12 +149,12 @@ pub(crate) fn pin_shared_queries(plan: &LogicalPlan) -> Result<()> {
 pub fn run_once(plan: LogicalPlan, planner: Arc<dyn Planner>, label: &str) -> Result<LogicalPlan> {
     let columns = plan.schema().columns();
     let renamed = columns.iter().enumerate().map(|(at, own)| Expr::Column(own.clone()).alias(format!("{label}#{at}")));
-    let inner = LogicalPlan::Projection(Projection::try_new(renamed.collect(), plan.into())?);
+    let inner = project(plan, renamed.collect())?;
     let table = SharedResult::new("outer rows", inner, planner).for_reader();
     let scan = LogicalPlanBuilder::scan(TableReference::bare(label), provider_as_source(table), None)?.build()?;
     let restored = scan.schema().columns().into_iter().zip(columns);
     let restored = restored.map(|(own, wanted)| Expr::Column(own).alias_qualified(wanted.relation, wanted.name));
-    Ok(LogicalPlan::Projection(Projection::try_new(restored.collect(), scan.into())?))
+    project(scan, restored.collect())
 }
 
 #[async_trait]

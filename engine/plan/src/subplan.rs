@@ -58,6 +58,8 @@ pub struct Subplan {
     pub is_random: bool,
     /// Whether running its plan can raise an error. The optimiser works that out only once.
     pub may_fail: OnceLock<bool>,
+    /// The [`correlated_calls`] in its plan.
+    calls_within: usize,
     name: String,
     pub result: DataType,
     signature: Signature,
@@ -106,6 +108,18 @@ pub fn draws_randomly(plan: &LogicalPlan) -> bool {
     plan.exists(|node| Ok(node.expressions().iter().any(is_random))).unwrap_or(true)
 }
 
+/// How often it calls a correlated subquery, at any depth. Unnesting makes joins for each call.
+pub fn correlated_calls(plan: &LogicalPlan) -> usize {
+    let mut calls = 0_usize;
+    let mut count = |part: &Expr| {
+        if let Some((subplan, _)) = Subplan::of(part).filter(|(own, _)| own.is_unnestable()) {
+            calls = calls.saturating_add(subplan.calls_within).saturating_add(1);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply(|node| node.apply_expressions(|expr| expr.apply(&mut count))).map_or(usize::MAX, |_| calls)
+}
+
 impl Subplan {
     /// `name` is unique within the statement.
     pub fn new(
@@ -123,6 +137,7 @@ impl Subplan {
             Cache::new(if kind == SubplanKind::In || parameters.is_empty() { CACHED_SETS } else { CACHED_VALUES });
         let is_random = !parameters.is_empty() && draws_randomly(&plan);
         Self {
+            calls_within: correlated_calls(&plan),
             kind,
             plan,
             parameters,
@@ -155,6 +170,14 @@ impl Subplan {
             Answer::Value(value) => Some(value.clone()),
             Answer::Set(_) => None,
         }
+    }
+
+    /// Whether `rows`, for which it would be called, are known to be none. This runs them, as far as their first.
+    pub fn has_no_callers(&self, rows: LogicalPlan) -> Result<bool> {
+        pin_shared_queries(&rows)?;
+        let answer =
+            self.interrupt.wait_for(compute(SubplanKind::Exists, rows, DataType::Boolean, self.planner.clone()));
+        Ok(matches!(answer, Ok(Answer::Value(ScalarValue::Boolean(Some(false))))))
     }
 
     fn answer(&self, outer: Vec<ScalarValue>) -> Result<Arc<Answer>> {

@@ -2,10 +2,11 @@
 
 use arrow::array::AsArray;
 use arrow::datatypes::Decimal256Type;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::TryStreamExt;
 use tarn_binder::Environment;
 use tarn_common::{Result, SqlState};
+use tarn_plan::build::project;
 use tarn_types::cast::cast_for_assignment;
 use tarn_types::{SqlType, Typed};
 
@@ -27,7 +28,7 @@ pub(super) fn converted(
         let value = cast_for_assignment(&environment.context, Typed::new(column, from.clone()), to)?;
         Ok(value.expr.alias(environment.unique_name("stored")))
     });
-    Ok(LogicalPlan::Projection(Projection::try_new(values.collect::<Result<_>>()?, plan.into())?))
+    project(plan, values.collect::<Result<_>>()?)
 }
 
 pub(super) fn is_wide(ty: &SqlType) -> bool {

@@ -62,8 +62,8 @@ fn long_statements_are_answered_and_deep_ones_refused() {
             nested_in(|n, inner| format!("SELECT n FROM t t{n} WHERE t{}.n = n AND n IN ({inner})", n - 1));
         assert_eq!(lake.run(&format!("SELECT count(*) FROM t t0 WHERE n IN ({in_filters})")), ["1"]);
         let in_values =
-            nested_in(|n, inner| format!("SELECT n FROM t t{n} WHERE t{}.n = n AND (n IN ({inner})) IS NULL", n - 1));
-        lake.fails(&format!("SELECT n IN ({in_values}) FROM t t0"), "54001", "too deeply nested");
+            nested_in(|n, inner| format!("SELECT n FROM t t{n} WHERE t{}.n = n AND (n IN ({inner})) IS TRUE", n - 1));
+        assert_eq!(lake.run(&format!("SELECT n FROM t t0 WHERE (n IN ({in_values})) IS TRUE")), ["1"]);
         let joins = terms(300, |n| format!("(SELECT 1) t{n}"), ", ");
         assert_eq!(lake.run(&format!("SELECT count(*) FROM {joins}")), ["1"]);
         let chain = |count| {

@@ -11,7 +11,7 @@ use super::coerce::{common_type, narrowest_numeric};
 use super::decimal::{Decimal, compute};
 use super::function::{Failure, Function, Identity, Properties};
 use super::kernel::{Arguments, call};
-use super::numeric::{self, MAX_DIGITS, division_by_zero, pow10, wide_pow10};
+use super::numeric::{self, MAX_DIGITS, division_by_zero, pow10, shortened, wide_pow10};
 use super::{Context, Numeric, SqlType, Typed, datetime, integer_of};
 use datafusion::common::ScalarValue;
 
@@ -170,10 +170,7 @@ pub fn divide(left: (Typed, Numeric), right: (Typed, Numeric), result: Numeric) 
         result,
         [left, right],
         #[inline(always)]
-        move |[x, y]: [i256; 2]| match l.is_wide() || r.is_wide() {
-            true => None,
-            false => numeric::divide((x.as_i128(), l), (y.as_i128(), r), result),
-        },
+        move |[x, y]: [i256; 2]| numeric::padded(numeric::divide(shortened(x, l)?, shortened(y, r)?)?, result),
         |[x, y]| x.divide(&y),
     )
 }

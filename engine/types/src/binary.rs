@@ -8,6 +8,7 @@ use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
 
 use super::datetime::{DAY, Zone, interval};
+use super::numeric_text;
 use super::output::{Writer, text_of, text_writer, values, writer};
 use super::{Numeric, SqlType, numeric};
 
@@ -118,7 +119,7 @@ fn write_numeric(value: i128, ty: Numeric, out: &mut Vec<u8>) {
 
 fn write_wide_numeric(value: i256, ty: Numeric, out: &mut Vec<u8>) {
     let mut text = Vec::new();
-    numeric::write_wide(value.wrapping_abs(), ty, &mut text);
+    numeric_text::write_wide(value.wrapping_abs(), ty, &mut text);
     let mut parts = text.split(|byte| *byte == b'.');
     let whole = parts.next().unwrap_or_default();
     let fraction = parts.next().unwrap_or_default();
@@ -175,7 +176,7 @@ impl<'a> Input<'a> {
         let sign = self.int2()? as u16;
         let scale = self.int2()?.max(0) as usize;
         if sign & !NEGATIVE != 0 {
-            return Err(numeric::not_finite());
+            return Err(numeric_text::not_finite());
         }
         let groups = (0..count).map(|_| self.int2()).collect::<Result<Vec<_>>>()?;
         if groups.iter().any(|group| !(0..10_000).contains(group)) {

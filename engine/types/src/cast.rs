@@ -15,6 +15,7 @@ use super::decimal::Decimal;
 use super::function::{Failure, Function, Identity, Properties};
 use super::kernel::{call, identify};
 use super::numeric::{Rounding, WIDEST_DIGITS, wide_pow10};
+use super::numeric_text;
 use super::output::{Writer, text_writer};
 use super::struct_fields::explained;
 use super::{Context, SqlType, Typed, catalog, input, json, nested, numeric};
@@ -332,7 +333,7 @@ impl Conversion {
 
     fn convert_wide(&self, array: &ArrayRef, from: super::Numeric) -> Result<ArrayRef> {
         let array = &arrow::compute::cast(array, &DataType::Decimal256(WIDEST_DIGITS, from.scale as i8))?;
-        let float = |value| numeric::wide_to_float(value, from.scale);
+        let float = |value| numeric_text::wide_to_float(value, from.scale);
         match self.to {
             SqlType::Numeric(to) => {
                 self.make_numeric::<Decimal256Type>(array, to, |value| numeric::convert(value, from, to))
@@ -354,10 +355,10 @@ impl Conversion {
                 to.checked(numeric::rescale(value, scale, to.scale))
             }),
             SqlType::Float4 => {
-                self.map::<Decimal128Type, Float32Type>(array, |value| Ok(numeric::to_float(value, scale) as f32))
+                self.map::<Decimal128Type, Float32Type>(array, |value| Ok(numeric_text::to_float(value, scale) as f32))
             }
             SqlType::Float8 => {
-                self.map::<Decimal128Type, Float64Type>(array, |value| Ok(numeric::to_float(value, scale)))
+                self.map::<Decimal128Type, Float64Type>(array, |value| Ok(numeric_text::to_float(value, scale)))
             }
             _ => self.make_integer::<Decimal128Type>(array, |value| numeric::rescale(value, scale, 0)),
         }
@@ -367,7 +368,7 @@ impl Conversion {
         match self.to {
             SqlType::Numeric(to) => {
                 let significant = if *from == SqlType::Float4 { REAL_DIGITS } else { DOUBLE_DIGITS };
-                self.make_numeric::<Float64Type>(array, to, |value| numeric::from_float(value, significant, to))
+                self.make_numeric::<Float64Type>(array, to, |value| numeric_text::from_float(value, significant, to))
             }
             SqlType::Float4 => self.map::<Float64Type, Float32Type>(array, narrow_float),
             _ => self

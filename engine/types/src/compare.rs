@@ -345,7 +345,7 @@ pub fn any(context: &Context, value: Typed, operator: Operator, array: Typed) ->
         _ => cmp::gt_eq,
     };
     let arguments = [key(cast(context, value, &ty)?)?, key(cast(context, array, &SqlType::array_of(ty))?)?];
-    let function = Function::from(format!("any[{operator}]")).with(Properties::INFALLIBLE);
+    let function = Identity::variant_of("any", operator).with(Properties::INFALLIBLE);
     Ok(call(function, SqlType::Bool, arguments, move |a| {
         let (values, lists) = (a.array(0)?, a.array(1)?);
         let lists = lists.as_list::<i32>();

@@ -14,7 +14,7 @@ use tarn_common::Result;
 use super::function::Function;
 use super::kernel::{Arguments, call};
 use super::numeric::{
-    MAX_DIGITS, WIDEST_DIGITS, digits, division_by_zero, multiply_wide, pow10, quotient_scale, trimmed, wide_pow10,
+    MAX_DIGITS, WIDEST_DIGITS, division_by_zero, multiply_wide, pow10, quotient_scale, shortened, wide_pow10,
 };
 use super::{Numeric, SqlType, Typed};
 
@@ -34,8 +34,7 @@ pub struct Short {
 
 impl Short {
     pub fn new(value: i256, ty: Numeric) -> Option<Self> {
-        let value = value.to_i128().filter(|value| ty.scale <= MAX_DIGITS && digits(*value) <= MAX_DIGITS)?;
-        let (unscaled, scale) = trimmed(value, ty);
+        let (unscaled, scale) = shortened(value, ty)?;
         Some(Self { unscaled, scale: scale.into() })
     }
 

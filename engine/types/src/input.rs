@@ -14,7 +14,7 @@ use tarn_common::{Error, Result, SqlState};
 use super::datetime::{self, Zone, interval};
 use super::json_values::input_text;
 use super::kernel::lists;
-use super::numeric::{self, Written};
+use super::numeric_text::{self, Written};
 use super::{Numeric, SqlType, json, nested};
 
 /// As in PostgreSQL.
@@ -70,7 +70,7 @@ pub fn parse(texts: &StringViewArray, ty: &SqlType, zone: Zone) -> Result<ArrayR
             each::<Int64Type>(texts, ty, |text| integer::<u32>(text, ty).map(Into::into))
         }
         SqlType::Numeric(n) if n.is_wide() => each::<Decimal256Type>(texts, ty, |text| written(text)?.to_unscaled(*n)),
-        SqlType::Numeric(n) => each::<Decimal128Type>(texts, ty, |text| match numeric::plain_unscaled(text, *n) {
+        SqlType::Numeric(n) => each::<Decimal128Type>(texts, ty, |text| match numeric_text::plain_unscaled(text, *n) {
             Some(value) => Ok(value),
             None => written(text)?.to_unscaled(*n).map(i256::as_i128),
         }),
@@ -231,7 +231,7 @@ fn written(text: &str) -> Result<Written> {
     Written::parse(text.trim()).or_else(|| Written::parse(&respelled(text)?)).ok_or_else(|| {
         match text.trim().parse::<f64>() {
             Ok(_) if text.contains(|c: char| c.is_ascii_digit()) => out_of_range(text, &SqlType::NUMERIC),
-            Ok(special) if !special.is_finite() => numeric::not_finite(),
+            Ok(special) if !special.is_finite() => numeric_text::not_finite(),
             _ => invalid(text, &SqlType::NUMERIC),
         }
     })

@@ -27,6 +27,7 @@ pub mod json_values;
 pub mod kernel;
 pub mod nested;
 pub mod numeric;
+pub mod numeric_text;
 pub mod ordered_sets;
 pub mod output;
 pub mod pattern;

@@ -228,7 +228,7 @@ impl Numeric {
 
     /// A value that lost digits in a cast to this type. Only a declared scale asks for that. Bare `numeric` promises
     /// every digit of a number that was exact, and enough of one that was rounded already.
-    fn checked_rounded(self, value: i256, was_exact: bool) -> Result<i256> {
+    pub(crate) fn checked_rounded(self, value: i256, was_exact: bool) -> Result<i256> {
         let is_enough = Self::is_precise(value) && !(was_exact && self.scale <= WORKING_SCALE);
         if self.padded || is_enough { self.checked_wide(Some(value)) } else { Err(self.too_many_decimals()) }
     }
@@ -405,175 +405,38 @@ pub fn quotient_scale((left_weight, left_first): (i32, i128), (right_weight, rig
     i32::from(SIGNIFICANT_DIGITS) - 4 * (left_weight - right_weight - i32::from(left_first <= right_first))
 }
 
-/// The quick way to divide values that are not wide, rounding where PostgreSQL does. `None` if it is not enough.
+/// The quick way to divide values of at most 38 digits and decimals, rounding where PostgreSQL does. Gives the unscaled
+/// quotient and its scale, or `None` if this way is not enough.
 #[inline(always)]
-pub fn divide(
-    (left, left_type): (i128, Numeric),
-    (right, right_type): (i128, Numeric),
-    result: Numeric,
-) -> Option<i256> {
+pub fn divide((left, left_scale): (i128, u8), (right, right_scale): (i128, u8)) -> Option<(i256, u8)> {
     if right == 0 {
         return None;
     }
-    let (left, left_scale) = trimmed(left, left_type);
-    let (right, right_scale) = trimmed(right, right_type);
     let wanted = quotient_scale(leading_group(left, left_scale), leading_group(right, right_scale));
-    let scale = u8::try_from(wanted.max(left_scale.max(right_scale).into())).ok().filter(|own| *own <= result.scale)?;
+    let scale =
+        u8::try_from(wanted.max(left_scale.max(right_scale).into())).ok().filter(|own| *own <= WIDEST_DIGITS)?;
     let shift = scale - left_scale + right_scale;
-    let unit = wide_pow10(result.scale - scale);
     if digits(left) + shift > MAX_DIGITS {
         let numerator = multiply_wide(i256::from_i128(left), *WIDE_POWERS.get(usize::from(shift))?)?;
-        return multiply_wide(Rounding::Nearest.divide(numerator, i256::from_i128(right)).0, unit);
+        return Some((Rounding::Nearest.divide(numerator, i256::from_i128(right)).0, scale));
     }
     let denominator = right.unsigned_abs();
     let (quotient, remainder) = divide_unsigned(left.unsigned_abs() * pow10(shift) as u128, denominator);
     let rounded = (quotient + u128::from(remainder >= denominator - remainder)) as i128;
-    multiply_wide(i256::from_i128(if (left < 0) == (right < 0) { rounded } else { -rounded }), unit)
+    Some((i256::from_i128(if (left < 0) == (right < 0) { rounded } else { -rounded }), scale))
 }
 
-/// A number as it was written: `digits` times ten to the power of minus `scale`.
-pub struct Written {
-    negative: bool,
-    digits: Vec<u8>,
-    scale: i64,
+/// As [`trimmed`], for a value of any type. `None` if it has more than 38 digits or decimals.
+#[inline(always)]
+pub fn shortened(value: i256, ty: Numeric) -> Option<(i128, u8)> {
+    let is_short = |value: &i128| !ty.is_wide() || ty.scale <= MAX_DIGITS && digits(*value) <= MAX_DIGITS;
+    value.to_i128().filter(is_short).map(|value| trimmed(value, ty))
 }
 
-impl Written {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let unsigned = mantissa.strip_prefix(['+', '-']).unwrap_or(mantissa);
-        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-        let all = || whole.bytes().chain(fraction.bytes());
-        if all().count() == 0 || !all().all(|byte| byte.is_ascii_digit()) {
-            return None;
-        }
-        let digits = all().map(|byte| byte - b'0').skip_while(|digit| *digit == 0).collect();
-        let scale = fraction.len() as i64 - i64::from(exponent.parse::<i32>().ok()?);
-        Some(Self { negative: mantissa.starts_with('-'), digits, scale })
-    }
-
-    /// The narrowest type that holds the number exactly, if a table can have it.
-    pub fn own_type(&self) -> Option<Numeric> {
-        self.own_type_of_any_width().filter(|ty| !ty.is_wide())
-    }
-
-    pub fn own_type_of_any_width(&self) -> Option<Numeric> {
-        let scale = self.scale.max(0);
-        let precision = (self.digits.len() as i64 + scale - self.scale).max(scale).max(1);
-        (precision <= WIDEST_DIGITS.into()).then(|| Numeric::exact(precision as u8, scale as u8).computed())
-    }
-
-    /// Whether the nearest double prints as this number again.
-    pub fn fits_double(&self) -> bool {
-        let significant = |digits: &[u8]| digits.iter().rposition(|digit| *digit != 0).map_or(0, |last| last + 1);
-        let own = &self.digits[..significant(&self.digits)];
-        own.len() <= 15 || {
-            let text: String = own.iter().map(|digit| char::from(b'0' + digit)).collect();
-            let nearest =
-                format!("0.{text}e{}", self.digits.len() as i64 - self.scale).parse::<f64>().unwrap_or_default();
-            Self::parse(&format!("{nearest:e}")).is_some_and(|shortest| shortest.digits == own)
-        }
-    }
-
-    pub fn to_unscaled(&self, ty: Numeric) -> Result<i256> {
-        let length = self.digits.len() as i64 + i64::from(ty.scale) - self.scale;
-        if self.digits.is_empty() {
-            return Ok(i256::ZERO);
-        }
-        if length > ty.precision.into() {
-            return Err(ty.overflow());
-        }
-        let length = usize::try_from(length).ok();
-        let (kept, dropped) = self.digits.split_at(length.unwrap_or(0).min(self.digits.len()));
-        let leading = kept.chunks(18).fold(i256::ZERO, |above, digits| {
-            let own = digits.iter().fold(0, |value, digit| value * 10 + i64::from(*digit));
-            above * wide_pow10(digits.len() as u8) + i256::from(own)
-        });
-        let rounds_away = length.is_some() && dropped.first().is_some_and(|digit| *digit >= 5);
-        let zeros = length.unwrap_or(0) - kept.len();
-        let magnitude = leading * wide_pow10(zeros as u8) + i256::from_i128(rounds_away.into());
-        let value = if self.negative { -magnitude } else { magnitude };
-        match dropped.iter().all(|digit| *digit == 0) {
-            true => Ok(value),
-            false => ty.checked_rounded(value, true),
-        }
-    }
-}
-
-/// The quick way to read a short number that needs no rounding. `None` for any other.
-pub fn plain_unscaled(text: &str, ty: Numeric) -> Option<i128> {
-    let digits = Some(text.strip_prefix('-').unwrap_or(text))
-        .filter(|digits| digits.len() <= 18 && !["", "."].contains(digits))?;
-    let (mut magnitude, mut scale) = (0_i64, None);
-    for (at, byte) in digits.bytes().enumerate() {
-        match byte {
-            b'0'..=b'9' => magnitude = magnitude * 10 + i64::from(byte - b'0'),
-            b'.' if scale.is_none() => scale = Some((digits.len() - at - 1) as u8),
-            _ => return None,
-        }
-    }
-    let unit = i64::try_from(pow10(ty.scale.checked_sub(scale.unwrap_or(0))?)).ok()?;
-    Some(i128::from(if digits.len() < text.len() { -magnitude } else { magnitude }) * i128::from(unit))
-        .filter(|value| ty.holds(*value))
-}
-
-pub fn write(value: i128, ty: Numeric, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = match u64::try_from(value.unsigned_abs()) {
-        Ok(small) => buffer.format(small),
-        Err(_) => buffer.format(value.unsigned_abs()),
-    };
-    write_digits(value < 0, digits, ty, out);
-}
-
-pub fn write_wide(value: i256, ty: Numeric, out: &mut Vec<u8>) {
-    match value.to_i128() {
-        Some(narrow) => write(narrow, ty, out),
-        None => write_digits(value.is_negative(), &value.wrapping_abs().to_string(), ty, out),
-    }
-}
-
-#[inline]
-fn write_digits(is_negative: bool, digits: &str, ty: Numeric, out: &mut Vec<u8>) {
-    let scale = usize::from(ty.scale);
-    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
-    if is_negative {
-        out.push(b'-');
-    }
-    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
-    let zeros = scale - fraction.len();
-    let shown = if ty.padded {
-        scale
-    } else {
-        fraction.iter().rposition(|digit| *digit != b'0').map_or(0, |last| zeros + last + 1).max(ty.shown().into())
-    };
-    if shown > 0 {
-        out.push(b'.');
-        out.extend(std::iter::repeat_n(b'0', zeros.min(shown)));
-        out.extend_from_slice(&fraction[..shown.saturating_sub(zeros)]);
-    }
-}
-
-/// The nearest float.
-pub fn to_float(value: i128, scale: u8) -> f64 {
-    // Both operands are exact, so the one rounding is the division's.
-    if value.unsigned_abs() < 1 << 53 && scale <= 22 {
-        return value as i64 as f64 / pow10(scale) as f64;
-    }
-    format!("{value}e-{scale}").parse().unwrap_or(f64::NAN)
-}
-
-pub fn wide_to_float(value: i256, scale: u8) -> f64 {
-    value.to_i128().map_or_else(|| format!("{value}e-{scale}").parse().unwrap_or(f64::NAN), |own| to_float(own, scale))
-}
-
-/// Keeps `significant` digits, as PostgreSQL keeps 15 of a double and 6 of a real.
-pub fn from_float(value: f64, significant: usize, ty: Numeric) -> Result<i256> {
-    Written::parse(&format!("{value:.*e}", significant - 1)).ok_or_else(not_finite)?.to_unscaled(ty)
-}
-
-pub fn not_finite() -> Error {
-    tarn_common::error::unsupported("NaN or infinity as a numeric").with_hint("Use double precision.")
+/// The unscaled value in `ty`, unless that would round it.
+#[inline(always)]
+pub fn padded((value, scale): (i256, u8), ty: Numeric) -> Option<i256> {
+    multiply_wide(value, wide_pow10(ty.scale.checked_sub(scale)?))
 }
 
 #[cfg(test)]

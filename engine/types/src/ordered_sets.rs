@@ -12,6 +12,7 @@ use super::aggregates::{Modifiers, collect};
 use super::cast::cast;
 use super::coerce::{is_implicit, settle};
 use super::compare::{key, key_array};
+use super::function::Identity;
 use super::functions::no_function;
 use super::kernel::{call, lists};
 use super::{Context, SqlType, Typed};
@@ -57,7 +58,7 @@ pub fn ordered_set(
 ) -> Result<Typed> {
     let value = settle(context, value)?;
     let interpolates = name == "percentile_cont";
-    let label = format!("{name}[{descending}]");
+    let label = Identity::variant_of(name, descending);
     let missing = no_function(name, &[direct.as_slice(), std::slice::from_ref(&value)].concat());
     let value = match interpolates {
         true if !is_implicit(&value.ty, &SqlType::Float8) => return Err(missing),

@@ -6,8 +6,9 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::*;
 use tarn_common::Result;
 
+use super::SqlType;
 use super::datetime::{Zone, format, interval};
-use super::{SqlType, numeric};
+use super::numeric_text;
 
 /// Appends the value of one row, which is not NULL.
 pub type Writer<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<()> + 'a>;
@@ -79,11 +80,11 @@ pub fn text_writer<'a>(array: &'a dyn Array, ty: &'a SqlType, zone: Zone) -> Wri
         SqlType::Int8 | SqlType::Oid | SqlType::Object(_) => integers::<Int64Type>(array),
         SqlType::Numeric(n) if n.is_wide() => {
             let values = values::<Decimal256Type>(array);
-            writer(move |row, out| numeric::write_wide(values[row], *n, out))
+            writer(move |row, out| numeric_text::write_wide(values[row], *n, out))
         }
         SqlType::Numeric(n) => {
             let values = values::<Decimal128Type>(array);
-            writer(move |row, out| numeric::write(values[row], *n, out))
+            writer(move |row, out| numeric_text::write(values[row], *n, out))
         }
         SqlType::Float4 => writer(|row, out| float(values::<Float32Type>(array)[row], 6, out)),
         SqlType::Float8 => writer(|row, out| float(values::<Float64Type>(array)[row], 15, out)),

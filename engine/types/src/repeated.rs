@@ -9,6 +9,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_expr::create_physical_expr;
 use tarn_common::Result;
 
+use super::function::Identity;
 use super::kernel::{any_kernel, call};
 use super::{SqlType, Typed};
 
@@ -35,7 +36,7 @@ pub fn drawn_once(
         arguments.push(std::mem::replace(operand, column));
     }
     let (Typed { expr, ty }, schema) = (build(operands)?, DFSchema::try_from(Schema::new(fields))?);
-    Ok(call(format!("once[{expr}]"), ty, arguments, move |a| {
+    Ok(call(Identity::variant_of("once", &expr), ty, arguments, move |a| {
         let columns = (0..a.len()).map(|position| a.array(position)).collect::<Result<_>>()?;
         let physical = create_physical_expr(&expr, &schema, &ExecutionProps::new(), &Default::default())?;
         Ok(physical.evaluate(&RecordBatch::try_new(schema.inner().clone(), columns)?)?.into_array(a.rows)?)

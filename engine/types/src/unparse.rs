@@ -289,9 +289,8 @@ impl Unparser<'_> {
             (Row, _) => call("ROW"),
             (Subscript, [array, index]) => atom(format!("{}[{}]", part_of(array), self.text(index))),
             (Field(position), [record]) => atom(format!("({}).f{}", self.text(record), position + 1)),
-            (Builtin { name, .. }, _) => call(name),
-            // Without the parameters in brackets, which only keep its label apart from others.
-            (other, _) => call(&String::from_iter(other.to_string().chars().take_while(|c| *c != '['))),
+            (Builtin { name, .. } | Opaque { name, .. }, _) => call(name),
+            (other, _) => call(&other.to_string()),
         }
     }
 }

@@ -11,7 +11,9 @@ use super::arithmetic::{self, Operation, exact};
 use super::decimal::{Decimal, compute, unscaled_values};
 use super::function::{Failure, Identity, Properties, SquareTerm};
 use super::kernel::call;
-use super::numeric::{AVERAGE_DIGITS, WIDEST_DIGITS, wide_pow10};
+use super::numeric::{
+    AVERAGE_DIGITS, MAX_DIGITS, WIDEST_DIGITS, divide, multiply, multiply_wide, padded, pow10, wide_pow10,
+};
 use super::{Context, Numeric, SqlType, Typed};
 
 /// The squares of values with this many digits can be summed in 128 bits.
@@ -82,6 +84,26 @@ impl Spread {
         Ok(if self.is_deviation { variance.square_root_at(variance.scale) } else { variance })
     }
 
+    /// The same in machine integers, for values that all show `scale` decimals. `None` if those are not enough.
+    fn of_short_sums(self, sums: [i256; 3], scale: u8) -> Option<(i256, u8)> {
+        let [count, total, squares] = sums.map(i256::to_i128);
+        let (count, total) = count.zip(total)?;
+        let numerator = multiply(count, squares?)?.checked_sub(multiply(total, total)?)?;
+        if numerator <= 0 {
+            return Some((i256::ZERO, 0));
+        }
+        let pairs = multiply(count, count - i128::from(self.is_sample))?;
+        (numerator.max(pairs) < pow10(MAX_DIGITS) && 2 * scale <= MAX_DIGITS).then_some(())?;
+        let (variance, scale) = divide((numerator, 2 * scale), (pairs, 0))?;
+        if !self.is_deviation {
+            return Some((variance, scale));
+        }
+        let square = multiply_wide(variance, wide_pow10(scale))?.to_i128()?;
+        let root = square.isqrt();
+        // The square of a root and a half is a quarter above `root * root + root`.
+        Some((i256::from_i128(root + i128::from(square - root * root > root)), scale))
+    }
+
     pub(crate) fn aggregate(
         self,
         context: &Context,
@@ -94,11 +116,12 @@ impl Spread {
         let enough = when(rows.expr.clone().gt(lit(i64::from(self.is_sample))), rows.expr).end()?;
         let rows = exact(context, Typed::new(enough, rows.ty))?;
         let sum = exact(context, total(context, value, modifiers)?)?;
+        let shows_all_decimals = sum.1.scale == ty.scale && sum.1.shown() == ty.scale;
         let terms = square_terms(context, number, ty)?.into_iter();
         let terms = terms.map(|term| Ok((total(context, &term, modifiers)?, TERM))).collect::<Result<Vec<_>>>()?;
         let power = if self.is_deviation { 1 } else { 2 };
         let result = Numeric::approximate(power * ty.integer_digits() + 1, power * ty.scale + AVERAGE_DIGITS - 1);
-        let function = Identity::Opaque(name.into()).with(Properties::STRICT.failing(Failure::Overflow));
+        let function = Identity::opaque(name).with(Properties::STRICT.failing(Failure::Overflow));
         Ok(match terms.as_slice() {
             [low, middle, high] => {
                 let operands = [rows, sum, low.clone(), middle.clone(), high.clone()];
@@ -108,9 +131,42 @@ impl Spread {
                 function,
                 result,
                 [rows, sum, terms[0].clone()],
-                |_| None,
+                move |sums| padded(self.of_short_sums(sums, ty.scale).filter(|_| shows_all_decimals)?, result),
                 move |sums| self.of_sums(&sums, ty.scale),
             ),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn machine_integers_give_the_exact_way_s_digits() {
+        let values = [0, 1, -3, 7, 999, 10_000, -123_457, 31_622_777, 99_999_999_999];
+        let mut quick = 0;
+        for (name, scale) in
+            ["var_samp", "var_pop", "stddev", "stddev_pop"].into_iter().flat_map(|own| [(own, 0), (own, 2)])
+        {
+            let spread = Spread::named(name).expect("it is a spread");
+            for (first, last) in
+                (0..values.len()).flat_map(|first| (first + 1..values.len()).map(move |last| (first, last)))
+            {
+                let own = &values[first..=last];
+                let sums = [own.len() as i128, own.iter().sum(), own.iter().map(|value| value * value).sum()];
+                let Some((value, decimals)) = spread.of_short_sums(sums.map(i256::from_i128), scale) else { continue };
+                let mut exact = sums.map(Decimal::whole);
+                exact[1].scale = scale.into();
+                let exact = spread.of_sums(&exact, scale).expect("there are two values");
+                assert_eq!(
+                    (value.to_string(), i32::from(decimals)),
+                    (exact.unscaled.to_string(), exact.scale),
+                    "{own:?}"
+                );
+                quick += 1;
+            }
+        }
+        assert!(quick > 200, "only {quick} took the quick way");
     }
 }

@@ -12,6 +12,7 @@ use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_parser::{Insert, OnConflict};
 use tarn_plan::NumberedRows;
+use tarn_plan::build::{filtered, joined};
 use tarn_storage::Operation;
 use tarn_types::kernel::call_volatile;
 use tarn_types::{SqlType, Typed, rules};
@@ -19,10 +20,9 @@ use tarn_types::{SqlType, Typed, rules};
 use super::target::{Target, choose_row};
 use super::{ApplyOptions, ChangedRows};
 use crate::expr::ExprScope;
-use crate::join::{join_plans, side_by_side};
+use crate::join::side_by_side;
 use crate::query::sorted;
 use crate::rules::breaks_check;
-use crate::select::filtered;
 use crate::set_operation::union_all;
 use crate::{Binder, Output, Relation};
 pub(super) use tarn_parser::bare_values;
@@ -119,7 +119,7 @@ impl<'q> Binder<'q> {
             }
             Ok(Arc::new(BooleanArray::from(vec![true; a.rows])))
         });
-        let plan = filtered(plan, passes.expr)?;
+        let plan = filtered(plan, [passes.expr])?;
         columns.push(Output::new("number", self.new_column("number"), SqlType::Int8));
         let fields: Vec<_> = columns.iter().map(|column| column.ty.to_field(&column.column.name)).collect();
         let schema = Arc::new(Schema::new(fields));
@@ -149,15 +149,15 @@ impl<'q> Binder<'q> {
             let (existing, found) = self.scan_target(target, None)?;
             let is_same = Some(self.equal_in(key, &proposed, &existing.columns)?);
             let Some((assignments, condition)) = &clause.update else {
-                plan = join_plans(plan, existing.plan, JoinType::LeftAnti, is_same)?;
+                plan = joined(plan, existing.plan, JoinType::LeftAnti, is_same)?;
                 continue;
             };
             let visible = side_by_side(&existing.columns, &proposed)?;
             let is_new = found.address.expr.clone().is_null();
-            plan = join_plans(plan, existing.plan, JoinType::Left, is_same)?;
+            plan = joined(plan, existing.plan, JoinType::Left, is_same)?;
             if let Some(condition) = condition {
                 let holds = self.condition(condition, &ExprScope::plain(&visible, "WHERE"))?;
-                plan = filtered(plan, when(is_new.clone(), lit(true)).otherwise(holds)?)?;
+                plan = filtered(plan, [when(is_new.clone(), lit(true)).otherwise(holds)?])?;
             }
             let updated = self.assigned_row(target, target.values_in(&found.stored), assignments, &visible)?;
             values = choose_row(vec![(is_new.clone(), values), (!is_new, updated)]);

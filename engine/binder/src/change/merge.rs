@@ -6,6 +6,7 @@ use datafusion::logical_expr::{Case, Expr, Operator, lit};
 use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_parser::{Merge, MergeAction, MergeMatchKind};
+use tarn_plan::build::{filtered, joined, project};
 use tarn_storage::Operation;
 use tarn_types::compare::join_terms;
 use tarn_types::{SqlType, Typed};
@@ -13,9 +14,8 @@ use tarn_types::{SqlType, Typed};
 use super::target::{Target, choose_row};
 use super::{ApplyOptions, ChangedRows};
 use crate::expr::ExprScope;
-use crate::join::{join_plans, side_by_side};
-use crate::relation::{find, projection};
-use crate::select::filtered;
+use crate::join::side_by_side;
+use crate::relation::find;
 use crate::{Binder, Output};
 
 fn first_of(cases: Vec<(Expr, Expr)>, otherwise: Expr) -> Expr {
@@ -64,7 +64,7 @@ impl<'q> Binder<'q> {
         let marks = Vec::from_iter(acts(MergeMatchKind::TargetOnly).then(|| lit(true)));
         let (marked, mark) = self.extend(source.plan, "in_source", marks)?;
         let lacks_source = mark.into_iter().next().map_or(lit(false), |mark| Expr::Column(mark).is_null());
-        let joined = join_plans(existing.plan, marked, join_type, Some(on))?;
+        let joined = joined(existing.plan, marked, join_type, Some(on))?;
 
         let number = self.new_column("clause");
         let (mut conditions, mut rows, mut names, mut deletes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -133,7 +133,7 @@ impl<'q> Binder<'q> {
         ];
         let chosen = first_of(unmatched, chosen_for(MergeMatchKind::Both)).alias(&number.name);
         let columns = joined.schema().columns().into_iter().map(Expr::Column).chain([chosen]).collect();
-        let plan = filtered(projection(joined, columns)?, Expr::Column(number).not_eq(lit(NO_CLAUSE)))?;
+        let plan = filtered(project(joined, columns)?, [Expr::Column(number).not_eq(lit(NO_CLAUSE))])?;
         self.merge_action = Some(Typed::new(first_of(names, Typed::null(SqlType::Text)?.expr), SqlType::Text));
         let values = if rows.is_empty() { target.values_in(&old.stored) } else { choose_row(rows) };
         let has_new_row = !join_terms(deletes, Operator::Or);

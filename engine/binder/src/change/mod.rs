@@ -17,6 +17,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit, when};
 use sqlparser::ast;
 use tarn_common::{Error, Result};
 use tarn_parser::{Change, ChangeKind};
+use tarn_plan::build::filtered;
 use tarn_sources::scan::Targets;
 use tarn_storage::{MAIN, Operation, Predicate, Table};
 use tarn_types::{SqlType, Typed, rules};
@@ -27,7 +28,6 @@ pub(crate) use target::TargetColumn;
 
 use super::expr::ExprScope;
 use super::rules::breaks_check;
-use super::select::filtered;
 use super::{Binder, Environment, Output, Relation};
 use target::{OldRows, Target};
 
@@ -124,7 +124,7 @@ pub fn bind_addresses(
 ) -> Result<(LogicalPlan, Arc<Targets>)> {
     let mut binder = Binder::new(environment);
     let (rows, old) = binder.scan_target(&Target::new(environment, table.clone(), None)?, None)?;
-    let plan = filtered(rows.plan, binder.condition(condition, &ExprScope::plain(&rows.columns, "WHERE"))?)?;
+    let plan = filtered(rows.plan, [binder.condition(condition, &ExprScope::plain(&rows.columns, "WHERE"))?])?;
     Ok((binder.project(plan, vec![("address".into(), old.address)])?.plan, old.targets))
 }
 

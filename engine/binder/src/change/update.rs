@@ -4,13 +4,13 @@ use datafusion::logical_expr::{Expr, lit};
 use sqlparser::ast;
 use tarn_common::Result;
 use tarn_parser::Assignment;
+use tarn_plan::build::filtered;
 use tarn_sources::scan::{to_counter_predicate, to_predicate};
 use tarn_storage::Operation;
 
 use super::target::Target;
 use super::{ApplyOptions, ChangedRows};
 use crate::expr::ExprScope;
-use crate::select::filtered;
 use crate::{Binder, Output};
 
 impl<'q> Binder<'q> {
@@ -32,7 +32,7 @@ impl<'q> Binder<'q> {
         let condition =
             condition.map_or(Ok(lit(true)), |c| self.condition(c, &ExprScope::plain(&rows.columns, "WHERE")))?;
         apply_options.depends_on_all_rows = target.table.settings()?.policy(apply_options.operation).is_serializable;
-        let plan = filtered(rows.plan, condition.clone())?;
+        let plan = filtered(rows.plan, [condition.clone()])?;
         let others = rows.columns[own..].to_vec();
         let has_new_row = lit(apply_options.operation != Operation::Delete);
         Ok((ChangedRows { plan, old: Some(old), has_new_row, values, others, apply_options }, rows.columns, condition))

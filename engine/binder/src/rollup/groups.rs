@@ -7,11 +7,12 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, cast, lit, when};
 use tarn_common::{Error, Result, SqlState};
+use tarn_plan::build::{filtered, project};
 use tarn_storage::Table;
 
 use super::definition::{Definition, held_as};
 use super::delta::Delta;
-use super::plans::{column, filter, grouped, product, project, union};
+use super::plans::{column, grouped, product, union};
 use super::states::{StateKind, companions, merged, times};
 use crate::Environment;
 
@@ -74,7 +75,7 @@ impl Groups<'_> {
     /// The joined and filtered rows of `scans`, and each key and each state over them.
     pub(super) fn rows_of(&self, scans: Vec<LogicalPlan>) -> Result<(LogicalPlan, Vec<Expr>, Vec<Expr>)> {
         let renaming = self.definition.shape.over(&scans).ok_or_else(changed_columns)?;
-        let rows = filter(product(scans)?, renaming.each(&self.definition.shape.conditions))?;
+        let rows = filtered(product(scans)?, renaming.each(&self.definition.shape.conditions))?;
         let value = |part: usize| self.named(part, renaming.apply(&self.definition.parts[part].expr));
         Ok((rows, self.keys().map(value).collect(), self.states().map(|(part, _)| value(part)).collect()))
     }
@@ -177,7 +178,7 @@ impl Groups<'_> {
         } else {
             self.pieces(table, delta)?
         };
-        filter(rows, may_have_empty_group.then(|| self.has_rows()))
+        filtered(rows, may_have_empty_group.then(|| self.has_rows()))
     }
 
     pub(super) fn has_rows(&self) -> Expr {

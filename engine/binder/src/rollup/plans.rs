@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality};
-use datafusion::logical_expr::utils::{conjunction, find_aggregate_exprs};
-use datafusion::logical_expr::{Aggregate, Expr, Filter, Join, LogicalPlan, Projection, Union, lit};
+use datafusion::common::{Column, JoinType};
+use datafusion::logical_expr::utils::find_aggregate_exprs;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Union, lit};
 use tarn_common::{Result, SqlState};
+use tarn_plan::build::{joined, project};
 
 use super::states::count_rows;
 use crate::Environment;
@@ -15,41 +16,11 @@ pub(super) fn column(name: impl Into<String>) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
 
-pub(super) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs, input.into())?))
-}
-
-pub(super) fn filter(input: LogicalPlan, conditions: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    Ok(match conjunction(conditions) {
-        Some(condition) => LogicalPlan::Filter(Filter::try_new(condition, input.into())?),
-        None => input,
-    })
-}
-
-pub(super) fn join(
-    left: LogicalPlan,
-    right: LogicalPlan,
-    kind: JoinType,
-    condition: Option<Expr>,
-) -> Result<LogicalPlan> {
-    let (spelling, nulls) = (JoinConstraint::On, NullEquality::NullEqualsNothing);
-    Ok(LogicalPlan::Join(Join::try_new(
-        left.into(),
-        right.into(),
-        Vec::new(),
-        condition,
-        kind,
-        spelling,
-        nulls,
-        false,
-    )?))
-}
-
 /// Every combination of the inputs' rows.
 pub(super) fn product(inputs: impl IntoIterator<Item = LogicalPlan>) -> Result<LogicalPlan> {
     let mut inputs = inputs.into_iter();
     let first = inputs.next().ok_or_else(|| SqlState::INTERNAL.error("a rollup has no tables"))?;
-    inputs.try_fold(first, |left, right| join(left, right, JoinType::Inner, None))
+    inputs.try_fold(first, |left, right| joined(left, right, JoinType::Inner, None))
 }
 
 pub(super) fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {

@@ -16,6 +16,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Sort};
 use tarn_common::access::denied;
 use tarn_common::{Result, SqlState};
 use tarn_plan::SharedResult;
+use tarn_plan::build::{filtered, project};
 use tarn_storage::{MAIN, Name, Snapshot, Table, View};
 use tarn_types::SqlType;
 use tarn_types::datetime::Zone;
@@ -24,7 +25,7 @@ use super::definition::Definition;
 use super::delta::Delta;
 use super::fingerprint::{FORMAT, Fingerprint};
 use super::groups::Groups;
-use super::plans::{filter, project, union};
+use super::plans::union;
 use super::record::{Base, Record, SUMMARY_KEY};
 use super::states::StateKind;
 use crate::{Environment, bind_view};
@@ -192,13 +193,13 @@ impl Refresh {
     ) -> Result<LogicalPlan> {
         let (merged, doubt) = groups.merged(table.clone(), delta)?;
         let has_keys = groups.keys().next().is_some();
-        let merged = filter(merged, has_keys.then(|| groups.has_rows()))?;
+        let merged = filtered(merged, has_keys.then(|| groups.has_rows()))?;
         let Some(doubt) = doubt else { return Ok(merged) };
         let merged = SharedResult::new("merged", merged, self.environment.planner.clone());
         let merged = self.environment.scan_of("merged", std::sync::Arc::new(merged))?;
-        let doubted = filter(merged.clone(), [doubt.clone()])?;
+        let doubted = filtered(merged.clone(), [doubt.clone()])?;
         let columns = || groups.parts.iter().map(|part| groups.column(*part).alias(Definition::name(*part))).collect();
-        let sure = project(filter(merged, [!doubt])?, columns())?;
+        let sure = project(filtered(merged, [!doubt])?, columns())?;
         if self.environment.first_row(doubted.clone()).await?.is_none() {
             return Ok(sure);
         }

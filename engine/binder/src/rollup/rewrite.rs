@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tarn_common::{Error, Result, SqlState};
+use tarn_plan::build::{filtered, joined};
 use tarn_storage::{Name, Snapshot, Table, View};
 use tarn_types::function::{Failure, failure};
 
@@ -23,7 +24,7 @@ use super::delta::Delta;
 use super::fingerprint::Fingerprint;
 use super::groups::Groups;
 use super::matching::{Matcher, Mismatch, RollupMatch};
-use super::plans::{filter, grouped, join, product};
+use super::plans::{grouped, product};
 use super::record::{Base, Record};
 use super::states::StateKind;
 use super::verification::has_same_groups;
@@ -303,12 +304,12 @@ impl Candidate<'_> {
         let others = block.inputs.iter().enumerate().filter(|(input, _)| !answer.covered.contains(input));
         let mut rows = product([groups].into_iter().chain(others.map(|(_, input)| input.clone())))?;
         for ((optional, _), condition) in block.optional.iter().zip(answer.optional_conditions) {
-            rows = join(rows, optional.clone(), JoinType::Left, Some(condition))?;
+            rows = joined(rows, optional.clone(), JoinType::Left, Some(condition))?;
         }
         let keys = block.keys.iter().zip(answer.keys).map(|((column, _), key)| key.alias(&column.name)).collect();
         let names = aggregate.aggr_expr.iter().map(|call| call.schema_name().to_string());
         let calls = answer.calls.into_iter().zip(names).map(|(call, name)| call.alias(name)).collect();
-        let plan = grouped(environment, filter(rows, answer.conditions)?, keys, aggregate.group_expr.clone(), calls)?;
+        let plan = grouped(environment, filtered(rows, answer.conditions)?, keys, aggregate.group_expr.clone(), calls)?;
         let types = |fields: &arrow::datatypes::Fields| {
             fields.iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
         };

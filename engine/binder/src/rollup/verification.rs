@@ -7,12 +7,13 @@ use arrow::datatypes::DataType;
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use tarn_common::Result;
+use tarn_plan::build::{filtered, project};
 use tarn_storage::Table;
 use tarn_types::sum::sum;
 
 use super::definition::Definition;
 use super::groups::Groups;
-use super::plans::{column, filter, grouped, project, union};
+use super::plans::{column, grouped, union};
 use super::record::Record;
 use crate::Environment;
 
@@ -65,5 +66,5 @@ fn differing(groups: &Groups, stored: LogicalPlan, computed: LogicalPlan) -> Res
     let name = |at: usize| format!("compared {at}");
     let group_by: Vec<Expr> = (0..keys.len()).map(|at| column(name(at))).collect();
     let keys = keys.into_iter().enumerate().map(|(at, key)| key.alias(name(at))).collect();
-    filter(grouped(groups.environment, both, keys, group_by, vec![differs.alias("differs")])?, [column("differs")])
+    filtered(grouped(groups.environment, both, keys, group_by, vec![differs.alias("differs")])?, [column("differs")])
 }

@@ -145,7 +145,6 @@ impl Placement<'_> {
     fn whole(&self, plan: &LogicalPlan, inputs: &[Arc<Fragment>], rows: f64) -> Option<Arc<Fragment>> {
         let columns = plan.inputs()[0].schema().columns();
         let (operation, inputs, rows) = match plan {
-            LogicalPlan::SubqueryAlias(_) => return Some(inputs[0].clone()),
             LogicalPlan::Filter(filter) => {
                 (Operation::Filter(EncodedExpr::over(&filter.predicate, &columns)?), inputs.to_vec(), rows)
             }

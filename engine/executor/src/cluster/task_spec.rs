@@ -8,6 +8,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{self as logical, Expr, LogicalPlan, TableScanBuilder, lit};
 use serde::{Deserialize, Serialize};
 use tarn_common::Result;
+use tarn_plan::build::project;
 use tarn_plan::{OpaqueExec, leaf_in_place_of};
 use tarn_sources::scan::{PortableScan, ScanOptions, Source};
 use tarn_storage::Reader;
@@ -129,7 +130,7 @@ impl Builder<'_> {
                     let inputs = stack.split_off(stack.len().checked_sub(*count).ok_or_else(missing)?).into_iter();
                     let alike = inputs.map(|input| {
                         let columns = named(input.schema().columns().into_iter().map(Expr::Column), step, 0);
-                        Ok(Arc::new(LogicalPlan::Projection(logical::Projection::try_new(columns, input.into())?)))
+                        project(input, columns).map(Arc::new)
                     });
                     LogicalPlan::Union(logical::Union::try_new(alike.collect::<Result<_>>()?)?)
                 }
@@ -147,10 +148,7 @@ impl Builder<'_> {
             Operation::Filter(condition) => {
                 LogicalPlan::Filter(logical::Filter::try_new(condition.decode_over(&columns)?, input)?)
             }
-            Operation::Project(exprs) => LogicalPlan::Projection(logical::Projection::try_new(
-                named(decode_all(exprs, &columns)?, step, 0),
-                input,
-            )?),
+            Operation::Project(exprs) => project(input, named(decode_all(exprs, &columns)?, step, 0))?,
             Operation::Aggregate { keys, calls } => {
                 let (keys, first_call) = (named(decode_all(keys, &columns)?, step, 0), keys.len());
                 let calls = named(decode_all(calls, &columns)?, step, first_call);

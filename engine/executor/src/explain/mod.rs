@@ -109,7 +109,7 @@ impl Explainer<'_> {
                     estimate.rows = fetch.map_or(estimate.rows, |most| estimate.rows.min(most as f64));
                 }
                 let scope = names::scope(node, &inputs);
-                let columns = self.columns_passed_on(node).unwrap_or_else(|| self.names.columns(node, &inputs, &scope));
+                let columns = self.columns_passed_on(node).unwrap_or_else(|| self.names.columns(node, &scope));
                 Rc::new(Facts { estimate, columns })
             }
         };

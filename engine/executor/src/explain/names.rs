@@ -141,7 +141,7 @@ impl Names {
         columns.map(|column| (column.clone(), called(self.column_of(scan, &column.name)).into())).collect()
     }
 
-    pub(super) fn columns(&mut self, node: &LogicalPlan, inputs: &[Rc<Facts>], scope: &Scope) -> Vec<Column> {
+    pub(super) fn columns(&mut self, node: &LogicalPlan, scope: &Scope) -> Vec<Column> {
         let columns = node.schema().columns();
         let (first, last): (Vec<_>, &[_]) = match node {
             LogicalPlan::TableScan(scan) => {
@@ -150,7 +150,6 @@ impl Names {
                 let names = names.map(|name| if self.is_qualifying { format!("{table}.{name}") } else { name });
                 return names.map(|name| called(name).into()).collect();
             }
-            LogicalPlan::SubqueryAlias(_) => return inputs[0].columns.clone(),
             _ if matches!(node, LogicalPlan::Union(_)) || Recursion::of(node).is_some() => {
                 return columns.iter().map(|own| called(by_hint(&own.name)).into()).collect();
             }

@@ -61,10 +61,7 @@ impl Explainer<'_> {
     /// A node that only passes columns on is no step, and gives its input's.
     pub(super) fn step(&mut self, node: &LogicalPlan, mut work: Work) -> Step {
         let facts = self.facts(node);
-        let is_passive = match node {
-            LogicalPlan::Projection(projection) => !projection.expr.iter().any(is_computed),
-            other => matches!(other, LogicalPlan::SubqueryAlias(_)),
-        };
+        let is_passive = matches!(node, LogicalPlan::Projection(own) if !own.expr.iter().any(is_computed));
         if is_passive && let Some(mut input) = work.inputs.pop() {
             input.time = input.time.map(|own| own + work.time);
             return input;

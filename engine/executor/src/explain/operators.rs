@@ -51,7 +51,6 @@ fn role_of_node(node: &LogicalPlan) -> Role {
         LogicalPlan::Join(_) => Role::Join,
         LogicalPlan::Union(_) => Role::Union,
         LogicalPlan::Limit(_) => Role::Limit,
-        LogicalPlan::SubqueryAlias(_) => Role::Plumbing,
         _ if node.inputs().is_empty() => Role::Leaf,
         _ => Role::Unknown,
     }
@@ -130,9 +129,7 @@ pub(super) fn logical_plan(mut plan: &Operator) -> Option<&LogicalPlan> {
 
 fn is_sorted(node: &LogicalPlan) -> bool {
     match node {
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Limit(_) => {
-            is_sorted(node.inputs()[0])
-        }
+        LogicalPlan::Projection(_) | LogicalPlan::Limit(_) => is_sorted(node.inputs()[0]),
         other => matches!(other, LogicalPlan::Sort(_)),
     }
 }

@@ -66,7 +66,6 @@ impl Numbering {
         let exprs = plan.expressions();
         let kind = match plan {
             _ if exprs.iter().any(Expr::is_volatile) => return None,
-            LogicalPlan::SubqueryAlias(_) => return Some(inputs[0]),
             LogicalPlan::TableScan(scan)
                 if scan.fetch.is_none()
                     && let Some(query) = SharedResult::scanned_by(scan) =>

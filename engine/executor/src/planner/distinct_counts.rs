@@ -12,10 +12,11 @@ use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_aggregate::min_max::max_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, cast, ident, lit, when,
+    Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when,
 };
 use tarn_common::Result;
 use tarn_optimizer::estimate;
+use tarn_plan::build::project;
 use tarn_vector::is_integer_like;
 
 use super::tuned_aggregates::{as_function, is_count};
@@ -70,7 +71,7 @@ pub(super) fn expanded(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let columns = aggregate.input.schema().columns().into_iter().map(Expr::Column);
     let computed = aggregate.group_expr.iter().enumerate().map(|(at, expr)| expr.clone().unalias().alias(key(at)));
     let columns = columns.chain(computed).chain(arguments).chain([lit(1_i64).alias("distinct row")]);
-    let rows = LogicalPlan::Projection(Projection::try_new(columns.collect(), aggregate.input.clone())?);
+    let rows = project(aggregate.input.clone(), columns.collect())?;
     let numbers =
         (0..counts.len() + usize::from(!others.is_empty())).map(|number| vec![lit(number as i64), lit(1_i64)]);
     let on = (vec![Column::from_name("distinct one")], vec![Column::from_name("distinct row")]);
@@ -116,5 +117,5 @@ pub(super) fn expanded(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let columns = keys().map(Ok).chain(results).zip(aggregate.schema.fields()).enumerate();
     let typed =
         columns.map(|(at, (expr, field))| Ok(cast(expr?, field.data_type().clone()).alias(format!("column {at}"))));
-    Ok(Some(LogicalPlan::Projection(Projection::try_new(typed.collect::<Result<_>>()?, groups.into())?)))
+    Ok(Some(project(groups, typed.collect::<Result<_>>()?)?))
 }

@@ -3,10 +3,9 @@
 
 use datafusion::common::{Column, JoinType};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{
-    Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, Projection, cast, ident, lit, when,
-};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when};
 use tarn_common::Result;
+use tarn_plan::build::project;
 use tarn_types::function::AggregateKind;
 
 use super::tuned_aggregates::{as_function, is_count};
@@ -47,7 +46,7 @@ pub(super) fn expanded(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let columns = (0..=keys.len()).map(|at| Ok(ident(format!("group {at}")))).chain(results);
     let typed = columns.zip(aggregate.schema.fields()).map(|(expr, field)| Ok(cast(expr?, field.data_type().clone())));
     let typed = named("column", typed.collect::<Result<Vec<_>>>()?);
-    Ok(Some(LogicalPlan::Projection(Projection::try_new(typed, LogicalPlan::Aggregate(groups).into())?)))
+    Ok(Some(project(LogicalPlan::Aggregate(groups), typed)?))
 }
 
 fn key(at: usize) -> Expr {
@@ -101,5 +100,5 @@ fn rows_to_pair(
         columns.extend(named("value", computed));
     }
     columns.push(lit(1_i64).alias("row"));
-    Ok((LogicalPlan::Projection(Projection::try_new(columns, input)?), calls))
+    Ok((project(input, columns)?, calls))
 }

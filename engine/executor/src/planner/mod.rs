@@ -81,6 +81,8 @@ impl PlannerState {
             // A file for each batch: a repartition can wait for ever on one that a writer has left open.
             options.execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).expect("not 0");
             let mut rules = PhysicalOptimizer::new().rules;
+            // The optimiser has placed the filters, and this rule's time grows with the square of the columns.
+            rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
             for rule in rules.iter_mut().filter(|rule| rule.name() == "EnsureRequirements") {
                 *rule = Arc::new(corrections::KeepSortsUnderOffsets(rule.clone()));
             }
@@ -149,15 +151,7 @@ fn only_streams(plan: &LogicalPlan) -> Result<bool> {
     let gathers = plan.exists(|node| {
         Ok(!matches!(
             node,
-            Projection(_)
-                | Filter(_)
-                | Limit(_)
-                | SubqueryAlias(_)
-                | Unnest(_)
-                | Union(_)
-                | TableScan(_)
-                | Values(_)
-                | EmptyRelation(_)
+            Projection(_) | Filter(_) | Limit(_) | Unnest(_) | Union(_) | TableScan(_) | Values(_) | EmptyRelation(_)
         ))
     })?;
     Ok(!gathers)

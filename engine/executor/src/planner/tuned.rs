@@ -73,7 +73,7 @@ fn is_aggregate_tunable(plan: &LogicalPlan) -> bool {
 
 /// What is under a plan's filters and projections.
 fn beneath(mut plan: &LogicalPlan) -> &LogicalPlan {
-    while let LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) = plan {
+    while let LogicalPlan::Projection(_) | LogicalPlan::Filter(_) = plan {
         plan = plan.inputs()[0];
     }
     plan
@@ -160,14 +160,6 @@ impl Tuner<'_> {
         Ok(Some(pipeline.then(Step::Top(Top::new(column, *count, filter)))))
     }
 
-    pub(super) fn compile<'e>(
-        &self,
-        exprs: impl IntoIterator<Item = &'e Expr>,
-        schema: &DFSchema,
-    ) -> Result<Vec<Expression>> {
-        exprs.into_iter().map(|expr| Expression::new(expr, schema, self.state)).collect()
-    }
-
     pub(super) async fn pipeline(&self, plan: &LogicalPlan) -> Result<Pipeline> {
         Ok(self.steps_of(plan).await?.giving(self.planner.to_record(plan)))
     }
@@ -175,11 +167,10 @@ impl Tuner<'_> {
     fn steps_of<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Pipeline>> {
         async move {
             Ok(match plan {
-                LogicalPlan::SubqueryAlias(alias) => self.pipeline(&alias.input).await?,
                 LogicalPlan::Projection(projection) => {
                     let mut input = self.pipeline(&projection.input).await?;
                     input.pace.heed(gauges_in(&projection.expr)?);
-                    input.then(Step::Project(self.compile(&projection.expr, projection.input.schema())?))
+                    input.then(Step::Project(Expression::all(&projection.expr, projection.input.schema(), self.state)?))
                 }
                 LogicalPlan::Filter(filter) if FirstRanks::kept_by(plan).is_none() => self
                     .pipeline(&filter.input)
@@ -225,7 +216,7 @@ impl Tuner<'_> {
         let (left, right) = (join.left.schema(), join.right.schema());
         let (on, others) = hash_keys(join);
         let (build, mut probe) = (self.pipeline(&join.left).await?, self.pipeline(&join.right).await?);
-        let probe_keys = self.compile(on.iter().map(|key| &key.right), right)?;
+        let probe_keys = Expression::all(on.iter().map(|key| &key.right), right, self.state)?;
         let build_keys =
             on.iter().map(|key| Ok((Expression::new(&key.left, left, self.state)?, key.left.get_type(left)?)));
         let build_keys = build_keys.collect::<Result<Vec<_>>>()?;

@@ -86,12 +86,12 @@ fn call(tuner: &Tuner, expr: &Expr, schema: &DFSchema) -> Result<Call> {
             ))
         }
     };
-    let filter = tuner.compile(call.params.filter.as_deref(), schema)?.pop();
+    let filter = Expression::all(call.params.filter.as_deref(), schema, tuner.state)?.pop();
     let is_first = AggregateKind::of(&call.func) == Some(AggregateKind::FirstValue);
     Ok(Call {
         function,
         takes_first_row: is_first && filter.is_none() && !can_fail(expr),
-        arguments: tuner.compile(arguments, schema)?,
+        arguments: Expression::all(arguments, schema, tuner.state)?,
         filter,
         ty: expr.get_type(schema)?,
     })

@@ -1,6 +1,6 @@
 //! The outer rows of a subquery, and their distinct values.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
@@ -8,30 +8,38 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, JoinType};
+use datafusion::common::{DFSchema, HashMap, JoinType};
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarUDF, Volatility, create_udf, lit,
 };
 use tarn_common::Result;
+use tarn_plan::build::{columns, filtered, grouped, joined, project};
 use tarn_plan::{Planner, Recursion, Subplan, run_once, substitute};
 
 use super::Unnester;
-use super::plans::{covers, filtered, grouped, if_else, joined, may_fail, only_if, project};
+use super::plans::{if_else, may_fail, only_if};
 use super::pull_up::{Correlated, Key};
+use crate::expressions::covers;
 
 /// The plan that subqueries are being joined onto.
 pub(super) struct Outer {
     pub plan: LogicalPlan,
     /// A part of `plan` that gives the same rows each time that it is read.
     repeatable: Option<LogicalPlan>,
-    /// The subqueries that have been joined, each with the rows for which its value is right, and that value.
-    pub known: Vec<(Expr, Guard, Expr)>,
+    pub joined: Vec<JoinedSubquery>,
+}
+
+pub(super) struct JoinedSubquery {
+    pub call: Expr,
+    /// The rows for which `value` is right.
+    pub guard: Guard,
+    pub value: Expr,
 }
 
 impl Outer {
     pub(super) fn new(plan: LogicalPlan) -> Self {
-        Self { plan, repeatable: None, known: Vec::new() }
+        Self { plan, repeatable: None, joined: Vec::new() }
     }
 
     pub(super) fn is_copied(&self) -> bool {
@@ -158,7 +166,7 @@ impl<'a> Domain<'a> {
     }
 
     pub(super) fn outer_copy(&mut self) -> Result<LogicalPlan> {
-        let all = super::plans::columns(&self.outer.plan);
+        let all = columns(&self.outer.plan);
         self.outer.copy(&all, self.unnester, &self.planner)
     }
 

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{JoinType, ScalarValue};
+use datafusion::common::{HashMap, JoinType, ScalarValue};
 use datafusion::functions::core::coalesce::CoalesceFunc;
 use datafusion::functions_aggregate::expr_fn::{count, first_value, min};
 use datafusion::logical_expr::utils::split_conjunction;
@@ -11,19 +11,18 @@ use datafusion::logical_expr::{
 };
 use tarn_common::Result;
 use tarn_common::error::too_many_rows;
+use tarn_plan::build::{columns, extended, grouped, joined, project};
 use tarn_plan::{Subplan, SubplanKind};
 use tarn_types::kernel::call;
 use tarn_types::repeated::is_random;
 use tarn_types::{SqlType, Typed};
 
-use super::domain::{Domain, Guard, Outer, Parameters};
-use super::plans::{
-    columns, columns_in, extended, first_row, grouped, is_correlated, is_unit, joined, may_fail, only_if, peel,
-    replace_columns,
-};
+use super::domain::{Domain, Guard, JoinedSubquery, Outer, Parameters};
+use super::plans::{columns_in, first_row, is_correlated, is_unit, may_fail, only_if, peel};
 use super::pull_up::Correlated;
 use super::totals::as_total;
 use super::{Unnester, as_correlated, calls_correlated, calls_subplan};
+use crate::expressions::replace_columns;
 
 fn as_uncorrelated_in(expr: &Expr) -> Option<(&Subplan, &Expr)> {
     let (subplan, [sought]) = Subplan::of(expr)? else { return None };
@@ -91,7 +90,7 @@ impl Unnester {
         if let Some((subplan, sought)) = as_uncorrelated_in(conjunct) {
             let sought = self.unnested(outer, sought.clone(), &always)?;
             let (definition, member) = self.named("member", columns(&subplan.plan).remove(0));
-            let members = super::plans::project(self.rewrite(subplan.plan.clone())?, vec![definition])?;
+            let members = project(self.rewrite(subplan.plan.clone())?, vec![definition])?;
             outer.plan = joined(outer.plan.clone(), members, JoinType::LeftSemi, vec![sought.eq(member)])?;
             return Ok(true);
         }
@@ -137,9 +136,11 @@ impl Unnester {
         }
         match expr {
             _ if let Some((subplan, arguments)) = as_correlated(&expr) => {
-                if let Some((.., value)) = outer.known.iter().find(|(own, rows, _)| *own == expr && guard.implies(rows))
-                {
-                    return Ok(value.clone());
+                if let Some(known) = outer.joined.iter().find(|own| own.call == expr && guard.implies(&own.guard)) {
+                    return Ok(known.value.clone());
+                }
+                if self.must_not_run(subplan, outer, guard)? {
+                    return Ok(lit(ScalarValue::try_new_null(&subplan.result)?));
                 }
                 let arguments = self.all_unnested(outer, arguments.to_vec(), guard)?;
                 let mut domain = Domain::new(self, outer, guard, subplan, &arguments);
@@ -148,7 +149,7 @@ impl Unnester {
                     _ => domain.scalar(&subplan.plan)?,
                 };
                 let value = self.unnested(outer, value, guard)?;
-                outer.known.push((expr, guard.clone(), value.clone()));
+                outer.joined.push(JoinedSubquery { call: expr, guard: guard.clone(), value: value.clone() });
                 Ok(value)
             }
             Expr::Case(case) => self.case(outer, case, guard),
@@ -255,7 +256,7 @@ impl Domain<'_> {
         let rows = self.partitioned(rows)?;
         let (counting, matches) = self.unnester.named("rows", count(lit(1_i64)));
         let mut calls = vec![counting];
-        let mut picked = std::collections::HashMap::new();
+        let mut picked = HashMap::new();
         for column in columns_in(&outputs) {
             let value = Expr::Column(column.clone());
             // Any of the rows will do, and the least is found without a state for each group.

@@ -1,17 +1,17 @@
 //! Moves conditions beneath correlated subqueries, before those are unnested. The domains are then smaller, and a row
 //! that the query filters out cannot make a subquery fail.
 
-use std::collections::HashMap;
-
-use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, HashMap, JoinType};
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use tarn_common::Result;
 use tarn_plan::DependentJoin;
+use tarn_plan::build::filtered;
 
-use super::plans::{covers, filtered, replace_columns};
 use super::{calls_subplan, has_correlated};
+use crate::expressions::{covers, replace_columns};
+use crate::inference::passed_columns;
 
 pub(super) fn push_below_subqueries(plan: LogicalPlan) -> Result<LogicalPlan> {
     let pushed = plan.transform_down(|node| match node {
@@ -21,14 +21,12 @@ pub(super) fn push_below_subqueries(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(pushed?.data)
 }
 
-/// `conjunct` over one input of `node`, if it may be applied there.
-fn beneath(node: &LogicalPlan, input: usize, conjunct: &Expr) -> Option<Expr> {
+/// `conjunct` over one input of `node`, if it may be applied there. `renames` are a projection's.
+fn beneath(node: &LogicalPlan, renames: &HashMap<Column, Expr>, input: usize, conjunct: &Expr) -> Option<Expr> {
     let passes = match node {
-        LogicalPlan::Projection(own) => {
-            let sources = own.schema.columns().into_iter().zip(own.expr.iter().map(|expr| expr.clone().unalias()));
-            let renames: HashMap<_, _> = sources.filter(|(_, source)| source.try_as_col().is_some()).collect();
+        LogicalPlan::Projection(_) => {
             let is_plain = conjunct.column_refs().into_iter().all(|column| renames.contains_key(column));
-            return is_plain.then(|| replace_columns(conjunct.clone(), &renames).ok()).flatten();
+            return is_plain.then(|| replace_columns(conjunct.clone(), renames).ok()).flatten();
         }
         LogicalPlan::Sort(own) => own.fetch.is_none(),
         LogicalPlan::Unnest(own) => !conjunct.column_refs().iter().any(|column| own.exec_columns.contains(column)),
@@ -53,13 +51,15 @@ fn push(plan: LogicalPlan, mut conjuncts: Vec<Expr>) -> Result<LogicalPlan> {
         let (staying, mut moving): (Vec<_>, Vec<_>) =
             split_conjunction_owned(filter.predicate).into_iter().partition(stays);
         // One that can fail may rely on a subquery's condition before it.
-        let above = conjuncts.extract_if(.., |own| !staying.is_empty() && super::plans::may_fail(own)).collect();
+        let above: Vec<_> =
+            conjuncts.extract_if(.., |own| !staying.is_empty() && super::plans::may_fail(own)).collect();
         moving.append(&mut conjuncts);
         return filtered(filtered(push(std::sync::Arc::unwrap_or_clone(filter.input), moving)?, staying)?, above);
     }
+    let renames = passed_columns(&plan).into_iter().map(|(output, input)| (output, input.into())).collect();
     let mut moved = vec![Vec::new(); plan.inputs().len()];
     conjuncts.retain(|conjunct| {
-        let place = (0..moved.len()).find_map(|input| Some((input, beneath(&plan, input, conjunct)?)));
+        let place = (0..moved.len()).find_map(|input| Some((input, beneath(&plan, &renames, input, conjunct)?)));
         place.map(|(input, conjunct)| moved[input].push(conjunct)).is_none()
     });
     let mut moved = moved.into_iter();

@@ -6,10 +6,12 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};
 use tarn_common::Result;
 use tarn_plan::Subplan;
+use tarn_plan::build::{columns, grouped, joined, project};
 
 use super::domain::{Guard, Outer, exact_key};
-use super::plans::{columns, columns_in, covers, fails_within, grouped, joined, may_fail, project};
+use super::plans::{columns_in, fails_within, may_fail};
 use super::{Unnester, as_correlated, calls_correlated};
+use crate::expressions::covers;
 
 /// Whether a subquery could fail for a row that finds no partner. Its check for a second row stays in the condition.
 fn is_risky(subplan: &Subplan, arguments: &[Expr]) -> bool {

@@ -7,10 +7,11 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan, Union};
 use tarn_common::Result;
 use tarn_plan::DependentJoin;
+use tarn_plan::build::{columns, extended, filtered, project};
 
 use super::Unnester;
 use super::domain::{Domain, Guard, Outer};
-use super::plans::{columns, extended, filtered, is_unit, peel, project, unknown, unnested_from};
+use super::plans::{is_unit, peel, unknown, unnested_from};
 
 /// Whether it reads no table and treats each row by itself, as `VALUES` and set-returning functions do.
 fn is_row_by_row(plan: &LogicalPlan) -> Result<bool> {

@@ -12,7 +12,8 @@
 //!
 //! The invariant is that nothing which can fail is evaluated for outer values that the query would not have run the
 //! subquery for. So the domain leaves out the rows that a `CASE`, `AND` or `OR` keeps from it, and the select list and
-//! the check for a second row stay where the subquery stood (`expressions`).
+//! the check for a second row stay where the subquery stood (`expressions`). A part that uses no outer value runs
+//! only if some row gets that far (`unreached`).
 //!
 //! The binder gives every column a name of its own, so both sides' columns can share a schema.
 
@@ -25,6 +26,7 @@ mod plans;
 mod pull_up;
 mod recursion;
 mod totals;
+mod unreached;
 
 use std::cell::Cell;
 
@@ -33,20 +35,22 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Sort, Window};
 use tarn_common::Result;
+use tarn_plan::build::{extended, filtered, narrowed, project};
 use tarn_plan::{DependentJoin, Ordered, Subplan, with_order_columns};
 
+use crate::expressions::any_expression;
 use domain::{Guard, Outer};
-use plans::{columns, filtered, narrowed, project};
 
-/// A correlated `IN` outside a filter is joined twice, so each level of those doubles the plan.
+/// Bounds the planning of subqueries that are nested very deeply.
 const MOST_NEW_COLUMNS: usize = 20_000;
 
-pub(crate) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Unnester::default().rewrite(plan)
+/// If the plan `will_run`, some guards are tried now.
+pub(crate) fn rewrite(plan: LogicalPlan, will_run: bool) -> Result<LogicalPlan> {
+    Unnester { will_run, last_number: Cell::new(0) }.rewrite(plan)
 }
 
-#[derive(Default)]
 struct Unnester {
+    will_run: bool,
     last_number: Cell<usize>,
 }
 
@@ -64,7 +68,7 @@ fn calls_subplan(expr: &Expr) -> bool {
 }
 
 fn has_correlated(node: &LogicalPlan) -> bool {
-    plans::any_expression(node, calls_correlated)
+    any_expression(node, calls_correlated)
 }
 
 impl Unnester {
@@ -163,8 +167,7 @@ impl Unnester {
     /// `plan` with a column that is true, so that an outer join's padding can be told from a row.
     fn marked(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Expr)> {
         let (definition, column) = self.named("found", datafusion::logical_expr::lit(true));
-        let exprs = columns(&plan).into_iter().chain([definition]).collect();
-        Ok((project(plan, exprs)?, column.is_not_null()))
+        Ok((extended(plan, vec![definition])?, column.is_not_null()))
     }
 
     /// `expr` under a new name, and the column of that name.

@@ -1,28 +1,20 @@
-//! Plans and expressions, built exactly as asked. DataFusion's builder would resolve and rename columns.
+//! What unnesting asks of plans and expressions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, ScalarValue};
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{
-    Aggregate, Case, Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder, Projection, Unnest, lit,
-};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{Case, Expr, LogicalPlan, LogicalPlanBuilder, Unnest, lit};
 use tarn_common::{Error, Result, SqlState};
+use tarn_plan::build::columns;
 use tarn_plan::{Subplan, SubplanKind};
 use tarn_types::function::AggregateKind;
 use tarn_types::kernel::can_fail;
 
+use crate::expressions::{any_expression, replace_columns};
+
 pub(super) fn unknown(node: &LogicalPlan) -> Error {
     SqlState::INTERNAL.error(format!("a subquery cannot be unnested from {}", node.display()))
-}
-
-pub(super) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
-}
-
-pub(super) fn covers(schema: &DFSchema, expr: &Expr) -> bool {
-    expr.column_refs().iter().all(|column| schema.has_column(column))
 }
 
 /// Each once, in a fixed order.
@@ -30,53 +22,8 @@ pub(super) fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTree
     exprs.into_iter().flat_map(Expr::column_refs).cloned().collect()
 }
 
-pub(super) fn any_expression(node: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> bool {
-    let next = |expr: &Expr| Ok(if test(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    node.apply_expressions(next).is_ok_and(|flow| flow == TreeNodeRecursion::Stop)
-}
-
 pub(super) fn is_unit(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::EmptyRelation(own) if own.produce_one_row && own.schema.fields().is_empty())
-}
-
-pub(super) fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs, plan.into())?))
-}
-
-pub(super) fn extended(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
-    if exprs.is_empty() {
-        return Ok(plan);
-    }
-    let all = columns(&plan).into_iter().chain(exprs).collect();
-    project(plan, all)
-}
-
-/// With just the columns of `schema`, in their order.
-pub(super) fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
-    if plan.schema().columns() == schema.columns() {
-        return Ok(plan);
-    }
-    project(plan, schema.columns().into_iter().map(Expr::Column).collect())
-}
-
-pub(super) fn filtered(plan: LogicalPlan, conjuncts: Vec<Expr>) -> Result<LogicalPlan> {
-    let Some(predicate) = conjunction(conjuncts) else { return Ok(plan) };
-    Ok(LogicalPlan::Filter(Filter::try_new(predicate, plan.into())?))
-}
-
-pub(super) fn joined(
-    left: LogicalPlan,
-    right: LogicalPlan,
-    kind: JoinType,
-    conjuncts: Vec<Expr>,
-) -> Result<LogicalPlan> {
-    let (on, nulls) = (JoinConstraint::On, NullEquality::NullEqualsNothing);
-    let join = Join::try_new(left.into(), right.into(), Vec::new(), conjunction(conjuncts), kind, on, nulls, false)?;
-    Ok(LogicalPlan::Join(join))
-}
-
-pub(super) fn grouped(plan: LogicalPlan, keys: Vec<Expr>, calls: Vec<Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Aggregate(Aggregate::try_new(plan.into(), keys, calls)?))
 }
 
 pub(super) fn first_row(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -94,14 +41,6 @@ pub(super) fn only_if(condition: Expr, value: Expr) -> Expr {
 
 pub(super) fn if_else(condition: Expr, value: Expr, otherwise: Expr) -> Expr {
     Expr::Case(Case::new(None, vec![(condition.into(), value.into())], Some(otherwise.into())))
-}
-
-pub(super) fn replace_columns(expr: Expr, values: &HashMap<Column, Expr>) -> Result<Expr> {
-    let replace = |part: Expr| {
-        let value = part.try_as_col().and_then(|column| values.get(column)).cloned();
-        Ok(value.map_or(Transformed::no(part), Transformed::yes))
-    };
-    Ok(expr.transform_up(replace)?.data)
 }
 
 pub(super) fn is_correlated(expr: &Expr) -> bool {

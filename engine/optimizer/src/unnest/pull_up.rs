@@ -3,27 +3,25 @@
 //! An equality passes any operator, by becoming one more key of its groups or partitions. Where that is not enough, the
 //! rows are joined with the domain, which leaves only equalities.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, JoinType};
+use datafusion::common::{Column, HashMap, JoinType};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, Operator, ScalarUDF, SkipType, Union, Window,
     WindowFrame, binary_expr, lit,
 };
 use tarn_common::Result;
+use tarn_plan::build::{columns, extended, filtered, joined, project};
 use tarn_plan::{DependentJoin, Ordered, Recursion, outer_references, references_in, substitute, with_order_columns};
 use tarn_types::aggregates::{Over, row_number};
 
 use super::calls_subplan;
 use super::domain::{Domain, Parameters};
 use super::expressions::as_conjuncts;
-use super::plans::{
-    columns, columns_in, extended, filtered, if_else, is_correlated, is_unit, joined, may_fail, only_if, project,
-    replace_columns, unknown, unnested_from,
-};
+use super::plans::{columns_in, if_else, is_correlated, is_unit, may_fail, only_if, unknown, unnested_from};
+use crate::expressions::replace_columns;
 
 /// An equality between the subquery's rows and the outer values.
 #[derive(Clone)]
@@ -342,7 +340,7 @@ impl Domain<'_> {
             fetch.map(|fetch| number.lt_eq(lit((skip + fetch) as u64))),
         ];
         let numbered = LogicalPlan::Window(Window::try_new(vec![call], input.plan.into())?);
-        let plan = filtered(numbered, bounds.into_iter().flatten().collect())?;
+        let plan = filtered(numbered, bounds.into_iter().flatten())?;
         Ok(Correlated { plan, is_single: fetch.is_some_and(|fetch| fetch <= 1), ..input })
     }
 
@@ -378,7 +376,7 @@ impl Domain<'_> {
         let right = self.bound_to(&join.right, parameters)?;
         let pairs = || left.keys.iter().zip(&right.keys);
         let same = pairs().map(|(left, right)| right.compared_with(left.inner.clone()));
-        let conjuncts = same.chain(left.all_substituted(conjuncts)?).collect();
+        let conjuncts = Vec::from_iter(same.chain(left.all_substituted(conjuncts)?));
         let of_either = |(left, right): (&Key, &Key)| Key {
             inner: if_else(left.inner.clone().is_not_null(), left.inner.clone(), right.inner.clone()),
             ..left.clone()

@@ -5,9 +5,9 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use tarn_common::Result;
 use tarn_plan::Recursion;
+use tarn_plan::build::{columns, project};
 
 use super::domain::{Domain, Parameters};
-use super::plans::{columns, project};
 use super::pull_up::{Correlated, Key};
 
 /// Whether it is part of a recursion's step, and so has other rows in each round.

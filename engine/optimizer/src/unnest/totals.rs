@@ -1,20 +1,20 @@
 //! Aggregates in a subquery. One without `GROUP BY` has a row even for outer values that match nothing, which grouping
 //! by the keys would lose.
 
-use std::collections::HashMap;
-
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType};
+use datafusion::common::{Column, HashMap, JoinType};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, GroupingSet, LogicalPlan, cast, ident, lit};
 use tarn_common::Result;
+use tarn_plan::build::{extended, filtered, grouped, project};
 use tarn_types::function::Identity;
 use tarn_types::kernel::{Failure, as_kernel, failure};
 
 use super::domain::{Domain, Parameters};
-use super::plans::{extended, filtered, grouped, if_else, is_correlated, project, replace_columns};
+use super::plans::{if_else, is_correlated};
 use super::pull_up::Correlated;
+use crate::expressions::replace_columns;
 
 pub(super) fn as_total(plan: &LogicalPlan) -> Option<&Aggregate> {
     if let LogicalPlan::Aggregate(own) = plan { Some(own).filter(|own| own.group_expr.is_empty()) } else { None }

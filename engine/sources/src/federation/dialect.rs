@@ -4,7 +4,7 @@ use chrono::Datelike;
 use datafusion::common::ScalarValue;
 use tarn_storage::Name;
 use tarn_types::datetime::{SECOND, format, to_date, to_datetime};
-use tarn_types::{Numeric, numeric};
+use tarn_types::{Numeric, numeric_text};
 
 /// MySQL drops the digits of a constant after these.
 const MYSQL_FINEST_SCALE: i8 = 30;
@@ -72,7 +72,7 @@ impl Dialect {
             ScalarValue::Int64(Some(value)) => value.to_string(),
             ScalarValue::Decimal128(Some(value), precision, scale) if is_postgres || *scale <= MYSQL_FINEST_SCALE => {
                 let ty = Numeric::unpadded(*precision, u8::try_from(*scale).ok()?);
-                written(|out| numeric::write(*value, ty, out))?
+                written(|out| numeric_text::write(*value, ty, out))?
             }
             ScalarValue::Float32(Some(value)) => self.float((*value).into())?,
             ScalarValue::Float64(Some(value)) => self.float(*value)?,

@@ -50,7 +50,7 @@ impl<'a> Translator<'a> {
     /// `None` for any other plan, and if the table's rows are limited already.
     pub fn over(plan: &'a LogicalPlan) -> Option<Self> {
         let mut below = plan;
-        while let LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) = below {
+        while let LogicalPlan::Projection(_) = below {
             below = below.inputs()[0];
         }
         let LogicalPlan::TableScan(scan) = below else { return None };
@@ -73,10 +73,6 @@ impl<'a> Translator<'a> {
             }
             (Expr::Column(column), LogicalPlan::Projection(projection)) => {
                 self.column_in(&projection.input, &projection.expr[plan.schema().maybe_index_of_column(column)?])
-            }
-            (Expr::Column(column), LogicalPlan::SubqueryAlias(alias)) => {
-                let field = alias.input.schema().qualified_field(plan.schema().maybe_index_of_column(column)?);
-                self.column_in(&alias.input, &Expr::Column(field.into()))
             }
             _ => match identify(expr)? {
                 (Identity::FloatKey, [value]) => self.column_in(plan, value).map(|(column, _)| (column, true)),

@@ -43,11 +43,13 @@ pub(super) struct Scan {
     /// Whether what it skips would tell of hidden rows.
     pub is_concealed: bool,
     pub _footers: Vec<Prefetch>,
+    pub read_columns: OnceLock<HashSet<usize>>,
 }
 
 impl Scan {
     pub(super) fn reads(&self, column: usize) -> bool {
-        self.projection.contains(&column) || self.filters.iter().any(|filter| filter.columns.contains(&column))
+        let tested = self.filters.iter().flat_map(|filter| &filter.columns);
+        self.read_columns.get_or_init(|| self.projection.iter().chain(tested).copied().collect()).contains(&column)
     }
 }
 

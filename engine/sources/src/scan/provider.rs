@@ -222,6 +222,7 @@ impl Source {
             projection,
             limit: None,
             is_concealed: self.is_concealed(),
+            read_columns: Default::default(),
         })
     }
 }

@@ -14,6 +14,7 @@ use super::definitions::{SYSTEM_TABLES, find_table};
 use super::description::{Description, ShownConstraint};
 use super::rows::Describe;
 use super::{FUNCTIONS, SYSTEM_SCHEMAS};
+use crate::function::Identity;
 use crate::kernel::call_by_row;
 use crate::{Context, ObjectKind, SqlType, Typed, integer_of, quote_name};
 
@@ -332,7 +333,7 @@ pub fn name_of(context: &Context, kind: ObjectKind, oid: Typed) -> Typed {
     context.note_unrepeatable();
     context.note_may_differ("it asks about the catalog");
     let objects = context.objects.clone();
-    call_by_row(format!("name_of[{kind:?}]"), SqlType::Text, [oid], move |values| {
+    call_by_row(Identity::variant_of("name_of", SqlType::Object(kind)), SqlType::Text, [oid], move |values| {
         Ok(ScalarValue::Utf8View(integer_of(&values[0]).map(|oid| objects.name(kind, oid as i64))))
     })
 }
@@ -342,7 +343,10 @@ pub fn oid_of(context: &Context, kind: ObjectKind, name: Typed) -> Result<Typed>
     context.note_may_differ("it asks about the catalog");
     let objects = context.objects.clone();
     name.literal_text().map(|text| objects.find(kind, text)).transpose()?;
-    Ok(call_by_row(format!("oid_of[{kind:?}]"), SqlType::Object(kind), [name], move |values| {
-        Ok(objects.find(kind, values[0].try_as_str().flatten().unwrap_or_default())?.into())
-    }))
+    Ok(call_by_row(
+        Identity::variant_of("oid_of", SqlType::Object(kind)),
+        SqlType::Object(kind),
+        [name],
+        move |values| Ok(objects.find(kind, values[0].try_as_str().flatten().unwrap_or_default())?.into()),
+    ))
 }

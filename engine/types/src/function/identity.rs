@@ -78,9 +78,12 @@ pub enum Identity {
     SetElement,
     /// Stands for `GROUPING(...)`, until its query's groups are known.
     Grouping,
-    /// Known only to whoever made it, so it stays in this process. The label must spell out whatever the closure
+    /// Known only to whoever made it, so it stays in this process. `variant` must spell out whatever the closure
     /// captures that can differ within a statement.
-    Opaque(String),
+    Opaque {
+        name: String,
+        variant: Option<String>,
+    },
 }
 
 /// The square of a wide numeric is summed in three terms.
@@ -91,6 +94,17 @@ pub enum SquareTerm {
     Low,
     Middle,
     High,
+}
+
+impl Identity {
+    pub fn opaque(name: impl Into<String>) -> Self {
+        Self::Opaque { name: name.into(), variant: None }
+    }
+
+    /// For one of several kernels with this name.
+    pub fn variant_of(name: impl Into<String>, variant: impl fmt::Display) -> Self {
+        Self::Opaque { name: name.into(), variant: Some(variant.to_string()) }
+    }
 }
 
 /// The label in plans. DataFusion names columns by it, so it has every parameter.
@@ -108,8 +122,10 @@ impl fmt::Display for Identity {
             Self::SimilarEscape(escape) => return write!(f, "similar_escape[{}]", String::from_iter(escape)),
             Self::JsonOperator { symbol, left } => return write!(f, "json[{symbol} {left}]"),
             Self::Field(position) => return write!(f, "field[{position}]"),
-            Self::Builtin { name, variant: Some(variant) } => return write!(f, "{name}[{variant}]"),
-            Self::Builtin { name, variant: None } | Self::Opaque(name) => name,
+            Self::Builtin { name, variant } | Self::Opaque { name, variant } => match variant {
+                Some(variant) => return write!(f, "{name}[{variant}]"),
+                None => name,
+            },
             Self::Arithmetic(operation) => operation.name(),
             Self::Negate => "negate",
             Self::AddTime => "add_time",

@@ -138,7 +138,7 @@ impl From<Identity> for Function {
 
 impl From<String> for Function {
     fn from(label: String) -> Self {
-        Identity::Opaque(label).into()
+        Identity::opaque(label).into()
     }
 }
 

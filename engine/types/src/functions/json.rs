@@ -285,18 +285,23 @@ pub fn aggregate(context: &Context, name: &str, arguments: &[Typed], collect: im
     let joined = match (family(name), arguments) {
         (Some(("agg", _)), [value]) => {
             let comma = if value.ty.is_nested() { ", \n " } else { ", " };
-            kernel(format!("json_agg[{comma:?}]"), Json, [collect(&to_json(context, value.clone()))], move |a| {
-                let lists = a.array(0)?;
-                a.build_text(|row, out| {
-                    with_path(&lists, row, |items| {
-                        *out = format!(
-                            "[{}]",
-                            items.iter().map(|item| item.unwrap_or("null")).collect::<Vec<_>>().join(comma)
-                        );
-                        Ok(())
+            kernel(
+                Identity::variant_of("json_agg", comma.len()),
+                Json,
+                [collect(&to_json(context, value.clone()))],
+                move |a| {
+                    let lists = a.array(0)?;
+                    a.build_text(|row, out| {
+                        with_path(&lists, row, |items| {
+                            *out = format!(
+                                "[{}]",
+                                items.iter().map(|item| item.unwrap_or("null")).collect::<Vec<_>>().join(comma)
+                            );
+                            Ok(())
+                        })
                     })
-                })
-            })
+                },
+            )
         }
         (Some(("object_agg", _)), [name, value]) => {
             let member = nested::record(vec![

@@ -100,7 +100,7 @@ impl<'a> Call<'a> {
 
     /// For a function that a worker cannot bind, such as one that knows the catalog or the session.
     fn opaque(context: &'a Context, name: &'a str, arguments: Vec<Typed>) -> Self {
-        Self::new(context, name, Identity::Opaque(name.into()), arguments)
+        Self::new(context, name, Identity::opaque(name), arguments)
     }
 
     /// The same function, with its arguments in another form.
@@ -121,7 +121,8 @@ impl<'a> Call<'a> {
         let mut call = self.on(self.arguments.clone());
         match &mut call.function.identity {
             Identity::Builtin { variant, .. } => *variant = Some(which.to_string()),
-            other => *other = Identity::Opaque(format!("{other}[{which}]")),
+            Identity::Opaque { name, variant: None } => call.function.identity = Identity::variant_of(&*name, which),
+            other => *other = Identity::variant_of(other.to_string(), which),
         }
         call
     }

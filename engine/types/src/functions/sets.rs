@@ -63,7 +63,7 @@ pub fn integer_series_type(arguments: &[Typed]) -> SqlType {
 }
 
 pub fn set_as_array(context: &Context, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
-    let identity = if name == "generate_series" { Identity::Series } else { Identity::Opaque(name.into()) };
+    let identity = if name == "generate_series" { Identity::Series } else { Identity::opaque(name) };
     let call = Call::new(context, name, identity, arguments);
     let as_array = |value: &Typed| {
         Some(value.clone().unvectored())

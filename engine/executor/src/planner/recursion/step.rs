@@ -19,6 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use tarn_common::Result;
 use tarn_optimizer::estimate;
+use tarn_plan::build::project;
 use tarn_plan::{OpaqueExec, Recursion, SharedResult, leaf_in_place_of};
 use tarn_sources::scan;
 use tarn_types::repeated::is_random;
@@ -56,10 +57,10 @@ fn varies(plan: &LogicalPlan, recursion: &Recursion) -> bool {
 }
 
 fn only_scans(plan: &LogicalPlan) -> bool {
-    use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan};
+    use LogicalPlan::{Filter, Projection, TableScan};
     !has(plan, |node| match node {
         TableScan(own) => own.fetch.is_some() || scan::Source::scanned_by(node).is_none(),
-        other => !matches!(other, Filter(_) | Projection(_) | SubqueryAlias(_)),
+        other => !matches!(other, Filter(_) | Projection(_)),
     })
 }
 
@@ -154,7 +155,7 @@ impl RecursiveStep {
                 });
                 leaf.map(Some)
             }
-            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
+            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
                 let Some(input) = self.probing(plan.inputs()[0], found)? else { return Ok(None) };
                 Ok(Some(plan.clone().map_children(|_| Ok(Transformed::yes(input.clone())))?.data))
             }
@@ -182,7 +183,7 @@ impl RecursiveStep {
         let Join { filter, join_constraint, null_equality, .. } = join.clone();
         let new = Join::try_new(build.clone(), probe.into(), on, filter, kind, join_constraint, null_equality, false)?;
         let outputs = join.schema.columns().into_iter().map(Expr::Column).collect();
-        Ok(Some(LogicalPlan::Projection(Projection::try_new(outputs, LogicalPlan::Join(new).into())?)))
+        Ok(Some(project(LogicalPlan::Join(new), outputs)?))
     }
 }
 

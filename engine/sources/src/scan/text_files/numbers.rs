@@ -1,6 +1,7 @@
 //! The narrowest type that keeps every digit of a column of numbers.
 
-use tarn_types::numeric::{MAX_DIGITS, Written};
+use tarn_types::numeric::MAX_DIGITS;
+use tarn_types::numeric_text::Written;
 use tarn_types::{Numeric, SqlType};
 
 /// A double keeps any number of this many digits.
