@@ -1,4 +1,4 @@
-//! Tells a join's hash keys from its other conditions.
+//! Tells a join's hash keys and range keys from its other conditions.
 //!
 //! Any `=` or `IS NOT DISTINCT FROM` with one input on each side is a key. DataFusion's join has one rule for NULL
 //! for all its keys, so where both kinds meet, the null-safe ones stay in its filter. Pipelines hash on both.
@@ -6,10 +6,11 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::{Column, HashSet, JoinConstraint, JoinType, NullEquality};
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::utils::{can_hash, conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};
 use tarn_common::Result;
 use tarn_types::compare::join_terms;
 use tarn_types::kernel::can_fail;
@@ -25,6 +26,14 @@ impl HashKey {
     fn into_condition(self) -> Expr {
         binary_expr(self.left, if self.nulls_match { Operator::IsNotDistinctFrom } else { Operator::Eq }, self.right)
     }
+}
+
+/// An inequality with one input on each side.
+#[derive(Clone)]
+pub struct RangeKey {
+    pub left: Expr,
+    pub right: Expr,
+    pub is_strict: bool,
 }
 
 /// The operands of `=` or `IS NOT DISTINCT FROM`, and whether it is the latter.
@@ -82,6 +91,32 @@ pub fn hash_keys(join: &Join) -> (Vec<HashKey>, Vec<Expr>) {
         }
     }
     (keys, others)
+}
+
+/// Of these `conditions`, one that bounds a value of the left input from above, and one that does from below.
+pub fn range_keys(join: &Join, conditions: &[Expr], is_supported: fn(&DataType) -> bool) -> [Option<RangeKey>; 2] {
+    let sides = LazyCell::new(|| [&join.left, &join.right].map(|side| HashSet::from_iter(side.schema().columns())));
+    let as_bound = |condition: &Expr| {
+        let Expr::BinaryExpr(BinaryExpr { left: first, op, right: second }) = condition else { return None };
+        let (lesser, greater) = match op {
+            Operator::Lt | Operator::LtEq => (first, second),
+            Operator::Gt | Operator::GtEq => (second, first),
+            _ => return None,
+        };
+        let is_upper = is_over(lesser, &sides[0]);
+        let (left, right) = if is_upper { (lesser, greater) } else { (greater, lesser) };
+        (is_over(left, &sides[0]) && is_over(right, &sides[1]) && !condition.is_volatile()).then_some(())?;
+        let ty = left.get_type(join.left.schema()).ok().filter(is_supported)?;
+        right.get_type(join.right.schema()).ok().filter(|own| *own == ty)?;
+        let is_strict = matches!(op, Operator::Lt | Operator::Gt);
+        Some((is_upper, RangeKey { left: (**left).clone(), right: (**right).clone(), is_strict }))
+    };
+    let (uppers, lowers): (Vec<_>, Vec<_>) =
+        conditions.iter().filter_map(as_bound).partition(|(is_upper, _)| *is_upper);
+    // Two bounds on one value are likely to be the narrowest.
+    let mut pairs = uppers.iter().flat_map(|upper| lowers.iter().map(move |lower| [upper, lower]));
+    let around = pairs.find(|[(_, upper), (_, lower)]| upper.left == lower.left || upper.right == lower.right);
+    around.map_or([uppers.first(), lowers.first()], |both| both.map(Some)).map(|own| own.map(|(_, key)| key.clone()))
 }
 
 /// The same join, with its keys where DataFusion looks for them.

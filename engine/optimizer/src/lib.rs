@@ -31,7 +31,7 @@ use datafusion::execution::context::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_common::Result;
 
-pub use join_keys::{HashKey, hash_keys};
+pub use join_keys::{HashKey, RangeKey, hash_keys, range_keys};
 use prune::Projections;
 
 pub struct Optimizer {

@@ -15,7 +15,7 @@ use tarn_common::error::{fail, refuse_any, unsupported};
 use super::arithmetic::{self, Operation};
 use super::cast::cast;
 use super::coerce::{as_numeric, is_implicit, settle, unify};
-use super::compare::{canonical_float, is_own_key, key};
+use super::compare::{canonical_float, float_of_rank, float_rank, is_own_key, key};
 use super::datetime::interval;
 use super::function::{AggregateKind, Failure, Function, Properties};
 use super::functions::no_function;
@@ -313,11 +313,6 @@ fn average_interval(context: &Context, value: &Typed, modifiers: &Modifiers) -> 
     }))
 }
 
-/// Maps a float's bits to an integer with the same order, and back.
-fn flip_negative(bits: i64) -> i64 {
-    bits ^ (((bits >> 63) as u64) >> 1) as i64
-}
-
 fn extreme(context: &Context, largest: bool, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
     let function = if largest { df::min_max::max_udaf() } else { df::min_max::min_udaf() };
     if value.ty.is_float() {
@@ -326,15 +321,11 @@ fn extreme(context: &Context, largest: bool, value: &Typed, modifiers: &Modifier
             Function::from("float_rank").with(Properties::TOTAL),
             SqlType::Int8,
             [cast(context, value.clone(), &SqlType::Float8)?],
-            |a| {
-                a.map::<Float64Type, Int64Type>(|v| {
-                    Ok(flip_negative(if v.is_nan() { canonical_float(v) } else { v }.to_bits() as i64))
-                })
-            },
+            |a| a.map::<Float64Type, Int64Type>(|v| Ok(float_rank(if v.is_nan() { canonical_float(v) } else { v }))),
         );
         let rank = Typed::new(modifiers.plain().call(function, vec![ranks.expr]), SqlType::Int8);
         let found = call(Function::from("float_of_rank").with(Properties::TOTAL), SqlType::Float8, [rank], |a| {
-            a.map::<Int64Type, Float64Type>(|v| Ok(f64::from_bits(flip_negative(v) as u64)))
+            a.map::<Int64Type, Float64Type>(|v| Ok(float_of_rank(v)))
         });
         return cast(context, found, &value.ty);
     }

@@ -29,6 +29,20 @@ pub fn canonical_float(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value + 0.0 }
 }
 
+/// Its own inverse.
+fn flip_negative(bits: i64) -> i64 {
+    bits ^ (((bits >> 63) as u64) >> 1) as i64
+}
+
+/// An integer with the same order.
+pub fn float_rank(value: f64) -> i64 {
+    flip_negative(value.to_bits() as i64)
+}
+
+pub(crate) fn float_of_rank(rank: i64) -> f64 {
+    f64::from_bits(flip_negative(rank) as u64)
+}
+
 fn key_type(ty: &SqlType) -> SqlType {
     match ty {
         SqlType::Interval => SqlType::Numeric(Numeric::exact(MAX_DIGITS, 0)),

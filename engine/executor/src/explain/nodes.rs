@@ -28,6 +28,8 @@ pub(super) struct Work<'p> {
     pub scan: Option<&'p ScanExec>,
     pub spilled_bytes: u64,
     pub is_pipelined: bool,
+    /// Of a join that searches for the rows within them.
+    pub has_bounds: bool,
     /// Operators that no node accounts for.
     pub other_operators: Vec<String>,
 }
@@ -126,7 +128,7 @@ impl Explainer<'_> {
     fn described(&mut self, node: &LogicalPlan, scope: &Scope, work: &mut Work) -> Step {
         let (kind, sql) = match node {
             LogicalPlan::TableScan(scan) => return self.scan(scan, work),
-            LogicalPlan::Join(join) => return self.join(join, scope),
+            LogicalPlan::Join(join) => return self.join(join, scope, work),
             LogicalPlan::Sort(sort) => {
                 let mut step = self.sort(&sort.expr, scope);
                 sort.fetch.into_iter().for_each(|rows| step.add("limit", "Limit", Value::Count(rows as u64)));
@@ -185,9 +187,14 @@ impl Explainer<'_> {
         step
     }
 
-    fn join(&self, join: &Join, scope: &Scope) -> Step {
+    fn join(&self, join: &Join, scope: &Scope, work: &Work) -> Step {
         let (keys, conditions) = hash_keys(join);
-        let mut step = Step::new(if keys.is_empty() { Kind::NestedLoop } else { Kind::HashJoin }, Vec::new());
+        let kind = match keys.is_empty() {
+            true if work.has_bounds => Kind::RangeJoin,
+            true => Kind::NestedLoop,
+            false => Kind::HashJoin,
+        };
+        let mut step = Step::new(kind, Vec::new());
         let keys = keys.into_iter().map(|key| {
             binary_expr(key.left, if key.nulls_match { Operator::IsNotDistinctFrom } else { Operator::Eq }, key.right)
         });

@@ -74,6 +74,7 @@ impl Explainer<'_> {
             if let pipeline::Step::Join(join) = step {
                 work.inputs.splice(..0, builds.pop());
                 work.time += join.meter.time();
+                work.has_bounds = join.bounds.is_some();
                 work.spilled_bytes += join.file.bytes();
             }
             progress = if let pipeline::Step::Top(top) = step {

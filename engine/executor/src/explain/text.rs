@@ -77,6 +77,7 @@ impl Display for Kind {
             Self::Filter => "Filter",
             Self::Project => "Project",
             Self::HashJoin => "Join",
+            Self::RangeJoin => "Range join",
             Self::NestedLoop => "Nested loop",
             Self::Aggregate => "Aggregate",
             Self::AggregateFromMetadata => "Aggregate from metadata",

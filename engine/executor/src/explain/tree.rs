@@ -48,6 +48,7 @@ pub(super) enum Kind {
     Filter,
     Project,
     HashJoin,
+    RangeJoin,
     NestedLoop,
     Aggregate,
     AggregateFromMetadata,

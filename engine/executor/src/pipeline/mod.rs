@@ -37,7 +37,7 @@ use tarn_vector::Chunk;
 pub use aggregate::{Aggregation, Call, Function};
 pub use exec::PipelineExec;
 pub use group_top::{GroupTop, Ranking};
-pub use join::Join;
+pub use join::{Bound, Bounds, Join};
 pub use repeated::RepeatedPipeline;
 pub use shared::SharedRows;
 pub use top::Top;

@@ -16,7 +16,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tarn_common::Result;
 use tarn_expression::Expression;
-use tarn_optimizer::{HashKey, hash_keys};
+use tarn_optimizer::{HashKey, RangeKey, hash_keys, range_keys};
 use tarn_plan::leaf_in_place_of;
 use tarn_sources::scan::{self, KeyFilter, ScanExec, TopFilter};
 use tarn_types::kernel::gauges_in;
@@ -27,7 +27,7 @@ use super::ranks::FirstRanks;
 use super::runtime_filters::scans_of;
 use super::tuned_aggregates::{aggregate, is_tunable};
 use super::{StatementPlanner, distinct_counts, from_metadata, grouping_sets};
-use crate::pipeline::{Join, Meter, Pipeline, PipelineExec, Source, Step, Top};
+use crate::pipeline::{Bound, Bounds, Join, Meter, Pipeline, PipelineExec, Source, Step, Top};
 
 /// Beyond this, a top N rejects too little to be worth keeping track of.
 const LARGEST_TOP: usize = 100_000;
@@ -50,7 +50,6 @@ fn is_join_tunable(join: &logical::Join) -> bool {
     };
     !join.null_aware
         && !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark)
-        && !join.on.is_empty()
         && hash_keys(join).0.iter().all(is_flat)
 }
 
@@ -229,6 +228,20 @@ impl Tuner<'_> {
             Some(filter)
         });
         let key_filters = key_filters.collect();
+        let bound = |key: RangeKey| {
+            let build = Expression::new(&key.left, left, self.state)?;
+            Result::<_>::Ok(Bound {
+                build,
+                probe: Expression::new(&key.right, right, self.state)?,
+                is_strict: key.is_strict,
+            })
+        };
+        let bounds = match range_keys(join, &others, Bound::supports) {
+            [None, None] => None,
+            [upper, lower] => {
+                Some(Bounds { upper: upper.map(bound).transpose()?, lower: lower.map(bound).transpose()? })
+            }
+        };
         let conditions = conjunction(others)
             .map_or(Ok(Vec::new()), |filter| Expression::conjuncts(&filter, &left.join(right)?, self.state))?;
         let kind = join.join_type;
@@ -242,6 +255,7 @@ impl Tuner<'_> {
             probe_keys,
             nulls_match: on.iter().map(|key| key.nulls_match).collect(),
             conditions,
+            bounds,
             key_filters,
             meter: Meter::default(),
             file: Default::default(),

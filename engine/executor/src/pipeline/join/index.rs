@@ -1,12 +1,15 @@
 //! From a key's word to the build rows that have it. Each distinct word has a rank: its place in a
 //! bitmap of the words if they are dense, and otherwise the number that a hash table gave it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use tarn_common::Result;
 use tarn_vector::kernels::{Kernels, hashed_place};
 use tarn_vector::positions;
 
+use super::LARGE_ROWS;
 use super::keys::NO_KEY;
 use crate::pipeline::WARMED_AT_ONCE;
 use crate::pipeline::run::Cancellation;
@@ -206,8 +209,42 @@ impl JoinIndex {
     }
 
     pub(super) fn rows(&self, rank: u32) -> &[u32] {
-        let rank = rank as usize;
+        &self.rows[self.positions(rank)]
+    }
+
+    pub(super) fn all_rows(&self) -> &[u32] {
         &self.rows
-            [self.starts.as_ref().map_or(rank..rank + 1, |starts| starts[rank] as usize..starts[rank + 1] as usize)]
+    }
+
+    /// Of a rank's rows among them all.
+    pub(super) fn positions(&self, rank: u32) -> Range<usize> {
+        let rank = rank as usize;
+        self.starts.as_ref().map_or(rank..rank + 1, |starts| starts[rank] as usize..starts[rank + 1] as usize)
+    }
+
+    fn groups(starts: &Option<Vec<u32>>) -> impl Iterator<Item = Range<usize>> {
+        starts.iter().flat_map(|starts| starts.windows(2)).map(|ends| ends[0] as usize..ends[1] as usize)
+    }
+
+    /// The number of rows with a row's word, on average over the rows. 0 if no word repeats.
+    pub(super) fn repeats(&self) -> usize {
+        Self::groups(&self.starts).map(|group| group.len().pow(2)).sum::<usize>() / self.rows.len().max(1)
+    }
+
+    /// Sorts each rank's rows. `keys` has one for each row.
+    pub(super) fn sort_rows_by(&mut self, keys: &[i64], cancellation: &Cancellation) -> Result<()> {
+        let mut keyed = Vec::new();
+        for group in Self::groups(&self.starts).filter(|group| group.len() > 1) {
+            cancellation.check()?;
+            let rows = &mut self.rows[group];
+            keyed.clear();
+            keyed.extend(rows.iter().map(|row| (keys[*row as usize], *row)));
+            match rows.len() > LARGE_ROWS {
+                true => keyed.par_sort_unstable_by_key(|(key, _)| *key),
+                false => keyed.sort_unstable_by_key(|(key, _)| *key),
+            }
+            rows.iter_mut().zip(&keyed).for_each(|(row, (_, own))| *row = *own);
+        }
+        Ok(())
     }
 }

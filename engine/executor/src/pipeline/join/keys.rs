@@ -84,6 +84,7 @@ impl KeyPacker {
     pub(super) fn words(&self, keys: &[Vector], rows: usize) -> Result<Vec<u64>> {
         let mut words = Vec::new();
         match &self.digits {
+            _ if keys.is_empty() => words.resize(rows, 0),
             Some(digits) => {
                 for (key, digit) in keys.iter().zip(digits) {
                     words = digit.append(&words, key)?;

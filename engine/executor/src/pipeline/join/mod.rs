@@ -10,14 +10,19 @@
 //! exactly into the word if the build side's bounds leave room. Otherwise the word is a hash, and `probe` compares the
 //! keys of each candidate pair. The finished table's keys go to the probe side's scans as runtime filters.
 //!
+//! Without keys every row has the same word, which makes a nested loop of it. With an inequality between the sides,
+//! `ranges` narrows a word's rows to those that can pass.
+//!
 //! - A row whose key is NULL gets the word `NO_KEY`, which is never indexed, unless NULLs match in that key.
 //! - Probing changes nothing in the table but its `matched` flags. Those are complete only when every probe has ended.
 //! - If any thread's rows, or the index, are refused memory, the whole build side goes to disk (`spilled`).
 
+mod candidates;
 mod collector;
 mod index;
 mod keys;
 mod probe;
+mod ranges;
 mod spilled;
 
 use std::sync::Arc;
@@ -37,6 +42,7 @@ use tarn_vector::{Chunk, Column, Vector};
 
 pub(super) use collector::JoinSink;
 pub(super) use probe::Probe;
+pub use ranges::{Bound, Bounds};
 pub(super) use spilled::SpilledJoin;
 
 use super::run::{Cancellation, Context, LazySpillFile, offload, run};
@@ -44,9 +50,12 @@ use super::{Meter, Pipeline};
 use collector::Side;
 use index::JoinIndex;
 use keys::{KeyPacker, key_set};
+use ranges::RangeIndex;
 
 /// A table of more rows is built off the query threads, and its columns in parallel.
 const LARGE_ROWS: usize = 100_000;
+/// With fewer rows for each key, trying them all costs less than sorting them.
+const FEWEST_SORTED_REPEATS: usize = 16;
 
 pub struct Join {
     pub kind: JoinType,
@@ -59,6 +68,8 @@ pub struct Join {
     pub nulls_match: Vec<bool>,
     /// Over the build side's columns, then the probe side's.
     pub conditions: Vec<Expression>,
+    /// They follow from the conditions.
+    pub bounds: Option<Bounds>,
     /// For each key, the filter that some scan under the probe side applies.
     pub key_filters: Vec<Option<Arc<KeyFilter>>>,
     pub meter: Meter,
@@ -73,6 +84,7 @@ pub(super) struct JoinHashTable {
     keys: Vec<Arc<Column>>,
     packer: KeyPacker,
     index: JoinIndex,
+    ranges: Option<RangeIndex>,
     /// Empty unless the result depends on which build rows found a partner.
     matched: Vec<AtomicBool>,
     _memory: Vec<MemoryReservation>,
@@ -102,6 +114,10 @@ impl Join {
         !matches!(kind, JoinType::Right | JoinType::Full | JoinType::RightAnti)
     }
 
+    fn range_bytes(&self, rows: usize) -> usize {
+        self.bounds.as_ref().map_or(0, |_| RangeIndex::MOST_BYTES_A_ROW * rows)
+    }
+
     pub(super) fn build<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<BuildSide>> {
         async move {
             let mut collectors = run(&self.build, context, || Ok(JoinSink::new(self, Side::Build, context))).await?;
@@ -110,7 +126,8 @@ impl Join {
             if rows <= JoinHashTable::MOST_ROWS && collectors.iter().all(|own| own.runs.is_none()) {
                 let gathered =
                     offload(rows > LARGE_ROWS, move |cancellation| join.gather(collectors, cancellation)).await?;
-                if gathered.memory[0].try_grow(JoinIndex::most_bytes(rows, gathered.packer.span())).is_ok() {
+                let bytes = JoinIndex::most_bytes(rows, gathered.packer.span()) + self.range_bytes(rows);
+                if gathered.memory[0].try_grow(bytes).is_ok() {
                     let finish = move |cancellation: &Cancellation| {
                         gathered.index(cancellation)?.publish_key_filters(cancellation)
                     };
@@ -155,14 +172,19 @@ impl BuildColumns {
         let only_asks = matches!(join.kind, JoinType::RightSemi | JoinType::RightAnti)
             && join.conditions.is_empty()
             && packer.span().is_some();
-        let index = JoinIndex::new(&words, packer.span(), !only_asks, cancellation)?;
+        let mut index = JoinIndex::new(&words, packer.span(), !only_asks, cancellation)?;
+        let fewest = if keys.is_empty() { 2 } else { FEWEST_SORTED_REPEATS };
+        let ranges = match join.bounds.as_ref().filter(|_| index.repeats() >= fewest) {
+            Some(bounds) => RangeIndex::new(bounds, &mut index, (&columns, rows), cancellation)?,
+            None => None,
+        };
         let tracks = matches!(join.kind, JoinType::Left | JoinType::Full | JoinType::LeftSemi | JoinType::LeftAnti);
         let matched: Vec<_> = std::iter::repeat_with(AtomicBool::default).take(if tracks { rows } else { 0 }).collect();
         memory.truncate(1);
-        memory[0]
-            .resize(columns.iter().map(|column| column.own_bytes()).sum::<usize>() + index.bytes() + matched.len());
+        let indexes = index.bytes() + ranges.as_ref().map_or(0, RangeIndex::bytes);
+        memory[0].resize(columns.iter().map(|column| column.own_bytes()).sum::<usize>() + indexes + matched.len());
         join.meter.add(0, started);
-        Ok(JoinHashTable { join, columns, rows, keys, packer, index, matched, _memory: memory })
+        Ok(JoinHashTable { join, columns, rows, keys, packer, index, ranges, matched, _memory: memory })
     }
 }
 

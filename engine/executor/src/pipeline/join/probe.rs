@@ -7,39 +7,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::common::JoinType;
 use tarn_common::Result;
-use tarn_vector::{CHUNK_ROWS, Chunk, SelectionVector, Vector, positions};
+use tarn_vector::{Chunk, SelectionVector, Vector};
 
 use super::JoinHashTable;
+use super::candidates::{AllPairs, ByKey, ByRange, Candidates, Pairs};
 use super::keys::are_equal;
 
 const MANY_ROWS: usize = 12;
+
+/// The chunk's rows whose word is in the index, and each word's rank.
+type Found = (Vec<u32>, Vec<u32>);
 
 pub(in crate::pipeline) struct Probe {
     table: Arc<JoinHashTable>,
     chunk: Chunk,
     keys: Chunk,
-    /// The rows whose word is in the index, and the word's rank.
-    found: (Vec<u32>, Vec<u32>),
-    /// The next of those, and how many of its build rows have been paired with it.
-    next: (usize, usize),
+    candidates: Candidates,
     /// Empty unless the result depends on which of the chunk's rows found a partner, and once those
     /// have been given.
     matched: Vec<bool>,
-}
-
-/// Rows of the build side, each with a row of the chunk.
-struct Pairs {
-    build: Vec<u32>,
-    probe: Vec<u32>,
-}
-
-impl Pairs {
-    fn keep(&mut self, passing: &BooleanBuffer) {
-        let kept = positions(passing);
-        for side in [&mut self.build, &mut self.probe] {
-            *side = kept.iter().map(|place| side[*place as usize]).collect();
-        }
-    }
 }
 
 impl Probe {
@@ -50,23 +36,46 @@ impl Probe {
             matches!(table.join.kind, JoinType::Right | JoinType::Full | JoinType::RightSemi | JoinType::RightAnti);
         let keys = Chunk { vectors, len: chunk.len };
         let matched = vec![false; if tracks { chunk.len } else { 0 }];
-        let mut probe = Self { table, chunk, keys, found, next: (0, 0), matched };
-        match (probe.table.join.conditions.is_empty(), probe.table.packer.span()) {
-            _ if probe.gives_pairs() => {}
-            (true, Some(_)) => probe.mark_found(),
-            (false, _) if probe.matched.is_empty() => {}
-            _ => probe.settle_by_first_rows()?,
-        }
+        let candidates = Candidates::Key(ByKey::new(Found::default()));
+        let mut probe = Self { table, chunk, keys, candidates, matched };
+        probe.candidates = probe.candidates_of(found)?;
         Ok(probe)
+    }
+
+    fn candidates_of(&mut self, found: Found) -> Result<Candidates> {
+        let table = self.table.clone();
+        if let Some((ranges, bounds)) = table.ranges.as_ref().zip(table.join.bounds.as_ref())
+            && let Some(windows) = ranges.windows(bounds, &table.index, &self.chunk, &found)
+        {
+            return Ok(Candidates::Range(ByRange::new(windows, self.needs_one())));
+        }
+        let found = match (table.join.conditions.is_empty(), table.packer.span()) {
+            _ if self.gives_pairs() => found,
+            (true, Some(_)) => {
+                self.mark_found(found);
+                Found::default()
+            }
+            (false, _) if self.matched.is_empty() => found,
+            _ => self.settle_by_first_rows(found)?,
+        };
+        Ok(match table.keys.is_empty() {
+            true => Candidates::All(AllPairs::new(found.0, table.rows)),
+            false => Candidates::Key(ByKey::new(found)),
+        })
     }
 
     fn gives_pairs(&self) -> bool {
         self.table.join.kind == JoinType::Inner || self.table.join.kind.is_outer()
     }
 
+    /// Whether a probe row that has a partner needs no second one.
+    fn needs_one(&self) -> bool {
+        !self.gives_pairs() && !self.matched.is_empty()
+    }
+
     /// For when an equal word is all that a partner needs, and no pairs are wanted.
-    fn mark_found(&mut self) {
-        let ((places, ranks), table) = (std::mem::take(&mut self.found), &self.table);
+    fn mark_found(&mut self, (places, ranks): Found) {
+        let table = &self.table;
         if !self.matched.is_empty() {
             return places.iter().for_each(|place| self.matched[*place as usize] = true);
         }
@@ -78,10 +87,10 @@ impl Probe {
     }
 
     /// Where no pairs are wanted, a key that many build rows have is mostly settled by the first of them.
-    fn settle_by_first_rows(&mut self) -> Result<()> {
-        let (table, (places, ranks)) = (self.table.clone(), &self.found);
+    fn settle_by_first_rows(&mut self, found: Found) -> Result<Found> {
+        let (table, (places, ranks)) = (self.table.clone(), &found);
         if table.index.unique_rows().is_some() {
-            return Ok(());
+            return Ok(found);
         }
         let partners = ranks.iter().map(|rank| table.index.rows(*rank)).zip(places);
         let firsts = partners.filter(|(rows, _)| rows.len() >= MANY_ROWS).map(|(rows, place)| (rows[0], *place));
@@ -94,8 +103,7 @@ impl Probe {
             is_settled[place as usize] = table.matched.get(row as usize).is_none_or(was_marked);
             self.matched.get_mut(place as usize).into_iter().for_each(|matched| *matched = true);
         }
-        self.found = places.iter().zip(ranks).filter(|(place, _)| !is_settled[**place as usize]).unzip();
-        Ok(())
+        Ok(places.iter().zip(ranks).filter(|(place, _)| !is_settled[**place as usize]).unzip())
     }
 
     /// Those whose keys are really equal, and for which the conditions hold.
@@ -118,30 +126,20 @@ impl Probe {
     }
 
     fn next_pairs(&mut self) -> Pairs {
-        if let Some(rows) = self.table.index.unique_rows() {
-            let (probe, ranks) = std::mem::take(&mut self.found);
-            return Pairs { build: ranks.iter().map(|rank| rows[*rank as usize]).collect(), probe };
+        let (needs_one, gives_pairs, table) = (self.needs_one(), self.gives_pairs(), &self.table);
+        let is_settled = |place: u32| needs_one && self.matched[place as usize];
+        let is_marked = |row: u32| !gives_pairs && table.matched.get(row as usize).is_some_and(|own| own.load(Relaxed));
+        match &mut self.candidates {
+            Candidates::Key(own) => own.next(&table.index, is_settled),
+            Candidates::Range(own) => own.next(&table.index, table.ranges.as_ref().expect("it gave them"), is_settled),
+            Candidates::All(own) => own.next(is_settled, is_marked),
         }
-        let mut pairs = Pairs { build: Vec::with_capacity(CHUNK_ROWS), probe: Vec::with_capacity(CHUNK_ROWS) };
-        // A row that has a partner needs no second one, unless pairs are wanted.
-        let needs_one = !self.gives_pairs() && !self.matched.is_empty();
-        while self.has_pairs_left() && pairs.build.len() < CHUNK_ROWS {
-            let place = self.found.0[self.next.0];
-            let rest = &self.table.index.rows(self.found.1[self.next.0])[self.next.1..];
-            let rest = if needs_one && self.matched[place as usize] { &[] } else { rest };
-            let taken = rest.len().min(CHUNK_ROWS - pairs.build.len());
-            for row in &rest[..taken] {
-                pairs.build.push(*row);
-                pairs.probe.push(place);
-            }
-            self.next = if taken == rest.len() { (self.next.0 + 1, 0) } else { (self.next.0, self.next.1 + taken) };
-        }
-        pairs
     }
 
     fn joined(&self, Pairs { build, probe }: &Pairs) -> Chunk {
         let mut joined = Chunk::picked(self.table.own_columns(), &SelectionVector::of(build.clone()));
-        let is_whole = probe.len() == self.chunk.len && self.table.index.unique_rows().is_some();
+        let is_whole = probe.len() == self.chunk.len
+            && (self.table.index.unique_rows().is_some() || probe.iter().copied().eq(0..probe.len() as u32));
         joined.vectors.extend(if is_whole {
             self.chunk.vectors.clone()
         } else {
@@ -151,7 +149,7 @@ impl Probe {
     }
 
     pub(super) fn has_pairs_left(&self) -> bool {
-        self.next.0 < self.found.0.len()
+        self.candidates.any_left()
     }
 
     /// For a table that is only a part of the build side: the rows that found a partner in another part.

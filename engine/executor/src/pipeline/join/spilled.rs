@@ -61,13 +61,17 @@ impl SpilledJoin {
         chunks.peekable()
     }
 
+    fn index_bytes(&self, rows: usize) -> usize {
+        JoinIndex::MOST_BYTES_A_ROW * rows + self.join.range_bytes(rows)
+    }
+
     /// Ranges of partitions to join together, each as many as fit in the assured memory.
     fn rounds(&self) -> Vec<Range<usize>> {
         let build = &self.runs.lock()[Side::Build as usize];
         let rows_in =
             |partitions: Range<usize>| build.iter().map(|run| run.rows_of(partitions.clone()).len()).sum::<usize>();
         let row_bytes = build.iter().map(|run| run.bytes()).sum::<usize>() / rows_in(0..PARTITIONS).max(1);
-        let most_rows = assured_bytes(&self.context.task) / (row_bytes + JoinIndex::MOST_BYTES_A_ROW);
+        let most_rows = assured_bytes(&self.context.task) / (row_bytes + self.index_bytes(1));
         let mut rounds = Vec::<Range<usize>>::new();
         let mut rows = 0;
         for partition in 0..PARTITIONS {
@@ -108,9 +112,7 @@ impl SpilledJoin {
         let mut block = JoinSink::new(&self.join, Side::Build, &self.context);
         let mut time_slice = TimeSlice::start();
         while let Some(chunk) = unread.next().transpose()? {
-            if !block.keep(&chunk, JoinIndex::MOST_BYTES_A_ROW * chunk.len)?
-                || block.rows > JoinHashTable::MOST_ROWS / 2
-            {
+            if !block.keep(&chunk, self.index_bytes(chunk.len))? || block.rows > JoinHashTable::MOST_ROWS / 2 {
                 break;
             }
             time_slice.yield_if_due().await;

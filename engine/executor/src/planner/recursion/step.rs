@@ -166,7 +166,7 @@ impl RecursiveStep {
 
     fn probing_join(&self, join: &Join, found: &mut Option<Inlet>) -> Result<Option<LogicalPlan>> {
         use JoinType::{Inner, Right, RightAnti, RightSemi};
-        let (build, probe, kind, mut on) = match [&join.left, &join.right].map(|side| varies(side, &self.recursion)) {
+        let (build, probe, kind, on) = match [&join.left, &join.right].map(|side| varies(side, &self.recursion)) {
             [false, true] => (&join.left, &join.right, join.join_type, join.on.clone()),
             [true, false] => {
                 let on = join.on.iter().map(|(left, right)| (right.clone(), left.clone()));
@@ -178,8 +178,6 @@ impl RecursiveStep {
             return Ok(None);
         }
         let Some(probe) = self.probing(probe, found)? else { return Ok(None) };
-        // Every pair of rows is equal on this key, which makes a nested loop of the join.
-        on.extend(on.is_empty().then(|| (lit(0_i64), lit(0_i64))));
         let Join { filter, join_constraint, null_equality, .. } = join.clone();
         let new = Join::try_new(build.clone(), probe.into(), on, filter, kind, join_constraint, null_equality, false)?;
         let outputs = join.schema.columns().into_iter().map(Expr::Column).collect();
