@@ -53,7 +53,7 @@ class Generator:
         z = self.random.choice(right["number"])
         keys = [f"{a} = {b}"] * 6 + [f"{b} = {a}", f"{x} + 1 = {z}", f"{x} + {y} = {z}", f"coalesce({x}, 0) = {z}"]
         others = [f"{a} IS NOT DISTINCT FROM {b}"] * 4 + [f"{x} < {z}", f"({x} = {z} OR {y} = {z})"]
-        others += [self.filter(left), self.filter(right)]
+        others += [self.filter(left), self.filter(right), f"{z} BETWEEN {x} AND {y}", f"{x} >= {z}"]
         terms = [self.random.choice(keys if needs_key else keys + others)]
         if self.random.random() < 0.35:
             terms.append(self.link(left, right))

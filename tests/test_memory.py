@@ -208,7 +208,10 @@ def test_clients_that_stop_reading_make_no_small_query_fail(server, db):
 def test_a_join_without_an_equality_that_is_refused_memory_loses_no_rows(db):
     db.execute("CREATE TABLE parts WITH ('write.parquet.row-group-limit' = 1000) AS TABLE t")
     db.execute("SET tarn.max_memory = '300kB'")
-    refused(db, "SELECT max(p.a || q.b) FROM parts p JOIN parts q ON p.n + q.n < 3", "53200", "without an equality")
+    pairs = "SELECT count(*), max(p.a || q.b) FROM parts p JOIN parts q ON p.n - q.n > 59997 AND p.n > q.n + 59000"
+    assert db.execute(pairs).fetchall() == [(3, "a longer text 60000another text 2")]
+    db.execute("SET tarn.tuned_operators = off")
+    refused(db, pairs, "53200", "without an equality")
 
 
 def test_http(server, db):

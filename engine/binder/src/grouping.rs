@@ -165,7 +165,7 @@ impl<'q> Binder<'q> {
     /// An input column's name wins over an output's.
     fn group_key(&mut self, expr: &'q ast::Expr, scope: &mut KeyScope) -> Result<usize> {
         let KeyScope { columns, outputs, has_sets, grouping: Grouping { keys, items, .. } } = scope;
-        let is_input = matches!(expr, ast::Expr::Identifier(ident) if find(columns, &[], &name_of(ident))?.is_some());
+        let is_input = matches!(expr, ast::Expr::Identifier(ident) if find(*columns, &[], &name_of(ident))?.is_some());
         let output = if is_input { None } else { output_named(expr, outputs, "GROUP BY")? };
         let value = output.map_or_else(
             || self.expr(expr, &ExprScope { allows_sets: true, ..ExprScope::plain(columns, "GROUP BY") }),

@@ -53,6 +53,7 @@ fn joins_of_every_kind_spill() {
     let more = [
         "SELECT count(*), sum(k) FROM (SELECT k, s FROM a EXCEPT SELECT k - 5, s FROM b) t",
         "SELECT count(*), max(a.s || b.s || c.s) FROM a JOIN b ON a.k = b.k LEFT JOIN a c ON c.n = b.n",
+        "SELECT count(*), count(a.n), count(b.n), max(a.s || b.s) FROM a FULL JOIN b ON b.k BETWEEN a.n + 900 AND a.n + 901",
     ];
     spill_alike("600kB", &Vec::from_iter(pairs.chain(asked).chain(more.map(String::from))));
 }
@@ -63,6 +64,8 @@ fn aggregates_spill() {
         "SELECT k AS key, count(*) AS n, min(n) AS least FROM b GROUP BY k",
         "SELECT s AS key, sum(n) AS n, max(x) AS least FROM a GROUP BY s",
         "SELECT k || s AS key, count(DISTINCT n % 5) AS n, min(k) AS least FROM a GROUP BY k, s",
+        "SELECT k AS key, count(DISTINCT s) AS n, string_agg(s, ',' ORDER BY n DESC) AS least FROM b GROUP BY k",
+        "SELECT n % 9000 AS key, sum(DISTINCT k) AS n, string_agg(DISTINCT s, ',') AS least FROM b GROUP BY 1",
         "SELECT n * 1000003::bigint % 99991 * 7919 AS key, avg(n) AS n, max(s) AS least FROM b GROUP BY 1",
     ];
     spill_alike(

@@ -249,6 +249,98 @@ fn the_switches_never_change_an_answer() {
     );
 }
 
+/// Two sessions over random tables of these sizes: one on our operators, and one on the general ones.
+fn with_random_tables(generator: &mut Generator, sizes: [usize; 2]) -> (Lake, Lake) {
+    let mut lake = Lake::with(|options| options.threads = 3.try_into().ok());
+    for (name, rows) in TABLES.iter().zip(sizes) {
+        lake.run(&generator.table(name, rows));
+    }
+    let mut general = lake.connect();
+    general.run("SET tarn.tuned_operators = off");
+    (lake, general)
+}
+
+#[test]
+fn joins_on_inequalities_agree_with_the_general_operators() {
+    let mut generator = Generator(StdRng::seed_from_u64(seed().unwrap_or(1)));
+    let mut range_joins = 0;
+    for _ in 0..3 {
+        let (mut lake, mut general) = with_random_tables(&mut generator, [500, 130]);
+        for _ in 0..25 {
+            let mut terms = generator.some(2, |this| {
+                let (column, number) = (this.pick(&["k", "j", "n", "wide", "d", "f", "s"]), this.pick(&COLUMNS[..4]));
+                let (operator, [x, y]) =
+                    (this.pick(&["<", "<=", ">", ">="]), *[["a", "b"], ["b", "a"]].choose(&mut this.0).unwrap());
+                match this.0.random_range(0..4) {
+                    0 => format!("{x}.{number} BETWEEN {y}.k AND {y}.{}", this.pick(&["j", "k + 9::bigint", "n"])),
+                    1 => format!("{x}.d > {y}.d - 20 AND {x}.d {operator} {y}.d"),
+                    _ => format!("{x}.{column} {operator} {y}.{column}"),
+                }
+            });
+            terms.push(generator.pick(&["true", "true", "a.flag = b.flag", "a.s = b.s", "a.long <> b.long"]).into());
+            let on = terms.join(" AND ");
+            let sql = match generator.pick(&["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN", "EXISTS", "NOT EXISTS"]) {
+                asks if asks.ends_with("EXISTS") => {
+                    let [outer, inner] = *[["a", "b"], ["b", "a"]].choose(&mut generator.0).unwrap();
+                    format!("SELECT k, j FROM {outer} WHERE {asks} (SELECT FROM {inner} WHERE {on})")
+                }
+                kind => format!(
+                    "SELECT b.k, count(*), count(a.j), sum(a.k), max(a.long) FROM a {kind} b ON {on} GROUP BY 1"
+                ),
+            };
+            assert_eq!(answer(&mut lake, &sql).unwrap(), answer(&mut general, &sql).unwrap(), "{sql}");
+            range_joins += usize::from(lake.run(&format!("EXPLAIN {sql}")).concat().contains("Range join"));
+        }
+    }
+    assert!(range_joins > 20, "{range_joins}");
+}
+
+#[test]
+fn a_range_join_does_not_try_every_pair() {
+    let mut lake = Lake::new();
+    lake.run("CREATE TABLE points AS SELECT i FROM generate_series(1, 300000) i");
+    // One interval covers all the others, and those in the second table are each inside the last.
+    lake.run("CREATE TABLE spans AS SELECT 2 * i AS low, CASE i WHEN 0 THEN 400000 ELSE 2 * i END AS high FROM generate_series(0, 99999) i");
+    lake.run("CREATE TABLE nested AS SELECT i - 100000 AS low, 3 - i AS high FROM generate_series(0, 99999) i");
+    for (table, pairs) in [("spans", "399999"), ("nested", "6")] {
+        assert_eq!(lake.value(&format!("SELECT count(*) FROM points JOIN {table} ON i BETWEEN low AND high")), pairs);
+    }
+    assert_eq!(
+        lake.value("SELECT count(*) FROM points WHERE EXISTS (SELECT FROM spans WHERE low < i AND high > i - 400000)"),
+        "300000"
+    );
+}
+
+#[test]
+fn ordered_and_distinct_aggregates_agree_with_the_general_operators() {
+    let mut generator = Generator(StdRng::seed_from_u64(seed().unwrap_or(1)));
+    for rows in [6000, 6000, 0] {
+        let (mut lake, mut general) = with_random_tables(&mut generator, [rows, 1]);
+        for _ in 0..20 {
+            let calls = generator.some(3, |this| {
+                let (value, key) = (this.pick(&["k", "j", "n", "wide", "s", "long", "d", "flag"]), this.pick(&COLUMNS));
+                let direction = this.pick(&["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
+                let call = match this.0.random_range(0..7) {
+                    0 => format!("array_agg(DISTINCT {value} ORDER BY {value} {direction})"),
+                    1 => format!("string_agg(DISTINCT {}, ',')", this.pick(&["s", "long"])),
+                    2 => format!("string_agg(long, ',' ORDER BY {key} {direction}, long)"),
+                    3 => format!("{}(DISTINCT {})", this.pick(&["sum", "count"]), this.pick(&COLUMNS[..4])),
+                    4 => return this.aggregate(&["a"]),
+                    _ => format!("array_agg({value} ORDER BY {key} {direction}, {value})"),
+                };
+                if this.0.random_bool(0.2) { format!("{call} FILTER (WHERE {})", this.condition(&["a"])) } else { call }
+            });
+            let keys = generator.pick(&["()", "k", "s", "flag, d", "long"]);
+            let sql = format!("SELECT {} FROM a GROUP BY {keys}", calls.join(", "));
+            assert!(answer(&mut lake, &sql) == answer(&mut general, &sql), "{sql}");
+            assert!(
+                lake.run(&format!("EXPLAIN VERBOSE {sql}")).concat().contains("pipelined") || !sql.contains("_agg"),
+                "{sql}"
+            );
+        }
+    }
+}
+
 #[test]
 fn windows_agree_with_the_general_operators_across_batches() {
     let (mut generator, mut lake) = (Generator(StdRng::seed_from_u64(seed().unwrap_or(1))), Lake::new());

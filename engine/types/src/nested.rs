@@ -22,7 +22,7 @@ const STRUCTURAL: Properties = Properties::INFALLIBLE.passing_on();
 type ConvertPart<'a> = &'a dyn Fn(&ArrayRef, &SqlType, &SqlType) -> Result<ArrayRef>;
 
 /// Offsets from zero, and the part of `values` that they cover.
-fn trimmed(offsets: &OffsetBuffer<i32>, values: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
+pub(crate) fn trimmed(offsets: &OffsetBuffer<i32>, values: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
     let first = offsets[0] as usize;
     let last = offsets[offsets.len() - 1] as usize;
     (OffsetBuffer::from_lengths(offsets.lengths()), values.slice(first, last - first))

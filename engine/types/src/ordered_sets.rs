@@ -1,40 +1,124 @@
-//! The aggregates that take `WITHIN GROUP`. Each collects its group's values, and then sorts them.
+//! The aggregates that take `WITHIN GROUP`. Each collects its group's values, and then selects among them.
 
+use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, DynComparator, Float64Array, make_comparator};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, take};
-use arrow::datatypes::Float64Type;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use tarn_common::Result;
 use tarn_common::error::fail;
 
 use super::aggregates::{Modifiers, collect};
 use super::cast::cast;
 use super::coerce::{is_implicit, settle};
-use super::compare::{key, key_array};
+use super::compare::{float_rank, key, key_array};
 use super::function::Identity;
 use super::functions::no_function;
 use super::kernel::{call, lists};
-use super::{Context, SqlType, Typed};
+use super::{Context, SqlType, Typed, nested};
 
 pub fn is_ordered_set(name: &str) -> bool {
     ["mode", "percentile_cont", "percentile_disc"].contains(&name)
 }
 
-/// Each row's sorted positions among the values of all `groups`, which have no NULL, and their order.
-fn sorted(groups: &ArrayRef, ty: &SqlType, descending: bool) -> Result<(Vec<Vec<usize>>, DynComparator)> {
-    let keys = key_array(groups.as_list::<i32>().values(), ty)?;
-    let compare = make_comparator(&keys, &keys, SortOptions { descending, nulls_first: descending })?;
-    let rows = groups.as_list::<i32>().value_offsets().windows(2).enumerate().map(|(row, bounds)| {
-        let mut items: Vec<_> = (bounds[0] as usize..bounds[1] as usize).filter(|_| groups.is_valid(row)).collect();
-        items.sort_unstable_by(|a, b| compare(*a, *b));
-        items
-    });
-    Ok((rows.collect(), compare))
+/// With more percentiles of a group, sorting it costs less than selecting each.
+const MOST_SELECTED: usize = 8;
+
+/// An integer with a value's order, and the value's position.
+type Item = (i64, u32);
+
+/// The values of some groups, which have no NULL.
+struct Groups {
+    values: ArrayRef,
+    offsets: OffsetBuffer<i32>,
+    nulls: Option<NullBuffer>,
+    /// Each group's are in any order.
+    items: Vec<Item>,
+    /// For a type whose values have no such integers.
+    compare: Option<DynComparator>,
 }
 
-/// For each wanted percentile: the values on either side of it, and how far it is from the first.
-fn values_at(values: &ArrayRef, places: Vec<Option<(usize, usize, f64)>>, interpolates: bool) -> Result<ArrayRef> {
+impl Groups {
+    fn new(lists: &ArrayRef, ty: &SqlType, descending: bool) -> Result<Self> {
+        let lists = lists.as_list::<i32>();
+        let (offsets, values) = nested::trimmed(lists.offsets(), lists.values());
+        let keys = key_array(&values, ty)?;
+        let item = |(rank, at): Item| (if descending { !rank } else { rank }, at);
+        let (items, compare) = match keys.data_type() {
+            DataType::Float64 => {
+                let ranks = keys.as_primitive::<Float64Type>().values().iter().map(|key| float_rank(*key));
+                (ranks.zip(0..).map(item).collect(), None)
+            }
+            ty if ty.is_signed_integer() || matches!(ty, DataType::Date32 | DataType::Timestamp(..)) => {
+                let ranks = arrow::compute::cast(&keys, &DataType::Int64)?;
+                (ranks.as_primitive::<Int64Type>().values().iter().copied().zip(0..).map(item).collect(), None)
+            }
+            _ => {
+                let compare = make_comparator(&keys, &keys, SortOptions { descending, nulls_first: descending })?;
+                ((0..keys.len() as u32).map(|at| (0, at)).collect(), Some(compare))
+            }
+        };
+        Ok(Self { values, offsets, nulls: lists.nulls().cloned(), items, compare })
+    }
+
+    /// A group's items, and their order.
+    fn of(&mut self, row: usize) -> (&mut [Item], impl Fn(&Item, &Item) -> Ordering) {
+        let is_null = self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        let own = if is_null { 0..0 } else { self.offsets[row] as usize..self.offsets[row + 1] as usize };
+        let compare = self.compare.as_ref();
+        let order = move |a: &Item, b: &Item| match compare {
+            Some(compare) => compare(a.1 as usize, b.1 as usize),
+            None => a.0.cmp(&b.0),
+        };
+        (&mut self.items[own], order)
+    }
+
+    /// The first of the commonest values.
+    fn mode(&mut self, row: usize) -> Option<Place> {
+        let (items, order) = self.of(row);
+        items.sort_unstable_by(&order);
+        let run = items.chunk_by(|a, b| order(a, b).is_eq()).min_by_key(|run| Reverse(run.len()))?;
+        Some((run[0].1 as usize, 0, 0.0))
+    }
+
+    /// `None` for a group with no values.
+    fn percentiles(
+        &mut self,
+        row: usize,
+        fractions: &Float64Array,
+        interpolates: bool,
+    ) -> Result<Option<Vec<Option<Place>>>> {
+        let (items, order) = self.of(row);
+        let is_sorted = fractions.len() > MOST_SELECTED;
+        if is_sorted {
+            items.sort_unstable_by(&order);
+        }
+        let count = items.len() as f64;
+        let mut place = |fraction: f64| {
+            if !(0.0..=1.0).contains(&fraction) {
+                fail!(OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1");
+            }
+            let at = if interpolates { fraction * (count - 1.0) } else { (fraction * count).ceil() - 1.0 }.max(0.0);
+            let (low, high) = (at as usize, at.ceil() as usize);
+            if !is_sorted && high < items.len() {
+                let (lower, ..) = items.select_nth_unstable_by(high, &order);
+                if low < high {
+                    lower.select_nth_unstable_by(low, &order);
+                }
+            }
+            Ok(items.get(high).map(|next| (items[low].1 as usize, next.1 as usize, at.fract())))
+        };
+        let places = fractions.iter().map(|fraction| fraction.map_or(Ok(None), &mut place)).collect::<Result<_>>()?;
+        Ok((count > 0.0).then_some(places))
+    }
+}
+
+/// The values on either side of a percentile, and how far it is from the first.
+type Place = (usize, usize, f64);
+
+fn values_at(values: &ArrayRef, places: Vec<Option<Place>>, interpolates: bool) -> Result<ArrayRef> {
     if !interpolates {
         return Ok(take(
             values,
@@ -43,7 +127,7 @@ fn values_at(values: &ArrayRef, places: Vec<Option<(usize, usize, f64)>>, interp
         )?);
     }
     let values = values.as_primitive::<Float64Type>().values();
-    let between = |(low, high, share): (usize, usize, f64)| {
+    let between = |(low, high, share): Place| {
         if share == 0.0 { values[low] } else { values[low] + share * (values[high] - values[low]) }
     };
     Ok(Arc::new(places.into_iter().map(|place| place.map(between)).collect::<Float64Array>()))
@@ -70,15 +154,9 @@ pub fn ordered_set(
     let fractions = match (name, direct.as_slice()) {
         ("mode", []) => {
             return Ok(call(label, ty.clone(), [groups], move |a| {
-                let groups = a.array(0)?;
-                let (rows, compare) = sorted(&groups, &ty, descending)?;
-                let commonest = rows.iter().map(|items| {
-                    items
-                        .chunk_by(|a, b| compare(*a, *b).is_eq())
-                        .min_by_key(|run| std::cmp::Reverse(run.len()))
-                        .map(|run| (run[0], 0, 0.0))
-                });
-                values_at(groups.as_list::<i32>().values(), commonest.collect(), false)
+                let mut groups = Groups::new(&a.array(0)?, &ty, descending)?;
+                let commonest = (0..a.rows).map(|row| groups.mode(row)).collect();
+                values_at(&groups.values, commonest, false)
             }));
         }
         ("percentile_cont" | "percentile_disc", [fractions]) => fractions.clone(),
@@ -90,32 +168,16 @@ pub fn ordered_set(
         return Err(missing);
     }
     Ok(call(label, wrapped(ty.clone()), [groups, cast(context, fractions, &wrapped(SqlType::Float8))?], move |a| {
-        let (groups, fractions) = (a.array(0)?, a.array(1)?);
-        let rows = sorted(&groups, &ty, descending)?.0;
-        let values = groups.as_list::<i32>().values();
-        let places = |row: usize, fractions: &ArrayRef| {
-            let place = |fraction: f64| {
-                if !(0.0..=1.0).contains(&fraction) {
-                    fail!(OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1");
-                }
-                let items = &rows[row];
-                let count = rows[row].len() as f64;
-                let at = if interpolates { fraction * (count - 1.0) } else { (fraction * count).ceil() - 1.0 }.max(0.0);
-                Result::<_>::Ok(items.get(at as usize).map(|low| (*low, items[at.ceil() as usize], at.fract())))
-            };
-            fractions
-                .as_primitive::<Float64Type>()
-                .iter()
-                .map(|fraction| fraction.map_or(Ok(None), place))
-                .collect::<Result<Vec<_>>>()
-        };
+        let (mut groups, fractions) = (Groups::new(&a.array(0)?, &ty, descending)?, a.array(1)?);
         if is_many {
-            let each = a.each(|row| {
-                (!rows[row].is_empty()).then(|| places(row, &fractions.as_list::<i32>().value(row))).transpose()
-            })?;
-            return lists(each, |all| values_at(values, all, interpolates));
+            let fractions = fractions.as_list::<i32>();
+            let each = a.each(|row| groups.percentiles(row, fractions.value(row).as_primitive(), interpolates))?;
+            return lists(each, |all| values_at(&groups.values, all, interpolates));
         }
-        let each = (0..a.rows).map(|row| places(row, &fractions.slice(row, 1))).collect::<Result<Vec<_>>>()?;
-        values_at(values, each.concat(), interpolates)
+        let each = (0..a.rows).map(|row| {
+            Ok(groups.percentiles(row, &fractions.as_primitive().slice(row, 1), interpolates)?.and_then(|own| own[0]))
+        });
+        let each = each.collect::<Result<_>>()?;
+        values_at(&groups.values, each, interpolates)
     }))
 }

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions, StructArray, UInt32Array};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 
 use crate::Result;
 
@@ -41,11 +44,30 @@ pub fn slices_to_copy(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
 /// The same rows, in buffers that hold little else.
 pub fn trimmed(batch: RecordBatch) -> Result<RecordBatch> {
     let (schema, columns, rows) = batch.into_parts();
-    let columns = columns.into_iter().map(|array| match array.as_string_view_opt() {
-        _ if array.get_buffer_memory_size() <= bytes_of(&array) / 2 * 3 + SLACK_BYTES => Ok(array),
-        Some(texts) => Ok(Arc::new(texts.gc()) as ArrayRef),
-        None => take(&array, &UInt32Array::from_iter_values(0..rows as u32), None),
+    let columns = columns.into_iter().map(|array| {
+        let is_tight = array.get_buffer_memory_size() <= bytes_of(&array) / 2 * 3 + SLACK_BYTES;
+        if is_tight { Ok(array) } else { copied(&array) }
     });
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema, columns.collect::<Result<_, _>>()?, &options)?)
+}
+
+/// Only its own values, in new buffers. Picking rows would still share the buffers that views point into.
+fn copied(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    Ok(match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        DataType::List(field) => {
+            let lists = array.as_list::<i32>();
+            let [first, last] = [0, lists.len()].map(|row| lists.offsets()[row] as usize);
+            let offsets = OffsetBuffer::from_lengths(lists.offsets().lengths());
+            let values = copied(&lists.values().slice(first, last - first))?;
+            Arc::new(ListArray::try_new(field.clone(), offsets, values, lists.nulls().cloned())?)
+        }
+        DataType::Struct(fields) => {
+            let columns = array.as_struct().columns().iter().map(copied).collect::<Result<_, _>>()?;
+            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, array.nulls().cloned(), array.len())?)
+        }
+        _ => take(array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?,
+    })
 }

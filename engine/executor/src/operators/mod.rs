@@ -6,7 +6,7 @@
 mod merge;
 mod paced;
 mod probe;
-mod row_order;
+pub mod row_order;
 mod sort;
 mod stream_map;
 mod window;

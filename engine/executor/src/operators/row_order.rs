@@ -3,7 +3,8 @@
 
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
-use arrow::row::Rows;
+use arrow::row::{RowConverter, Rows, SortField};
+use tarn_common::Result;
 use tarn_vector::Integers;
 
 /// How many of a key's bytes are searched at once for those that differ.
@@ -14,6 +15,17 @@ const PACKED: usize = 12;
 const FEW: usize = 48;
 
 /// The rows' numbers in the order of their keys. Equal keys keep their order.
+pub fn of_columns(keys: &[(ArrayRef, SortOptions)]) -> Result<Vec<u32>> {
+    if let Some(order) = of_integers(keys.iter().map(|(key, options)| (key, *options))) {
+        return Ok(order);
+    }
+    let field =
+        |(key, options): &(ArrayRef, _)| (SortField::new_with_options(key.data_type().clone(), *options), key.clone());
+    let (fields, keys): (_, Vec<_>) = keys.iter().map(field).unzip();
+    Ok(of(&RowConverter::new(fields)?.convert_columns(&keys)?))
+}
+
+/// As [`of_columns`], for keys in Arrow's row format.
 pub(super) fn of(keys: &Rows) -> Vec<u32> {
     let mut entries = Vec::from_iter(0..keys.num_rows() as u128);
     let mut unsorted = vec![(0..entries.len(), 0)];

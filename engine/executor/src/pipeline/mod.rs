@@ -34,7 +34,7 @@ use tarn_expression::Expression;
 use tarn_sources::scan::ScanExec;
 use tarn_vector::Chunk;
 
-pub use aggregate::{Aggregation, Call, Function};
+pub use aggregate::{Aggregation, Call, Collection, Function};
 pub use exec::PipelineExec;
 pub use group_top::{GroupTop, Ranking};
 pub use join::{Bound, Bounds, Join};

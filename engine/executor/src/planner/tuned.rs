@@ -11,7 +11,7 @@ use datafusion::execution::context::SessionState;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{self as logical, ExprSchemable, LogicalPlan};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tarn_common::Result;

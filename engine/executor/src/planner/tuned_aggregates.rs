@@ -1,7 +1,8 @@
-//! An aggregate as our operator. A distinct count first groups by its argument too.
+//! An aggregate as our operator. A distinct count first groups by its argument too, unless other calls collect rows.
 
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::DFSchema;
@@ -17,7 +18,7 @@ use tarn_types::kernel::gauges_in;
 use tarn_vector::is_integer_like;
 
 use super::tuned::Tuner;
-use crate::pipeline::{Aggregation, Call, Function, Meter, Pipeline, Source};
+use crate::pipeline::{Aggregation, Call, Collection, Function, Meter, Pipeline, Source};
 
 pub fn as_function(expr: &Expr) -> Option<&AggregateFunction> {
     match expr {
@@ -42,25 +43,62 @@ fn own_function(call: &AggregateFunction, schema: &DFSchema) -> Option<Function>
     })
 }
 
-/// What the aggregate's distinct calls count.
+fn is_ordered_or_distinct(call: &AggregateFunction) -> bool {
+    call.params.distinct || !call.params.order_by.is_empty()
+}
+
+fn is_array(call: &AggregateFunction) -> bool {
+    AggregateKind::of(&call.func) == Some(AggregateKind::ArrayAgg)
+}
+
+fn has_row_format(ty: &DataType) -> bool {
+    !ty.is_null() && RowConverter::supports_fields(&[SortField::new(ty.clone())])
+}
+
+/// An ordered or distinct call as the rows to collect, with their columns.
+fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Option<(Collection, Vec<&'a Expr>)> {
+    // Only DataFusion's accumulators need texts in another form than views.
+    let uncast = |expr: &'a Expr| match expr {
+        Expr::Cast(cast) if cast.expr.get_type(schema).is_ok_and(|ty| ty == DataType::Utf8View) => {
+            if expr.get_type(schema).is_ok_and(|ty| ty == DataType::LargeUtf8) { &*cast.expr } else { expr }
+        }
+        other => other,
+    };
+    let [value] = call.params.args.as_slice() else { return None };
+    let mut columns = vec![uncast(value)];
+    let order = call.params.order_by.iter().map(|key| {
+        let own = uncast(&key.expr);
+        let known = columns.iter().position(|column| *column == own && !own.is_volatile());
+        let position = known.unwrap_or(columns.len());
+        columns.extend(known.is_none().then_some(own));
+        (position, SortOptions::new(!key.asc, key.nulls_first))
+    });
+    let order = order.collect();
+    let types = columns.iter().map(|column| column.get_type(schema).ok().filter(has_row_format));
+    let types = types.collect::<Option<Vec<_>>>()?;
+    let is_distinct = call.params.distinct;
+    let is_supported =
+        if is_distinct { types.len() == 1 && (is_array(call) || is_count(call)) } else { is_array(call) };
+    is_supported.then_some((Collection { types, order, is_distinct, counts: is_count(call) }, columns))
+}
+
+/// What the aggregate's distinct calls count, if it groups by that.
 fn distinct_argument(aggregate: &Aggregate) -> Option<&Expr> {
-    aggregate.aggr_expr.iter().filter_map(as_function).find(|call| call.params.distinct)?.params.args.first()
+    let mut calls = aggregate.aggr_expr.iter().filter_map(as_function);
+    let collects = calls.clone().any(|call| is_array(call) && is_ordered_or_distinct(call));
+    calls.find(|call| call.params.distinct && !collects)?.params.args.first()
 }
 
 pub(super) fn is_tunable(aggregate: &Aggregate) -> bool {
     let schema = aggregate.input.schema();
     let distinct = distinct_argument(aggregate);
-    let is_key = |key: &Expr| {
-        !matches!(key, Expr::GroupingSet(_))
-            && key
-                .get_type(schema)
-                .is_ok_and(|ty| !ty.is_null() && RowConverter::supports_fields(&[SortField::new(ty)]))
-    };
+    let is_key =
+        |key: &Expr| !matches!(key, Expr::GroupingSet(_)) && key.get_type(schema).is_ok_and(|ty| has_row_format(&ty));
     let is_call = |call: &AggregateFunction| match (distinct, call.params.distinct) {
+        (None, _) => !is_ordered_or_distinct(call) || collection(call, schema).is_some(),
         _ if !call.params.order_by.is_empty() => false,
         (Some(_), true) => is_count(call) && call.params.args.iter().eq(distinct) && call.params.filter.is_none(),
         (Some(_), false) => own_function(call, schema).is_some(),
-        (None, _) => true,
     };
     let keys: Vec<_> = aggregate.group_expr.iter().chain(distinct).collect();
     keys.len() <= Aggregation::MOST_KEYS
@@ -70,10 +108,17 @@ pub(super) fn is_tunable(aggregate: &Aggregate) -> bool {
 
 fn call(tuner: &Tuner, expr: &Expr, schema: &DFSchema) -> Result<Call> {
     let Some(call) = as_function(expr) else { fail!(INTERNAL, "{expr} is not an aggregate") };
-    let mut arguments = call.params.args.as_slice();
+    let mut arguments = Vec::from_iter(&call.params.args);
     let function = match own_function(call, schema) {
+        _ if is_ordered_or_distinct(call) => {
+            let Some((collection, columns)) = collection(call, schema) else {
+                fail!(INTERNAL, "{expr} collects nothing")
+            };
+            arguments = columns;
+            Function::Collect(collection.into())
+        }
         Some(Function::Count) if arguments[0].as_literal().is_some_and(|value| !value.is_null()) => {
-            arguments = &[];
+            arguments.clear();
             Function::Count
         }
         Some(own) => own,
@@ -118,7 +163,7 @@ pub(super) async fn aggregate(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Resul
         .chain(distinct)
         .map(|key| Ok((Expression::new(key, schema, tuner.state)?, key.get_type(schema)?)));
     let keys = keys.collect::<Result<Vec<_>>>()?;
-    let is_distinct = |expr: &Expr| as_function(expr).is_some_and(|call| call.params.distinct);
+    let is_distinct = |expr: &Expr| distinct.is_some() && as_function(expr).is_some_and(|call| call.params.distinct);
     let calls = aggregate.aggr_expr.iter().filter(|expr| !is_distinct(expr)).map(|expr| call(tuner, expr, schema));
     let calls = calls.collect::<Result<Vec<_>>>()?;
     if distinct.is_none() {

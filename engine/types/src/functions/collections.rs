@@ -114,9 +114,18 @@ pub(super) fn resolve(call: &Call) -> Resolved {
                 [array.clone(), cast(context, separator.clone(), &Text)?],
                 move |a| {
                     let (lists, separators) = (a.array(0)?, a.strings(1)?);
+                    let (offsets, values) =
+                        nested::trimmed(lists.as_list::<i32>().offsets(), lists.as_list::<i32>().values());
+                    let texts = match values.as_string_view_opt().filter(|_| element == Text) {
+                        Some(texts) => texts.clone(),
+                        None => printed(&values, &element, zone)?,
+                    };
                     a.build_text(|row, out| {
-                        let texts = printed(&lists.as_list::<i32>().value(row), &element, zone)?;
-                        *out = texts.iter().flatten().collect::<Vec<_>>().join(separators.value(row));
+                        let items = (offsets[row] as usize..offsets[row + 1] as usize).filter(|at| texts.is_valid(*at));
+                        for (number, at) in items.enumerate() {
+                            out.push_str(if number > 0 { separators.value(row) } else { "" });
+                            out.push_str(texts.value(at));
+                        }
                         Ok(())
                     })
                 },

@@ -1,5 +1,5 @@
-//! A value for each group. Counts, and the sums and extremes of integers and decimals, are ours. Any
-//! other function runs on its own accumulator.
+//! A value for each group. Counts, and the sums and extremes of integers and decimals, are ours, and so are ordered and distinct arrays
+//! (`collect`). Any other function runs on its own accumulator.
 
 use std::sync::Arc;
 
@@ -15,6 +15,8 @@ use tarn_expression::Expression;
 use tarn_types::numeric::{MAX_DIGITS, pow10};
 use tarn_vector::kernels::Kernels;
 use tarn_vector::{Chunk, Column, Integers, Vector};
+
+use super::collect::{Collected, Collection};
 
 pub struct Call {
     pub function: Function,
@@ -34,6 +36,7 @@ pub enum Function {
     Total,
     Min,
     Max,
+    Collect(Arc<Collection>),
     Other(Arc<AggregateFunctionExpr>),
 }
 
@@ -54,6 +57,7 @@ enum State {
         best: Vec<i64>,
         seen: Seen,
     },
+    Collect(Box<Collected>),
     /// With the number of columns in its state.
     Other(Box<dyn GroupsAccumulator>, usize),
 }
@@ -188,6 +192,7 @@ impl State {
             Function::Min | Function::Max => {
                 Self::Extreme { largest: matches!(function, Function::Max), best: Vec::new(), seen: Seen::default() }
             }
+            Function::Collect(collection) => Self::Collect(Collected::new(collection)?.into()),
             Function::Other(call) if call.groups_accumulator_supported() => {
                 Self::Other(call.create_groups_accumulator()?, call.state_fields()?.len())
             }
@@ -234,6 +239,8 @@ impl State {
                     false => rows.fold(best, &integers.values, counted.as_ref(), i64::min),
                 }
             }
+            Self::Collect(collected) if merges => collected.merge(rows.groups, arguments)?,
+            Self::Collect(collected) => collected.add(rows.groups, arguments, passing)?,
             Self::Other(accumulator, _) => {
                 let arrays = arguments.iter().map(Vector::to_array).collect::<Result<Vec<_>>>()?;
                 let (groups, filter): (Vec<_>, _) =
@@ -264,6 +271,7 @@ impl Accumulators {
                 9 * values.capacity()
             }
             State::Sum(Totals::Wide(totals), _) => 17 * totals.capacity(),
+            State::Collect(collected) => collected.bytes(),
             State::Other(accumulator, _) => accumulator.size(),
         });
         each.sum::<usize>() + self.rows.as_ref().map_or(0, |rows| 8 * rows.capacity())
@@ -295,7 +303,11 @@ impl Accumulators {
         let rows = GroupedRows { groups, counts: (std::mem::replace(&mut self.known_groups, count), count) };
         self.each.iter_mut().try_for_each(|state| {
             let own;
-            (own, states) = states.split_at(if let State::Other(_, width) = state { *width } else { 1 });
+            (own, states) = states.split_at(match state {
+                State::Collect(collected) => collected.width(),
+                State::Other(_, width) => *width,
+                _ => 1,
+            });
             state.add(own, None, rows, true)
         })
     }
@@ -329,6 +341,8 @@ impl Accumulators {
                     nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|group| best[group] = 0));
                     columns.push(Column::of_integers(call.ty.clone(), Integers::new(best, nulls)));
                 }
+                State::Collect(collected) if is_final => columns.push(collected.into_result(&call.ty, count)?),
+                State::Collect(collected) => columns.extend(collected.into_states(count)?),
                 State::Other(mut accumulator, _) if known == count && count > 0 => match is_final {
                     true => columns.push(Column::of_array(accumulator.evaluate(EmitTo::All)?)),
                     false => columns.extend(accumulator.state(EmitTo::All)?.into_iter().map(Column::of_array)),

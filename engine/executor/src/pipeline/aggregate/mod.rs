@@ -10,6 +10,7 @@
 //! values. The merge cannot spill, so each partition's groups must fit in memory.
 
 mod accumulator;
+mod collect;
 mod groups;
 mod interner;
 mod keys;
@@ -30,9 +31,10 @@ use tarn_sources::scan::Chunks;
 use tarn_vector::Chunk;
 
 pub use accumulator::{Call, Function};
+pub use collect::Collection;
 pub(super) use keys::GroupKeys;
 
-use super::run::{Cancellation, Context, LazySpillFile, TimeSlice, offload, run, shared};
+use super::run::{Context, LazySpillFile, TimeSlice, offload, run, shared};
 use super::{Meter, Pipeline};
 use partitioner::{PartitionedGroups, RadixPartitioner};
 use sink::AggregateSink;
@@ -40,6 +42,8 @@ use table::AggregateHashTable;
 
 /// A partition of this many groups is merged within the processor's cache.
 const PARTITION_GROUPS: usize = 16_384;
+/// For groups with large states, such as arrays.
+const PARTITION_BYTES: usize = 4 << 20;
 const MOST_PARTITIONS: usize = 1024;
 
 pub struct Aggregation {
@@ -66,14 +70,18 @@ impl Aggregation {
             let used = tables.iter().filter(|table| table.keys.rows_seen() > 0).count();
             tables.truncate(used.max(partitioned.is_empty().into()));
             let total: usize = tables.iter().map(|table| table.keys.count()).sum();
-            let is_large = total > 8 * PARTITION_GROUPS;
+            let bytes: usize = tables.iter().map(AggregateHashTable::bytes).sum();
+            let wanted = total.div_ceil(PARTITION_GROUPS).max(bytes / PARTITION_BYTES);
+            let is_large = wanted > 8;
             if partitioned.is_empty() && tables.len() == 1 {
                 let only = tables.remove(0);
                 let chunks = offload(is_large, |cancellation| only.into_result(cancellation)).await?;
                 return Ok(shared(stream::iter(chunks).map(Ok).boxed(), context.threads));
             }
             let partitioner = match partitioned.is_empty() {
-                true => RadixPartitioner::new(&tables, total.div_ceil(PARTITION_GROUPS).min(MOST_PARTITIONS)),
+                // Without keys, even an empty partition would give a group.
+                true if self.keys.is_empty() => RadixPartitioner::new(&tables, 1),
+                true => RadixPartitioner::new(&tables, wanted.min(MOST_PARTITIONS)),
                 false => RadixPartitioner::EARLY,
             };
             let repartition =
@@ -108,6 +116,6 @@ impl Aggregation {
             }
         }
         self.meter.add(0, started);
-        table.into_result(&Cancellation::default())
+        offload(table.bytes() > 8 * PARTITION_BYTES, |cancellation| table.into_result(cancellation)).await
     }
 }

@@ -52,8 +52,8 @@ impl AggregateSink {
         let keys = &self.table.keys;
         let calls = &self.table.aggregation.calls;
         // Texts would be copied and compared twice, and other functions' states can be large.
-        let is_light =
-            4 * keys.interned() < keys.count() && !calls.iter().any(|call| matches!(call.function, Function::Other(_)));
+        let is_light = 4 * keys.interned() < keys.count()
+            && !calls.iter().any(|call| matches!(call.function, Function::Collect(_) | Function::Other(_)));
         match keys.groups.is_hashed() && is_light && keys.rows_seen() < MIN_ROWS_PER_GROUP * keys.count() {
             true => Strategy::Partitioning { sample: HashSet::new(), group_bytes: self.table.bytes() / keys.count() },
             false => Strategy::Preaggregating,

@@ -14,7 +14,7 @@ use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, TableScan, lit};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use tarn_common::Result;
