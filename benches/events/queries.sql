@@ -1,4 +1,5 @@
 -- What dashboards and log searches ask of a click stream. Each order is total, so answers can be compared.
+-- `run` takes the numbered queries, and `ratios` the named ones too.
 
 -- Q1
 SELECT count(*), count(user_id), sum(revenue), avg(latency_ms) FROM events;
@@ -56,3 +57,54 @@ SELECT count(*), count(*) FILTER (WHERE ts - earlier < interval '1 hour') FROM (
 -- Q21
 SELECT count(*), count(*) FILTER (WHERE session_id IN (SELECT session_id FROM events WHERE kind = 'purchase'))
 FROM events WHERE kind = 'add_to_cart';
+
+-- Long texts, and many groups of text.
+
+-- distinct_urls
+SELECT count(DISTINCT url) FROM events;
+-- distinct_phrases
+SELECT count(DISTINCT search_phrase) FROM events;
+-- top_phrases
+SELECT search_phrase, count(*) FROM events WHERE search_phrase IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;
+-- phrases_by_users
+SELECT search_phrase, count(DISTINCT user_id) FROM events WHERE search_phrase IS NOT NULL
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;
+-- user_and_phrase
+SELECT user_id, search_phrase, count(*) FROM events GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 10;
+-- top_titles
+SELECT title, count(*), avg(latency_ms) FROM events GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;
+-- titles_of_a_week
+SELECT title, count(*) FROM events WHERE ts >= '2025-01-13' AND ts < '2025-01-20' AND device = 'mobile'
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10 OFFSET 1000;
+-- url_and_referrer
+SELECT url, coalesce(referrer, 'direct'), count(*) FROM events GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 10;
+-- agent_and_country
+SELECT user_agent, country, count(*), count(DISTINCT session_id) FROM events
+GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 20;
+-- paths_without_parameters
+SELECT split_part(url, '?', 1), count(*), sum(revenue) FROM events GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;
+-- title_search
+SELECT count(*), count(DISTINCT site_id) FROM events WHERE title LIKE '%wooden table%' AND url NOT LIKE '%/help/%';
+-- title_search_in_any_case
+SELECT device, count(*) FROM events WHERE title ILIKE '%WINTER%Jacket%' GROUP BY 1 ORDER BY 1;
+-- first_texts_of_phrases
+SELECT search_phrase, count(*), min(url), max(title) FROM events WHERE search_phrase IS NOT NULL
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;
+-- text_lengths_by_site
+SELECT site_id, sum(length(title)), avg(length(url)) FROM events GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 25;
+-- referrer_hosts
+SELECT regexp_replace(referrer, '^https://([a-z0-9]+)[.].*$', '\1'), count(*), max(title) FROM events
+WHERE referrer IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 25;
+-- browser_shares
+SELECT CASE WHEN user_agent LIKE '%Bot/%' THEN 'bot' WHEN user_agent LIKE '%Firefox/%' THEN 'firefox'
+            WHEN user_agent LIKE '%Chrome/%' THEN 'chrome' ELSE 'other' END, count(*)
+FROM events GROUP BY 1 ORDER BY 1;
+-- words_of_phrases
+SELECT word, count(*) FROM (SELECT unnest(string_to_array(search_phrase, ' ')) AS word FROM events) AS words
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 20;
+-- first_by_title
+SELECT event_id, title, url, user_agent FROM events ORDER BY title, event_id LIMIT 10;
+-- landing_pages
+SELECT url, count(*) FROM (
+    SELECT DISTINCT ON (session_id) url FROM events ORDER BY session_id, ts, event_id
+) AS landings GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;

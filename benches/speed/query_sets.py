@@ -1,7 +1,6 @@
 """The sets of named queries that ratios.py measures, and their tables, which are loaded once and kept."""
 
 import fcntl
-import re
 import shutil
 from collections.abc import Callable
 from contextlib import closing
@@ -10,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 from engines import Engine
-from workloads import BENCHES, create_tables, generate, generated_folder
+from workloads import BENCHES, create_tables, generate, generated_folder, named_statements
 
 SALES_A_SCALE = 500_000
 BUYERS_A_SCALE = 20_000
@@ -28,6 +27,9 @@ class QuerySet:
 SETS = {
     "agents": QuerySet("tpch"),
     "agents-fresh": QuerySet("tpch"),
+    "events": QuerySet("events"),
+    "features": QuerySet("features"),
+    "groups": QuerySet("groups"),
     "subqueries": QuerySet("subqueries", range_joins=("between_join", "time_window_join")),
     "tpcds": QuerySet("tpcds", ordered=False),
 }
@@ -36,8 +38,7 @@ SETS = {
 def named_queries(name: str, scale: float, data: Path) -> dict[str, str]:
     if name == "tpcds":
         return {path.stem: path.read_text() for path in sorted(generated_folder(name, scale, data).glob("q*.sql"))}
-    text = (BENCHES / name / "queries.sql").read_text()
-    return dict(re.findall(r"^-- (\w+)\n(.*?);$", text, re.MULTILINE | re.DOTALL))
+    return named_statements(BENCHES / name / "queries.sql")
 
 
 def fill(engine: Engine, tables: str, scale: float, data: Path) -> None:

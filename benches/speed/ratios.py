@@ -45,6 +45,7 @@ def open_duckdb_like_postgres(files: Files, threads: int) -> Callable[[str], Row
     """Read-only, so that runs can share the file. The settings make a query mean what it does in PostgreSQL."""
     connection = connect_duckdb(files["database"][0], threads, read_only=True)
     connection.execute("SET default_null_order = 'nulls_last_on_asc_first_on_desc'; SET integer_division = true")
+    connection.execute("SET TimeZone = 'UTC'")
     return lambda sql: connection.execute(sql).fetchall()
 
 

@@ -9,7 +9,13 @@ from pathlib import Path
 from engines import Engine, Files, connect_duckdb
 
 BENCHES = Path(__file__).parent.parent
-EVENTS_A_SCALE = 5_000_000
+# The workloads that have a generate.sql, and the rows of the largest table of each.
+ROWS_A_SCALE = {"events": 5_000_000, "features": 5_000_000, "groups": 10_000_000}
+
+
+def named_statements(path: Path) -> dict[str, str]:
+    """Each statement follows a comment that is its name, and runs to a semicolon that ends a line."""
+    return dict(re.findall(r"^-- (\w+)\n(.*?);$", path.read_text(), re.MULTILINE | re.DOTALL))
 
 
 def read_queries(workload: str, scale: float) -> dict[int, str]:
@@ -37,10 +43,9 @@ def generated_folder(workload: str, scale: float, data: Path) -> Path:
             script = BENCHES / "speed/generate_tpcds.py"
             subprocess.run([f"{environment}/bin/python", script, str(scale), partial], check=True)
         else:
-            sql = (
-                (BENCHES / "events/generate.sql").read_text().replace("$rows", f"{scale * EVENTS_A_SCALE:.0f}::bigint")
-            )
-            connect_duckdb(":memory:").sql(sql).write_parquet(str(partial / "events.parquet"))
+            duckdb, rows = connect_duckdb(":memory:"), f"{scale * ROWS_A_SCALE[workload]:.0f}::bigint"
+            for table, sql in named_statements(BENCHES / workload / "generate.sql").items():
+                duckdb.sql(sql.replace("$rows", rows)).write_parquet(str(partial / f"{table}.parquet"))
         partial.rename(folder)
     return folder
 
