@@ -1,5 +1,7 @@
 //! Function calls, and the special syntax that stands for some.
 
+use std::collections::HashSet;
+
 use datafusion::logical_expr::Expr;
 use sqlparser::ast::{
     self, CeilFloorKind, DateTimeField, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
@@ -307,7 +309,10 @@ impl<'q> Binder<'q> {
                 key
             })
         });
-        let order_by = order_by.collect::<Result<_>>()?;
+        let mut order_by = order_by.collect::<Result<Vec<_>>>()?;
+        // A repeated key orders nothing, and DataFusion's accumulators fail on it.
+        let mut known = HashSet::new();
+        order_by.retain(|key| key.expr.is_volatile() || known.insert(key.expr.clone()));
         let modifiers = Modifiers { distinct: inside.distinct, filter, order_by, over };
         let result = aggregates::aggregate(self.context, name, arguments, &modifiers)?;
         let Modifiers { filter, order_by, over, .. } = modifiers;

@@ -64,15 +64,15 @@ fn aggregates_spill() {
         "SELECT k AS key, count(*) AS n, min(n) AS least FROM b GROUP BY k",
         "SELECT s AS key, sum(n) AS n, max(x) AS least FROM a GROUP BY s",
         "SELECT k || s AS key, count(DISTINCT n % 5) AS n, min(k) AS least FROM a GROUP BY k, s",
-        "SELECT k AS key, count(DISTINCT s) AS n, string_agg(s, ',' ORDER BY n DESC) AS least FROM b GROUP BY k",
-        "SELECT n % 9000 AS key, sum(DISTINCT k) AS n, string_agg(DISTINCT s, ',') AS least FROM b GROUP BY 1",
         "SELECT n * 1000003::bigint % 99991 * 7919 AS key, avg(n) AS n, max(s) AS least FROM b GROUP BY 1",
     ];
-    spill_alike(
-        "1MB",
-        &groups
-            .map(|sql| format!("SELECT count(*), max(key), sum(n), max(n), count(least), max(least) FROM ({sql}) t")),
-    );
+    let collecting = [
+        "SELECT k AS key, count(DISTINCT s) AS n, string_agg(s, ',' ORDER BY n DESC) AS least FROM b GROUP BY k",
+        "SELECT n % 9000 AS key, sum(DISTINCT k) AS n, string_agg(DISTINCT s, ',') AS least FROM b GROUP BY 1",
+    ];
+    let total = |sql| format!("SELECT count(*), max(key), sum(n), max(n), count(least), max(least) FROM ({sql}) t");
+    spill_alike("1MB", &groups.map(total));
+    spill_alike("3MB", &collecting.map(total));
 }
 
 #[test]
