@@ -132,3 +132,13 @@ def test_samples_know_frequent_values_and_patterns_but_no_row_that_is_out_of_bou
     assert built("tag = 'usual'") == "plain"
     db.execute("DELETE FROM skewed WHERE k = 1")
     assert built("tag = 'usual'") == "skewed"
+
+
+@pytest.mark.parametrize("join", ["a JOIN b ON", "a, b WHERE a.j > 1 AND"])
+def test_a_subquery_of_one_side_is_a_key_and_pairs_no_rows(db, join):
+    create(db, a=300, b=200, c=100)
+    key = "coalesce((SELECT max(k) FROM c WHERE c.k = a.k), (SELECT min(k) FROM c WHERE c.j = a.j))"
+    query = f"SELECT count(*), sum(b.k) FROM {join} b.k = {key} AND a.j > 1 AND a.k + b.k <> 4"
+    assert not any("Nested loop" in line for line in plan(db, query)), plan(db, query)
+    partners = [k if k <= 100 else k % 10 for k in range(3, 301) if k % 10 > 1]
+    assert db.execute(query).fetchone() == (len(partners), sum(partners))

@@ -3,10 +3,11 @@
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};
 use tarn_common::Result;
 use tarn_plan::Subplan;
-use tarn_plan::build::{columns, grouped, joined, project};
+use tarn_plan::build::{columns, filtered, grouped, joined, project};
+use tarn_types::repeated::is_random;
 
 use super::domain::{Guard, Outer, exact_key};
 use super::plans::{columns_in, fails_within, may_fail};
@@ -25,7 +26,10 @@ impl Unnester {
         let mut sides = [join.left, join.right].map(|side| Outer::new(std::sync::Arc::unwrap_or_clone(side)));
         if join.join_type == JoinType::Inner {
             let [left, right] = sides.map(|side| side.plan);
-            return self.pairs_that_pass(left, right, conjuncts);
+            return match self.keyed_by_subquery([&left, &right], &conjuncts)? {
+                Some(plan) => Ok(plan),
+                None => self.pairs_that_pass(left, right, conjuncts),
+            };
         }
         let mut rest = Vec::new();
         for conjunct in conjuncts {
@@ -36,6 +40,50 @@ impl Unnester {
         }
         let [left, right] = sides.map(|side| side.plan);
         joined(left, right, join.join_type, rest)
+    }
+
+    /// As [`Self::keyed_by_subquery`], for `FROM a, b WHERE`.
+    pub(super) fn filtered_pairs(&self, mut plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+        let mut conjuncts = Vec::new();
+        while let LogicalPlan::Filter(filter) = plan {
+            conjuncts.splice(..0, split_conjunction_owned(filter.predicate.clone()));
+            plan = &filter.input;
+        }
+        match plan {
+            LogicalPlan::Join(join)
+                if join.join_type == JoinType::Inner && join.on.is_empty() && join.filter.is_none() =>
+            {
+                self.keyed_by_subquery([&join.left, &join.right], &conjuncts)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// An inner join whose only key has subqueries of one side. They are joined onto that side, as otherwise they would be
+    /// onto all pairs.
+    fn keyed_by_subquery(&self, sides: [&LogicalPlan; 2], conjuncts: &[Expr]) -> Result<Option<LogicalPlan>> {
+        let side_of = |expr: &Expr| sides.iter().position(|side| covers(side.schema(), expr));
+        let is_unsafe =
+            |part: &Expr| Ok(as_correlated(part).is_some_and(|(subplan, arguments)| is_risky(subplan, arguments)));
+        let as_key = |conjunct: &Expr| {
+            let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = conjunct else { return None };
+            let is_key = side_of(conjunct).is_none() && !is_random(conjunct) && !conjunct.exists(is_unsafe).ok()?;
+            Some([(side_of(left)?, *left.clone()), (side_of(right)?, *right.clone())]).filter(|_| is_key)
+        };
+        let has_plain_key = conjuncts.iter().any(|own| !calls_correlated(own) && as_key(own).is_some());
+        let key = conjuncts.iter().enumerate().find_map(|(at, own)| Some((at, as_key(own)?)));
+        let Some((position, operands)) = key.filter(|_| !has_plain_key) else { return Ok(None) };
+        let mut rest = conjuncts.to_vec();
+        rest.remove(position);
+        let mut outers = Vec::new();
+        for (number, side) in sides.into_iter().enumerate() {
+            let own = rest.extract_if(.., |own| !own.is_volatile() && side_of(own) == Some(number));
+            outers.push(Outer::new(filtered(side.clone(), own)?));
+        }
+        let [first, second] =
+            operands.map(|(side, operand)| self.unnested(&mut outers[side], operand, &Guard::default()));
+        rest.insert(0, first?.eq(second?));
+        self.pairs_that_pass(outers[0].plan.clone(), outers[1].plan.clone(), rest).map(Some)
     }
 
     fn pairs_that_pass(&self, left: LogicalPlan, right: LogicalPlan, conjuncts: Vec<Expr>) -> Result<LogicalPlan> {

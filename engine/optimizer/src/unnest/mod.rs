@@ -96,6 +96,7 @@ impl Unnester {
         let plan = match node {
             LogicalPlan::Join(join) => self.join_conditions(join)?,
             _ if let Some(join) = DependentJoin::of(&node) => self.lateral(join)?,
+            LogicalPlan::Filter(_) if let Some(plan) = self.filtered_pairs(&node)? => plan,
             LogicalPlan::Filter(filter) => {
                 self.in_order(&filter.input, |outer| self.filter(outer, filter.predicate.clone()))?
             }

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 use tarn_common::Result;
 use tarn_plan::build::{columns, extended, filtered, joined, project};
 use tarn_plan::{DependentJoin, Ordered, Recursion, outer_references, references_in, substitute, with_order_columns};
-use tarn_types::aggregates::{Over, row_number};
+use tarn_types::window::{Over, row_number};
 
 use super::calls_subplan;
 use super::domain::{Domain, Parameters};
@@ -328,7 +328,7 @@ impl Domain<'_> {
             return Ok(input);
         }
         let input = self.partitioned_for_sort(input)?;
-        let over = Over { partition_by: input.key_columns(), order_by: keys, frame: WindowFrame::new(None) };
+        let over = Over::new(input.key_columns(), keys, WindowFrame::new(None));
         // Without its cast, so that the filter is on the window's own column.
         let call = match row_number(over).expr {
             Expr::Cast(cast) => *cast.expr,
