@@ -163,3 +163,16 @@ def jdbc(tmp_path_factory):
     source, classes = os.path.join(os.path.dirname(__file__), "clients/Jdbc.java"), tmp_path_factory.mktemp("classes")
     subprocess.run([program("javac"), "-encoding", "UTF-8", "-cp", driver, "-d", classes, source], check=True)
     return [program("java"), "-XX:TieredStopAtLevel=1", "-cp", f"{driver}:{classes}", "Jdbc"]
+
+
+@pytest.fixture
+def postgres(tmp_path):
+    from postgres import running_postgres
+
+    with running_postgres(tmp_path) as port:
+        address = f"host=127.0.0.1 port={port} user=tarn"
+        with psycopg.connect(address, dbname="tarn", autocommit=True) as connection:
+            # Like tarn, this sorts by code point and knows the case of every letter.
+            connection.execute("CREATE DATABASE unicode TEMPLATE template0 LC_CTYPE 'C.UTF-8'")
+        with psycopg.connect(address, dbname="unicode", autocommit=True, options="-c jit=off") as connection:
+            yield connection

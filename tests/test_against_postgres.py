@@ -7,7 +7,6 @@ from decimal import Decimal
 
 import psycopg
 import pytest
-from postgres import running_postgres
 from random_queries import INEXACT, Generator
 
 SEED = int(os.environ.get("TARN_SEED", "1"))
@@ -82,17 +81,6 @@ def difference(query, ours, theirs):
     pairs = zip(arranged(ours.rows), arranged(theirs.rows), strict=True)
     same = len(ours.rows) == len(theirs.rows) and all(all(map(same_value, ours.columns, *pair)) for pair in pairs)
     return None if same else "rows"
-
-
-@pytest.fixture
-def postgres(tmp_path):
-    with running_postgres(tmp_path) as port:
-        address = f"host=127.0.0.1 port={port} user=tarn"
-        with psycopg.connect(address, dbname="tarn", autocommit=True) as connection:
-            # Like tarn, this sorts by code point and knows the case of every letter.
-            connection.execute("CREATE DATABASE unicode TEMPLATE template0 LC_CTYPE 'C.UTF-8'")
-        with psycopg.connect(address, dbname="unicode", autocommit=True, options="-c jit=off") as connection:
-            yield connection
 
 
 def test_random_queries_get_the_answers_of_postgres(db, postgres):

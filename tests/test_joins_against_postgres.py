@@ -5,9 +5,7 @@ import os
 import random
 from collections import Counter
 
-import psycopg
 import pytest
-from postgres import running_postgres
 
 SEED = int(os.environ.get("TARN_SEED", "1"))
 QUERIES = int(os.environ.get("TARN_QUERIES", "120"))
@@ -92,14 +90,6 @@ class Generator:
     def query(self):
         sql, columns = self.source(self.random.randint(2, 6))
         return f"SELECT {', '.join(self.outputs(columns))} FROM {sql}{self.where(columns)}"
-
-
-@pytest.fixture
-def postgres(tmp_path):
-    with running_postgres(tmp_path) as port:
-        address = f"host=127.0.0.1 port={port} user=tarn dbname=tarn"
-        with psycopg.connect(address, autocommit=True, options="-c jit=off") as connection:
-            yield connection
 
 
 @pytest.mark.parametrize("weights", [[8, 6, 2, 1], [0, 3, 2, 4]], ids=["mixed", "outer"])

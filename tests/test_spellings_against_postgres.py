@@ -3,7 +3,7 @@
 import random
 from types import SimpleNamespace
 
-from test_against_postgres import SEED, ask, postgres  # noqa: F401
+from test_against_postgres import SEED, ask
 
 ROUNDS = 200
 ATOMS = ["a", "b", "a", "b", "c", ".", "[ab]", "[^a]", "é"]
@@ -48,7 +48,7 @@ def interval(dice):
     return f"SELECT interval '{terms}' {dice.choice(FIELDS)}"
 
 
-def test_random_spellings_mean_the_same(db, postgres):  # noqa: F811
+def test_random_spellings_mean_the_same(db, postgres):
     for write in (matching, timestamp, interval):
         dice, answered = random.Random(SEED), 0
         for _ in range(ROUNDS):

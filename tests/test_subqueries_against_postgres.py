@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from random_subqueries import SubqueryGenerator
-from test_against_postgres import QUERIES, SEED, ask, difference, postgres  # noqa: F401
+from test_against_postgres import QUERIES, SEED, ask, difference
 
 # Each takes several times as long as a plain query.
 SUBQUERIES = QUERIES // 2
@@ -42,7 +42,7 @@ def report(failures, setup):
     return "\n\n".join([*parts, "-- The tables\n" + ";\n".join(setup) + ";"])
 
 
-def test_random_subqueries_become_joins_with_the_answers_of_postgres(db, postgres):  # noqa: F811
+def test_random_subqueries_become_joins_with_the_answers_of_postgres(db, postgres):
     generator = SubqueryGenerator(SEED)
     for statement in [*generator.setup, "SET statement_timeout = '60s'"]:
         db.execute(statement)

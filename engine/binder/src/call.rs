@@ -15,6 +15,7 @@ use tarn_types::function::Identity;
 use tarn_types::functions::{self, sets};
 use tarn_types::kernel::call_volatile;
 use tarn_types::ordered_sets::{is_ordered_set, ordered_set};
+use tarn_types::window::{Over, is_window_only, window_only};
 use tarn_types::{SqlType, Typed};
 
 use super::Binder;
@@ -115,12 +116,12 @@ struct CallArguments<'q> {
     rows: Vec<(usize, &'q ast::ObjectName)>,
     distinct: bool,
     order_by: &'q [ast::OrderByExpr],
+    ignores_nulls: bool,
 }
 
 fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<CallArguments<'q>> {
     refuse_any(&[
         (!function.within_group.is_empty() && !is_ordered_set(name), &format!("{name} WITHIN GROUP")),
-        (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
         (function.uses_odbc_syntax || function.parameters != FunctionArguments::None, "this form of function call"),
     ])?;
     let list = match &function.args {
@@ -128,11 +129,22 @@ fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<CallArguments<'
         FunctionArguments::List(list) => list,
         FunctionArguments::Subquery(_) => fail!(SYNTAX_ERROR, "a subquery in {name}() needs parentheses of its own"),
     };
+    let mut null_treatment = function.null_treatment;
     let order_by = match list.clauses.as_slice() {
         [] => &[],
+        [FunctionArgumentClause::IgnoreOrRespectNulls(own)] => {
+            null_treatment = Some(*own);
+            &[]
+        }
         [FunctionArgumentClause::OrderBy(items)] => items.as_slice(),
         [.., other] => return Err(unsupported(format!("{other} in a function call"))),
     };
+    if let Some(treatment) = null_treatment
+        && !["lag", "lead", "first_value", "last_value", "nth_value"].contains(&name)
+    {
+        return Err(unsupported(format!("{treatment} with {name}")));
+    }
+    let ignores_nulls = null_treatment == Some(ast::NullTreatment::IgnoreNulls);
     let distinct = list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
     let mut rows = Vec::new();
     let arguments = match list.args.as_slice() {
@@ -151,7 +163,7 @@ fn inside<'q>(function: &'q ast::Function, name: &str) -> Result<CallArguments<'
             plain
         }
     };
-    Ok(CallArguments { arguments, rows, distinct, order_by })
+    Ok(CallArguments { arguments, rows, distinct, order_by, ignores_nulls })
 }
 
 /// DataFusion computes an aggregate's argument also for the rows that its `FILTER` rejects.
@@ -232,7 +244,7 @@ impl<'q> Binder<'q> {
         if let ("array", FunctionArguments::Subquery(query)) = (name.as_str(), &function.args) {
             return self.array_subquery(query, place.columns);
         }
-        if aggregates::is_aggregate(&name) || aggregates::is_window_only(&name) {
+        if aggregates::is_aggregate(&name) || is_window_only(&name) {
             return self.aggregate_call(function, &name, place);
         }
         let arguments = self.plain_arguments(function, &name, place)?;
@@ -274,7 +286,7 @@ impl<'q> Binder<'q> {
         for (at, table) in inside.rows {
             arguments.insert(at, self.whole_row(place.columns, &name_parts(table)?)?);
         }
-        if aggregates::is_window_only(name) {
+        if is_window_only(name) {
             let Some(over) = over else { fail!(WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause") };
             refuse_any(&[(
                 inside.distinct || !inside.order_by.is_empty() || function.filter.is_some(),
@@ -283,7 +295,7 @@ impl<'q> Binder<'q> {
             if over.order_by.is_empty() {
                 self.context.note_may_differ(DEPENDS_ON_ORDER);
             }
-            return aggregates::window_only(self.context, name, arguments, over);
+            return window_only(self.context, name, arguments, Over { ignores_nulls: inside.ignores_nulls, ..over });
         }
         let direct = arguments.clone();
         let filter = function.filter.as_ref().map(|filter| self.boolean(filter, "FILTER", &inner)).transpose()?;

@@ -6,10 +6,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, WindowFrameUnits};
 use tarn_common::Result;
 use tarn_plan::build::project;
 use tarn_plan::{Ordered, outer_references, with_order_columns};
+use tarn_types::function::{AggregateKind, WindowKind};
+use tarn_types::window::{Exclusion, FrameOptions};
 
 use super::Binder;
 use super::query::sorted;
-use tarn_types::function::{AggregateKind, WindowKind};
 
 /// The empty `ORDER BY` of a call whose result depends on the order of its rows.
 fn missing_order(call: &mut Expr) -> Option<&mut Vec<SortExpr>> {
@@ -21,8 +22,11 @@ fn missing_order(call: &mut Expr) -> Option<&mut Vec<SortExpr>> {
         }
         Expr::WindowFunction(call) if call.params.window_frame.units == WindowFrameUnits::Rows => {
             let frame = &call.params.window_frame;
+            let excludes_peers =
+                matches!(FrameOptions::of(&call.fun).exclusion, Some(Exclusion::Group | Exclusion::Ties));
             let needs_order = match WindowKind::of(&call.fun) {
-                // Without an order all rows are peers, which the ranks must go on seeing.
+                // Without an order all rows are peers, which these must go on seeing.
+                _ if excludes_peers => false,
                 Some(WindowKind::Rank | WindowKind::DenseRank | WindowKind::PercentRank | WindowKind::CumeDist) => {
                     false
                 }

@@ -11,10 +11,10 @@ use tarn_common::error::{fail, refuse_any, unsupported};
 use tarn_common::{Result, SqlState};
 use tarn_plan::build::{filtered, project};
 use tarn_plan::{Ordered, outer_references, with_order_columns};
-use tarn_types::aggregates::{Over, window_only};
 use tarn_types::cast::cast;
 use tarn_types::coerce::is_assignable;
 use tarn_types::kernel::call;
+use tarn_types::window::{Over, window_only};
 use tarn_types::{SqlType, Typed};
 
 use super::expr::ExprScope;
@@ -96,11 +96,7 @@ impl<'q> Binder<'q> {
         match plan {
             LogicalPlan::Projection(own) => project(self.with_ties(Arc::unwrap_or_clone(own.input), count)?, own.expr),
             LogicalPlan::Sort(sort) => {
-                let over = Over {
-                    partition_by: Vec::new(),
-                    order_by: sort.expr.clone(),
-                    frame: WindowFrame::new(Some(false)),
-                };
+                let over = Over::new(Vec::new(), sort.expr.clone(), WindowFrame::new(Some(false)));
                 let mut rank = window_only(self.context, "rank", Vec::new(), over)?.expr;
                 let columns = sort.input.schema().columns();
                 let ranked = self.compute_windows(Arc::unwrap_or_clone(sort.input), &mut [&mut rank])?;

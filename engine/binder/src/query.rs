@@ -12,7 +12,7 @@ use tarn_parser::{name_of, name_parts};
 use tarn_plan::{Recursion, SharedResult, outer_references};
 use tarn_types::compare::key;
 use tarn_types::repeated::is_random;
-use tarn_types::{SqlType, Typed};
+use tarn_types::{SqlType, Typed, nested};
 
 use super::effects::with_effects_kept;
 use super::expr::ExprScope;
@@ -71,7 +71,14 @@ fn should_run_once(plan: &LogicalPlan, is_reused: bool) -> Result<bool> {
 pub(crate) fn sort_key(value: Typed, item: &ast::OrderByExpr) -> Result<SortExpr> {
     refuse_any(&[(item.with_fill.is_some(), "WITH FILL")])?;
     let ascending = item.options.asc.unwrap_or(true);
-    Ok(SortExpr::new(key(value)?.expr, ascending, item.options.nulls_first.unwrap_or(!ascending)))
+    let nulls_first = item.options.nulls_first.unwrap_or(!ascending);
+    let key = key(value)?;
+    // Arrow would also move the NULLs inside an array or a row, which are always the greatest.
+    if nulls_first == ascending && matches!(key.ty, SqlType::Array(_) | SqlType::Struct(_)) {
+        let has_value = Typed::new(key.expr.clone().is_not_null(), SqlType::Bool);
+        return Ok(SortExpr::new(nested::row(vec![has_value, key])?.expr, ascending, !ascending));
+    }
+    Ok(SortExpr::new(key.expr, ascending, nulls_first))
 }
 
 pub(crate) fn sorted(plan: LogicalPlan, keys: Vec<SortExpr>) -> LogicalPlan {

@@ -1,22 +1,24 @@
 //! `OVER` clauses, and the plan nodes that compute window functions.
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::utils::find_window_exprs;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits, lit,
+    Expr, ExprSchemable, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits, lit,
 };
 use sqlparser::ast;
 use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
-use tarn_parser::name_of;
-use tarn_plan::Subplan;
+use tarn_parser::{Mark, name_of};
 use tarn_plan::build::project;
-use tarn_types::aggregates::{Over, row_number};
 use tarn_types::cast::{cast, cast_as_written};
 use tarn_types::coerce::{is_implicit, settle};
 use tarn_types::compare::key;
+use tarn_types::datetime::{Zone, interval};
 use tarn_types::numeric::MAX_DIGITS;
+use tarn_types::repeated::is_random;
+use tarn_types::window::{Exclusion, FrameOptions, Over, row_number};
 use tarn_types::{Numeric, SqlType, Typed};
 
 use super::Binder;
@@ -29,6 +31,7 @@ struct Clauses<'q> {
     partition_by: &'q [ast::Expr],
     order_by: &'q [ast::OrderByExpr],
     frame: Option<&'q ast::WindowFrame>,
+    exclusion: Option<Exclusion>,
 }
 
 fn named<'q>(name: &ast::Ident, defined: &'q [ast::NamedWindowDefinition]) -> Result<Clauses<'q>> {
@@ -42,7 +45,16 @@ fn named<'q>(name: &ast::Ident, defined: &'q [ast::NamedWindowDefinition]) -> Re
 }
 
 fn gather<'q>(spec: &'q ast::WindowSpec, defined: &'q [ast::NamedWindowDefinition]) -> Result<Clauses<'q>> {
-    let own = Clauses { partition_by: &spec.partition_by, order_by: &spec.order_by, frame: spec.window_frame.as_ref() };
+    let marks = [
+        (Mark::ExcludeRow, Exclusion::CurrentRow),
+        (Mark::ExcludeGroup, Exclusion::Group),
+        (Mark::ExcludeTies, Exclusion::Ties),
+    ];
+    let is_marked =
+        |mark: Mark| matches!(spec.partition_by.first(), Some(ast::Expr::Identifier(name)) if mark.is(name));
+    let exclusion = marks.into_iter().find(|(mark, _)| is_marked(*mark)).map(|(_, exclusion)| exclusion);
+    let partition_by = &spec.partition_by[usize::from(exclusion.is_some())..];
+    let own = Clauses { partition_by, order_by: &spec.order_by, frame: spec.window_frame.as_ref(), exclusion };
     let Some(name) = &spec.window_name else { return Ok(own) };
     let base = named(name, defined)?;
     if !own.partition_by.is_empty() || base.frame.is_some() || !(own.order_by.is_empty() || base.order_by.is_empty()) {
@@ -97,7 +109,11 @@ impl<'q> Binder<'q> {
         if order_by.is_empty() && frame.units != WindowFrameUnits::Rows {
             order_by.push(lit(1_u64).sort(true, false));
         }
-        Ok(Over { partition_by, order_by, frame })
+        let is_zoned = matches!(self.context.zone, Zone::Named(_))
+            && ordered.first().is_some_and(|key| key.ty == SqlType::Timestamptz)
+            && clauses.frame.is_some_and(has_range_offset);
+        let options = FrameOptions { exclusion: clauses.exclusion, zone: is_zoned.then_some(self.context.zone) };
+        Ok(Over { options, ..Over::new(partition_by, order_by, frame) })
     }
 
     fn frame(&mut self, frame: &'q ast::WindowFrame, ordered: &[Typed]) -> Result<WindowFrame> {
@@ -161,17 +177,20 @@ impl<'q> Binder<'q> {
         };
         let value = cast(self.context, offset.clone(), &ty)?;
         let literal = value.literal().ok_or_else(refusal)?;
-        // DataFusion would round the offset to the column's type, and moves timestamps in UTC.
+        // DataFusion would round the offset to the column's type.
         let is_rounded =
             matches!(offset.ty, SqlType::Numeric(_)) && cast(self.context, value.clone(), &offset.ty)? != offset;
         let has_time = matches!(literal, ScalarValue::IntervalMonthDayNano(Some(v)) if v.nanoseconds != 0);
-        let has_days = matches!(literal, ScalarValue::IntervalMonthDayNano(Some(v)) if v.days != 0 || v.months != 0);
-        let is_zoned =
-            ordered.ty == SqlType::Timestamptz && matches!(self.context.zone, tarn_types::datetime::Zone::Named(_));
-        if is_rounded || ordered.ty == SqlType::Date && has_time || is_zoned && has_days {
+        if is_rounded || ordered.ty == SqlType::Date && has_time {
             return Err(refusal());
         }
-        if literal.is_null() || *literal < ScalarValue::new_zero(&literal.data_type())? {
+        let is_invalid = match literal {
+            ScalarValue::IntervalMonthDayNano(Some(value)) => interval::span(*value) < 0,
+            ScalarValue::Float32(Some(value)) => value.is_nan() || *value < 0.0,
+            ScalarValue::Float64(Some(value)) => value.is_nan() || *value < 0.0,
+            other => other.is_null() || *other < ScalarValue::new_zero(&other.data_type())?,
+        };
+        if is_invalid {
             fail!(INVALID_FRAME_OFFSET, "invalid preceding or following size in window function");
         }
         Ok(literal.clone())
@@ -192,7 +211,7 @@ impl<'q> Binder<'q> {
         };
         let mut ordered: Vec<_> = calls.iter().map(|(call, _)| call.clone()).collect();
         plan = self.inherit_order(plan, &mut ordered)?;
-        plan = self.compute_keys(plan, &mut ordered)?;
+        plan = self.compute_inputs(plan, &mut ordered)?;
         let mut remaining: Vec<_> = ordered.iter().zip(calls.iter().map(|(_, column)| column)).collect();
         // The calls of one node share one sort.
         while let Some(shared) = remaining.first().map(|(call, _)| keys(call)) {
@@ -212,16 +231,27 @@ impl<'q> Binder<'q> {
         Ok(plan)
     }
 
-    /// DataFusion cannot tell that rows are sorted by an operator over a function, so such keys become columns.
-    /// A subquery can turn into one.
-    fn compute_keys(&self, plan: LogicalPlan, calls: &mut [Expr]) -> Result<LogicalPlan> {
+    /// Keys and arguments become columns, so that what they are computed from need not be sorted.
+    fn compute_inputs(&self, plan: LogicalPlan, calls: &mut [Expr]) -> Result<LogicalPlan> {
         let mut computed: Vec<(Expr, Column)> = Vec::new();
         for call in calls {
             let Expr::WindowFunction(call) = call else { continue };
-            let sorted = call.params.order_by.iter_mut().map(|sort| &mut sort.expr);
-            for key in call.params.partition_by.iter_mut().chain(sorted) {
-                if key.exists(|part| Ok(matches!(part, Expr::BinaryExpr(_)) || Subplan::of(part).is_some()))? {
-                    let known = computed.iter().find(|(own, _)| own == key).map(|(_, column)| column.clone());
+            let params = &mut call.params;
+            // DataFusion refuses a RANGE over other types. Without offsets, GROUPS means the same.
+            if let (WindowFrameUnits::Range, [key, ..]) = (params.window_frame.units, params.order_by.as_slice())
+                && let ty = key.expr.get_type(plan.schema())?
+                && !(ty.is_numeric() || matches!(ty, DataType::Date32 | DataType::Timestamp(..)))
+            {
+                params.window_frame.units = WindowFrameUnits::Groups;
+            }
+            let sorted = params.order_by.iter_mut().map(|sort| &mut sort.expr);
+            let keys = params.partition_by.iter_mut().chain(sorted).map(|key| (key, true));
+            let arguments = params.args.iter_mut().chain(params.filter.as_deref_mut()).map(|own| (own, false));
+            for (key, is_key) in keys.chain(arguments) {
+                if !matches!(key, Expr::Column(_) | Expr::Literal(..)) {
+                    // Equal windows are one window, but each call draws its own arguments.
+                    let known = computed.iter().find(|(own, _)| own == key && (is_key || !is_random(key)));
+                    let known = known.map(|(_, column)| column.clone());
                     let column = known.unwrap_or_else(|| {
                         computed.push((key.clone(), self.new_column("key")));
                         computed[computed.len() - 1].1.clone()
@@ -244,7 +274,7 @@ impl<'q> Binder<'q> {
         keys: Vec<Expr>,
         order_by: Vec<SortExpr>,
     ) -> Result<(LogicalPlan, Typed)> {
-        let mut number = row_number(Over { partition_by: keys, order_by, frame: WindowFrame::new(None) });
+        let mut number = row_number(Over::new(keys, order_by, WindowFrame::new(None)));
         Ok((self.compute_windows(plan, &mut [&mut number.expr])?, number))
     }
 }

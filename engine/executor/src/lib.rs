@@ -12,3 +12,4 @@ mod operators;
 mod pipeline;
 pub mod planner;
 pub mod resources;
+mod row_order;

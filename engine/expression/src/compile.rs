@@ -7,11 +7,12 @@
 use arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::functions::core::{greatest, least};
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator};
 use tarn_common::Result;
 use tarn_common::columns::{ColumnIndex, as_column};
-use tarn_types::arithmetic::Operation::{Add, Multiply, Subtract};
+use tarn_types::arithmetic::Operation::{Add, Divide, Modulo, Multiply, Subtract};
 use tarn_types::coerce::as_numeric;
 use tarn_types::function::Identity;
 use tarn_types::integer_of;
@@ -164,6 +165,19 @@ impl Compiler<'_, '_> {
                 let (_, limit) = exact(&ty).filter(|(scale, _)| *scale == scales)?;
                 IntegerExpr::Product { left: self.number(left)?.into(), right: self.number(right)?.into(), limit }
             }
+            (_, Some((Identity::Arithmetic(operation @ (Divide | Modulo)), [left, right]))) if ty.is_integer() => {
+                let is_remainder = *operation == Modulo;
+                IntegerExpr::Quotient {
+                    left: self.number(left)?.into(),
+                    right: self.number(right)?.into(),
+                    is_remainder,
+                }
+            }
+            (Expr::ScalarFunction(call), None) if call.func == greatest() || call.func == least() => {
+                let values =
+                    call.args.iter().map(|value| self.number(value).filter(|_| self.ty(value).as_ref() == Some(&ty)));
+                IntegerExpr::Extreme { values: values.collect::<Option<_>>()?, is_greatest: call.func == greatest() }
+            }
             (Expr::Case(case), _) if case.expr.is_none() => {
                 // Every branch runs on every row, so none may be costly.
                 let cheap = |value: &Expr| {
@@ -255,7 +269,10 @@ impl IntegerExpr {
     fn is_cheap(&self) -> bool {
         match self {
             Self::Column(_) | Self::Constant(_) | Self::Choice { .. } => true,
-            Self::Sum { left, right, .. } | Self::Product { left, right, .. } => left.is_cheap() && right.is_cheap(),
+            Self::Sum { left, right, .. } | Self::Product { left, right, .. } | Self::Quotient { left, right, .. } => {
+                left.is_cheap() && right.is_cheap()
+            }
+            Self::Extreme { values, .. } => values.iter().all(Self::is_cheap),
             Self::General(_) => false,
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use tarn_common::Result;
-use tarn_vector::kernels::{self, Kernels, Relation};
+use tarn_vector::kernels::{self, Kernels, QUOTIENT_LIMIT, Relation};
 use tarn_vector::{Chunk, Column, Integers, SelectionVector, Vector};
 
 use super::general::FallbackExpr;
@@ -40,6 +40,17 @@ pub(crate) enum IntegerExpr {
         left: Box<IntegerExpr>,
         right: Box<IntegerExpr>,
         limit: i64,
+    },
+    /// Of integers, or with `is_remainder` what is left over.
+    Quotient {
+        left: Box<IntegerExpr>,
+        right: Box<IntegerExpr>,
+        is_remainder: bool,
+    },
+    /// `least` or `greatest`, which pass over NULLs.
+    Extreme {
+        values: Vec<IntegerExpr>,
+        is_greatest: bool,
     },
     Choice {
         branches: Vec<(Condition, IntegerExpr)>,
@@ -215,6 +226,42 @@ fn combine(
     Some(Integers { values: values.into(), bounds, nulls })
 }
 
+/// `None` unless the divisor is positive, and both are small enough for [`kernels::quotient`].
+fn divide(left: Integers, right: Integers, is_remainder: bool) -> Option<Integers> {
+    let is_small = |own: &Integers| -QUOTIENT_LIMIT < own.bounds.0 && own.bounds.1 < QUOTIENT_LIMIT;
+    (is_small(&left) && is_small(&right) && right.bounds.0 > 0).then_some(())?;
+    let (low, high) = left.bounds;
+    let (least, most) = right.bounds;
+    let bounds = match is_remainder {
+        true => (low.clamp(1 - most, 0), high.clamp(0, most - 1)),
+        false => ((low / least).min(low / most), (high / least).max(high / most)),
+    };
+    let values = Kernels::best().run(
+        #[inline(always)]
+        || match is_remainder {
+            true => kernels::zip(&left.values, &right.values, |a, b| a - kernels::quotient(a, b) * b),
+            false => kernels::zip(&left.values, &right.values, kernels::quotient),
+        },
+    );
+    Some(Integers {
+        values: values.into(),
+        bounds,
+        nulls: NullBuffer::union(left.nulls.as_ref(), right.nulls.as_ref()),
+    })
+}
+
+fn extreme(best: Integers, other: Integers, is_greatest: bool) -> Integers {
+    let (low, high) = if is_greatest { (&best, &other) } else { (&other, &best) };
+    let mut is_better = Kernels::best().compare(&low.values, Relation::Less, &high.values);
+    if let Some(nulls) = &best.nulls {
+        is_better = &is_better | &!nulls.inner();
+    }
+    if let Some(nulls) = &other.nulls {
+        is_better = &is_better & nulls.inner();
+    }
+    choose(&is_better, other, best)
+}
+
 fn choose(is_chosen: &BooleanBuffer, chosen: Integers, other: Integers) -> Integers {
     let mut values: Vec<_> = other.values.into();
     is_chosen.set_indices().for_each(|row| values[row] = chosen.values[row]);
@@ -249,6 +296,14 @@ impl IntegerExpr {
             }
             Self::Product { left, right, limit } => {
                 combine(left, right, chunk, *limit, |a, b| a * b, i64::wrapping_mul)
+            }
+            Self::Quotient { left, right, is_remainder } => {
+                divide(left.integers(chunk)?, right.integers(chunk)?, *is_remainder)
+            }
+            Self::Extreme { values, is_greatest } => {
+                values[1..].iter().try_fold(values[0].integers(chunk)?, |best, other| {
+                    Some(extreme(best, other.integers(chunk)?, *is_greatest))
+                })
             }
             Self::Choice { branches, otherwise } => {
                 branches.iter().rev().try_fold(otherwise.integers(chunk)?, |other, (condition, value)| {

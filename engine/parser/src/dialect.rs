@@ -86,6 +86,10 @@ impl Dialect for Tarn {
         *keyword != Keyword::ON && POSTGRES.is_column_alias(keyword, parser)
     }
 
+    fn supports_window_function_null_treatment_arg(&self) -> bool {
+        true
+    }
+
     fn is_custom_operator_part(&self, c: char) -> bool {
         POSTGRES.is_custom_operator_part(c)
     }

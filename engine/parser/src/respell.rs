@@ -42,6 +42,7 @@ const AFTER_A_LIST: [&str; 14] = [
     "intersect",
     "except",
 ];
+const WINDOW_CLAUSES: [&str; 5] = ["partition", "order", "rows", "range", "groups"];
 /// Other dialects' keywords, which sqlparser does not take for an alias.
 const FOREIGN: &str = "anti asof cluster connect distribute div exclude explain format global match member minus open \
     output partition pivot prewhere qualify regexp rlike sample semi settings sort start unpivot values view xor";
@@ -55,13 +56,17 @@ pub enum Mark {
     DistinctSets,
     /// Comes before the alias, as the last column of `USING (...) AS alias`.
     UsingAlias,
+    /// A frame's `EXCLUDE`, as the first key of the window's `PARTITION BY`.
+    ExcludeRow,
+    ExcludeGroup,
+    ExcludeTies,
 }
 
 impl Mark {
     const QUOTE: char = '[';
 
     fn text(self) -> &'static str {
-        ["*", "distinct", "as"][self as usize]
+        ["*", "distinct", "as", "exclude current row", "exclude group", "exclude ties"][self as usize]
     }
 
     fn token(self) -> Token {
@@ -153,6 +158,13 @@ impl<'a> Respelling<'a> {
                 self.put(at, [own, Token::SingleQuotedString(" ".into())])
             }
             [_, _, "exclude", "no", "others"] | [_, _, "for", "read", "only"] => self.remove(at, 3),
+            [_, "following" | "preceding" | "row", "exclude", "current", "row"] => {
+                self.exclusion(at, 3, Mark::ExcludeRow)
+            }
+            [_, "following" | "preceding" | "row", "exclude", "group", ")"] => {
+                self.exclusion(at, 2, Mark::ExcludeGroup)
+            }
+            [_, "following" | "preceding" | "row", "exclude", "ties", ")"] => self.exclusion(at, 2, Mark::ExcludeTies),
             [_, "for", "no", "key", "update"] => self.remove(at, 2),
             [_, "for", "key", "share", _] => self.remove(at, 1),
             [_, before, like @ ("like" | "ilike"), "any" | "all" | "some", "("] => {
@@ -186,9 +198,7 @@ impl<'a> Respelling<'a> {
             [_, _, "rows" | "range" | "groups" | "between" | "and", "'", "::" | "preceding" | "following"] => {
                 self.put(at + 1, [Token::LParen, self.token(at + 1).clone(), Token::RParen]);
             }
-            ["over", "(", name, ..] if !["partition", "order", "rows", "range", "groups"].contains(&name) => {
-                self.disarm(at)
-            }
+            ["over", "(", name, ..] if !WINDOW_CLAUSES.contains(&name) => self.disarm(at),
             [_, _, "top", next, _] if next != "(" && next != "0" => self.disarm(at),
             [_, _, "exists" | "trim", next, _] if next != "(" => self.disarm(at),
             // Taken for an alias, these would silently make an inner join of another kind.
@@ -196,6 +206,26 @@ impl<'a> Respelling<'a> {
             [_, _, word, next, _] if ends_an_item(next) && FOREIGN.split(' ').any(|own| own == word) => self.disarm(at),
             _ => {}
         }
+    }
+
+    /// The `length` tokens of a frame's `EXCLUDE`, which end a window.
+    fn exclusion(&mut self, at: usize, length: usize, mark: Mark) {
+        let mut depth = 0;
+        let opens = |earlier: &usize| {
+            depth +=
+                i32::from(*self.token(*earlier) == Token::RParen) - i32::from(*self.token(*earlier) == Token::LParen);
+            depth < 0
+        };
+        let Some(opener) = (0..at).rev().find(opens).filter(|_| *self.token(at + length) == Token::RParen) else {
+            return;
+        };
+        let first = opener + 1 + usize::from(!WINDOW_CLAUSES.contains(&&*self.shape(opener + 1)));
+        let keyword = Token::make_keyword;
+        match &*self.shape(first) {
+            "partition" => self.put(first + 1, [self.token(first + 1).clone(), mark.token(), Token::Comma]),
+            _ => self.put(first, [keyword("PARTITION"), keyword("BY"), mark.token(), self.token(first).clone()]),
+        }
+        self.remove(at, length);
     }
 
     /// `USING (columns) AS alias`. In `DELETE` and `MERGE`, what is in the parentheses is no list of names.

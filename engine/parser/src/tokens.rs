@@ -66,12 +66,11 @@ pub(crate) fn parser(sql: &str) -> Result<Parser<'static>> {
     Ok(over(if as_of::may_occur(&tokens) { as_of::as_arguments(over(tokens))? } else { tokens }))
 }
 
-/// Bounds the depth of the tree, and refuses the clauses that sqlparser would take for mistakes.
+/// Bounds the depth of the tree, and refuses the tokens that sqlparser would let pass.
 fn check(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut enclosing_chains = Vec::new();
     let mut chain = 0;
     let mut set_operations = 0;
-    let mut recent: [String; 3] = Default::default();
     for pair in tokens.windows(2) {
         if let (Token::Number(digits, _), Token::Word(word)) = (&pair[0].token, &pair[1].token)
             && word.quote_style.is_none()
@@ -98,16 +97,9 @@ fn check(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Word(word) if word.value.is_empty() => fail!(SYNTAX_ERROR, "zero-length delimited identifier"),
             _ => chain += 1,
         }
-        recent.rotate_left(1);
-        recent[2] = word(token).unwrap_or_default();
-        negations = if recent[2] == "not" { negations + 1 } else { 0 };
-        match recent.each_ref().map(String::as_str) {
-            [_, _, "union" | "intersect" | "except"] => set_operations += 1,
-            ["following" | "preceding" | "row", "exclude", "current" | "group" | "ties"] => {
-                return Err(unsupported("EXCLUDE in a window frame"));
-            }
-            _ => {}
-        }
+        let word = word(token).unwrap_or_default();
+        negations = if word == "not" { negations + 1 } else { 0 };
+        set_operations += usize::from(["union", "intersect", "except"].contains(&word.as_str()));
         if chain > LONGEST_CHAIN_TOKENS
             || set_operations > MOST_SET_OPERATIONS
             || enclosing_chains.len().max(2 * negations) > DEEPEST_NESTING

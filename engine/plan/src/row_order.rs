@@ -13,9 +13,9 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Sort, SortExpr, Union, Unnest, Window, WindowFrame, ident, lit,
 };
 use tarn_common::{Result, fail};
-use tarn_types::aggregates::{Over, row_number};
 use tarn_types::function::{Function, Properties};
 use tarn_types::kernel::call;
+use tarn_types::window::{Over, row_number};
 use tarn_types::{SqlType, Typed};
 
 use super::build::{columns, extended, project};
@@ -67,7 +67,7 @@ pub fn with_order_columns(plan: &LogicalPlan, new_name: &dyn Fn(&str) -> String)
             if source_as_provider(&scan.source)
                 .is_ok_and(|own| own.is::<MemTable>() || own.is::<GenerateSeriesTable>()) =>
         {
-            let over = Over { partition_by: Vec::new(), order_by: Vec::new(), frame: WindowFrame::new(None) };
+            let over = Over::new(Vec::new(), Vec::new(), WindowFrame::new(None));
             let (name, Expr::Cast(number)) = (new_name("order"), row_number(over).expr) else { return Ok(None) };
             let numbered = Window::try_new(vec![number.expr.alias(&name)], plan.clone().into())?;
             Some(Ordered { plan: LogicalPlan::Window(numbered), keys: vec![ascending(&name)] })

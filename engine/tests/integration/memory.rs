@@ -116,12 +116,54 @@ fn wide_rows_sort_in_less_memory_than_they_take() {
 }
 
 #[test]
-fn a_cancelled_moving_sum_ends_and_frees_its_memory() {
+fn a_cancelled_window_ends_and_frees_its_memory() {
     let mut lake = Lake::new();
-    let sum = "sum(n::float8) OVER (ORDER BY n ROWS BETWEEN 500000 PRECEDING AND UNBOUNDED FOLLOWING)";
-    let sql = format!("SELECT max(total) FROM (SELECT {sum} AS total FROM generate_series(1, 2000000) n) t");
+    let frames = "array_agg(n) OVER (ORDER BY n ROWS BETWEEN 500000 PRECEDING AND UNBOUNDED FOLLOWING)";
+    let sql =
+        format!("SELECT max(cardinality(own)) FROM (SELECT {frames} AS own FROM generate_series(1, 2000000) n) t");
     lake.fails(&format!("SET statement_timeout = '3s'; {sql}"), "57014", "timeout");
     assert!((0..3000).any(|_| (gauge(&lake, "memory_bytes") == 0, std::thread::sleep(Duration::from_millis(10))).0));
+}
+
+#[test]
+fn a_moving_sum_of_floats_does_not_add_up_each_frame() {
+    let sum = "sum(n::float8) OVER (ORDER BY n ROWS BETWEEN 500000 PRECEDING AND UNBOUNDED FOLLOWING)";
+    let sql =
+        format!("SELECT min(total), max(total) FROM (SELECT {sum} AS total FROM generate_series(1, 1000000) n) t");
+    assert_eq!(Lake::new().value(&sql), "375000750000 500000500000");
+}
+
+#[test]
+fn totals_of_whole_partitions_are_those_of_the_general_operators() {
+    let mut lake = lake();
+    lake.run("CREATE TABLE c AS SELECT n, nullif(n % 7, 3) AS k, nullif(n % 2, 0)::text AS t, s FROM b");
+    for window in ["()", "(PARTITION BY k)", "(PARTITION BY t, k)"] {
+        let totals = format!(
+            "sum(n) FILTER (WHERE k > 1) OVER {window} AS total, max(s) OVER {window} AS last, count(t) OVER {window}"
+        );
+        let sql = format!("SELECT sum(total % n), min(last), sum(count), count(*) FROM (SELECT n, {totals} FROM c) t");
+        assert!(lake.run(&format!("EXPLAIN {sql}")).concat().contains("Shared"), "{sql}");
+        let ours = lake.run(&sql);
+        assert_eq!(ours, lake.run(&format!("SET tarn.tuned_operators = off; {sql}")), "{sql}");
+        lake.run("RESET tarn.tuned_operators");
+    }
+}
+
+#[test]
+fn sorts_and_windows_without_partitions_give_their_rows_in_order() {
+    let mut lake = lake();
+    let expected = Vec::from_iter((1..=70_000).rev().map(|n| format!("{n} {}", 70_001 - n)));
+    for memory in ["1GB", "1MB"] {
+        lake.run(&format!("SET tarn.max_memory = '{memory}'"));
+        assert!(lake.run("SELECT n, 70001 - n FROM b ORDER BY length(s) DESC, s DESC") == expected);
+        assert!(lake.run("SELECT n, count(*) OVER (ORDER BY n DESC) FROM b") == expected);
+        assert!(lake.run("SELECT n, row_number() OVER () FROM generate_series(70000, 1, -1) n") == expected);
+        let skipped = "SELECT n + 1, m - 1 FROM (SELECT n - 1 AS n, 70002 - n AS m FROM b ORDER BY n DESC OFFSET 5) t";
+        assert!(lake.run(skipped) == expected[5..]);
+        let unnested = "SELECT unnest(ARRAY[n]), 70001 - n FROM (SELECT n FROM b ORDER BY n DESC LIMIT 60000) t";
+        assert!(lake.run(unnested) == expected[..60_000]);
+    }
+    assert_eq!(lake.run("SELECT row_number() OVER () FROM generate_series(1, 9000000000000) LIMIT 2"), ["1", "2"]);
 }
 
 #[test]

@@ -74,7 +74,12 @@ impl Generator {
 
     fn number(&mut self, tables: &[&str]) -> String {
         let (x, y) = (self.pick(tables), self.pick(tables));
-        match self.0.random_range(0..10) {
+        match self.0.random_range(0..12) {
+            6 => {
+                let divisor = self.pick(&["7", "-3", "1000", "(abs(k % 50) + 1)"]).replace('k', &format!("{y}.k"));
+                format!("{x}.{} {} {divisor}", self.pick(&["k", "j"]), self.pick(&["/", "%"]))
+            }
+            7 => format!("{}({x}.k, {y}.{}, 40)", self.pick(&["least", "greatest"]), self.pick(&COLUMNS[..4])),
             0 => format!("{x}.n * (1 - {y}.n)"),
             1 => format!("{x}.k::bigint * {y}.k + 1"),
             2 => format!("{x}.j + 0.5"),
@@ -338,6 +343,31 @@ fn ordered_and_distinct_aggregates_agree_with_the_general_operators() {
                 "{sql}"
             );
         }
+    }
+}
+
+#[test]
+fn unnesting_and_grouping_by_any_type_agree_with_the_general_operators() {
+    let mut lake = Lake::with(|options| options.threads = 3.try_into().ok());
+    lake.run(
+        "CREATE TABLE t WITH ('write.parquet.row-group-limit' = 700) AS
+         SELECT i, CASE WHEN i % 7 > 0 THEN (ARRAY[i % 5, NULL, i, 3])[1:i % 5] END AS numbers,
+                string_to_array(repeat('a longer word ', i % 3), ' ') AS words, md5(nullif(i % 90, 4)::text)::uuid AS u,
+                (nullif(i % 11, 3) / 4.0)::real AS r, (nullif(i % 40, 0) * -1e25)::numeric(30, 1) AS wide
+         FROM generate_series(1, 5000) i",
+    );
+    let mut general = lake.connect();
+    general.run("SET tarn.tuned_operators = off; SET tarn.column_cache = off");
+    for sql in [
+        "SELECT i, n, count(*) FROM t, unnest(numbers) n GROUP BY 1, 2",
+        "SELECT n, w, sum(i) FROM (SELECT i, unnest(numbers) AS n, unnest(words) AS w FROM t) s GROUP BY 1, 2",
+        "SELECT w, place, sum(i) FROM t LEFT JOIN unnest(words) WITH ORDINALITY own (w, place) ON true GROUP BY 1, 2",
+        "SELECT i, count(*), sum(n) FROM t, generate_series(1, i * 9) n WHERE i % 1000 = 0 GROUP BY 1",
+        "SELECT t.i, count(*) FROM t, unnest(t.numbers) n JOIN t other ON other.i = n WHERE other.r > 1 GROUP BY 1",
+        "SELECT u, r, wide, i % 2 = 0, count(*), count(DISTINCT numbers) FROM t GROUP BY 1, 2, 3, 4",
+        "SELECT count(DISTINCT u), count(DISTINCT r), count(DISTINCT wide) FROM t",
+    ] {
+        assert!(answer(&mut lake, sql).unwrap() == answer(&mut general, sql).unwrap(), "{sql}");
     }
 }
 

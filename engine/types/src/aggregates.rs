@@ -1,4 +1,4 @@
-//! Aggregate and window functions, with PostgreSQL's result types.
+//! Aggregate functions, with PostgreSQL's result types.
 
 use std::sync::Arc;
 
@@ -6,25 +6,25 @@ use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
 use datafusion::functions_aggregate as df;
-use datafusion::functions_window as window;
-use datafusion::logical_expr::expr::{AggregateFunction, Sort, WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{AggregateUDF, Case, Expr, WindowFrame, WindowFunctionDefinition, lit};
+use datafusion::logical_expr::expr::{AggregateFunction, Sort};
+use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 use tarn_common::Result;
-use tarn_common::error::{fail, refuse_any, unsupported};
+use tarn_common::error::{refuse_any, unsupported};
 
 use super::arithmetic::{self, Operation};
 use super::cast::cast;
-use super::coerce::{as_numeric, is_implicit, settle, unify};
+use super::coerce::{as_numeric, is_implicit, settle};
 use super::compare::{canonical_float, float_of_rank, float_rank, is_own_key, key};
 use super::datetime::interval;
-use super::function::{AggregateKind, Failure, Function, Properties};
+use super::function::{Failure, Function, Properties};
 use super::functions::no_function;
 use super::kernel::call;
 use super::numeric::AVERAGE_DIGITS;
 use super::repeated::is_random;
 use super::sum::{sum, sum_lists};
 use super::variance::Spread;
-use super::{Context, Numeric, SqlType, Typed};
+use super::window::Over;
+use super::{Context, Numeric, SqlType, Typed, regression};
 
 /// What a call says beside its name and arguments.
 #[derive(Clone, Default)]
@@ -35,42 +35,10 @@ pub struct Modifiers {
     pub over: Option<Over>,
 }
 
-#[derive(Clone)]
-pub struct Over {
-    pub partition_by: Vec<Expr>,
-    pub order_by: Vec<Sort>,
-    pub frame: WindowFrame,
-}
-
-impl Over {
-    pub fn call(self, function: impl Into<WindowFunctionDefinition>, args: Vec<Expr>, filter: Option<Expr>) -> Expr {
-        let Self { partition_by, order_by, frame: window_frame } = self;
-        let params = WindowFunctionParams {
-            args,
-            partition_by,
-            order_by,
-            window_frame,
-            filter: filter.map(Box::new),
-            null_treatment: None,
-            distinct: false,
-        };
-        WindowFunction { fun: function.into(), params }.into()
-    }
-}
-
 impl Modifiers {
     pub fn call(&self, function: Arc<AggregateUDF>, arguments: Vec<Expr>) -> Expr {
         let Self { distinct, filter, order_by, over } = self.clone();
-        let skips_nulls = matches!(
-            AggregateKind::of(&function),
-            Some(AggregateKind::Count | AggregateKind::Sum | AggregateKind::Min | AggregateKind::Max)
-        );
         match over {
-            // Without a filter, the call can spill and run on whole columns.
-            Some(over) if skips_nulls && let (Some(filter), [value]) = (&filter, arguments.as_slice()) => {
-                let passing = Case::new(None, vec![(filter.clone().into(), value.clone().into())], None);
-                over.call(function, vec![Expr::Case(passing)], None)
-            }
             Some(over) => over.call(function, arguments, filter),
             None => Expr::AggregateFunction(AggregateFunction::new_udf(
                 function,
@@ -98,6 +66,7 @@ pub fn is_aggregate(name: &str) -> bool {
     ["count", "sum", "avg", "min", "max", "every", "array_agg", "string_agg", "any_value"].contains(&name)
         || ["json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg"].contains(&name)
         || super::ordered_sets::is_ordered_set(name)
+        || regression::is_derived(name)
         || simple(name).is_some()
 }
 
@@ -185,6 +154,9 @@ pub fn aggregate(context: &Context, name: &str, arguments: Vec<Typed>, modifiers
             extreme(context, name == "max", value, modifiers)
         }
         ("any_value", [value]) if !is_window => Ok(first(value, &modifiers.plain().skipping_nulls_of(value))),
+        (_, [y, x]) if regression::is_derived(name) && y.ty.is_number() && x.ty.is_number() => {
+            regression::derived(context, name, [y, x], modifiers)
+        }
         ("array_agg", [value]) => Ok(collect(value, modifiers)),
         ("string_agg", [value, separator]) if value.ty.is_text() && separator.ty.is_text() => {
             if separator.literal().is_none() && separator.parameter_name().is_none() {
@@ -203,9 +175,7 @@ pub fn aggregate(context: &Context, name: &str, arguments: Vec<Typed>, modifiers
                 return Err(missing);
             };
             let is_statistic = ty == SqlType::Float8;
-            // DataFusion takes rows back out of its running totals, which loses all their precision.
-            let slides = modifiers.over.as_ref().is_some_and(|over| !over.frame.start_bound.is_unbounded());
-            if slides && ty == SqlType::Bool {
+            if is_window && ty == SqlType::Bool {
                 let rank = extreme(
                     context,
                     name == "bool_or",
@@ -214,10 +184,7 @@ pub fn aggregate(context: &Context, name: &str, arguments: Vec<Typed>, modifiers
                 )?;
                 return cast(context, rank, &ty);
             }
-            refuse_any(&[
-                ((is_statistic || name == "bit_xor") && modifiers.distinct, &format!("{name}(DISTINCT)")),
-                (slides, &format!("{name} over a moving frame")),
-            ])?;
+            refuse_any(&[((is_statistic || name == "bit_xor") && modifiers.distinct, &format!("{name}(DISTINCT)"))])?;
             let stays_exact = is_statistic && arguments.len() == 1 && !arguments[0].ty.is_float();
             let arguments =
                 arguments.into_iter().map(|argument| Ok(cast(context, argument, &ty)?.expr)).collect::<Result<_>>()?;
@@ -335,74 +302,4 @@ fn extreme(context: &Context, largest: bool, value: &Typed, modifiers: &Modifier
         return Ok(first(value, &Modifiers { order_by, ..modifiers.plain().skipping_nulls_of(value) }));
     }
     Ok(Typed::new(modifiers.plain().call(function, vec![value.expr.clone()]), value.ty.clone()))
-}
-
-pub fn is_window_only(name: &str) -> bool {
-    let names = [
-        "row_number",
-        "rank",
-        "dense_rank",
-        "percent_rank",
-        "cume_dist",
-        "ntile",
-        "lag",
-        "lead",
-        "first_value",
-        "last_value",
-        "nth_value",
-    ];
-    names.contains(&name)
-}
-
-pub fn row_number(over: Over) -> Typed {
-    Typed::converted(over.call(window::row_number::row_number_udwf(), Vec::new(), None), SqlType::Int8)
-}
-
-pub fn window_only(context: &Context, name: &str, arguments: Vec<Typed>, over: Over) -> Result<Typed> {
-    let constant = |value: &Typed, least: i128| match cast(context, value.clone(), &SqlType::Int8)? {
-        parameter if parameter.parameter_name().is_some() => Ok(lit(1_i64)),
-        value => match value.literal_integer() {
-            Some(count) if count < least || count > i32::MAX.into() => {
-                fail!(INVALID_PARAMETER, "argument of {name} is out of range")
-            }
-            Some(_) => Ok(value.expr),
-            None => Err(unsupported(format!("{name} with a count that is not a constant"))),
-        },
-    };
-    let (function, arguments, ty) = match (name, arguments.as_slice()) {
-        ("row_number", []) => return Ok(row_number(over)),
-        ("rank", []) => (window::rank::rank_udwf(), vec![], SqlType::Int8),
-        ("dense_rank", []) => (window::rank::dense_rank_udwf(), vec![], SqlType::Int8),
-        ("percent_rank", []) => (window::rank::percent_rank_udwf(), vec![], SqlType::Float8),
-        ("cume_dist", []) => (window::cume_dist::cume_dist_udwf(), vec![], SqlType::Float8),
-        ("ntile", [buckets]) => (window::ntile::ntile_udwf(), vec![constant(buckets, 1)?], SqlType::Int4),
-        ("first_value" | "last_value", [value]) | ("nth_value", [value, _]) => {
-            let value = settle(context, value.clone())?;
-            let function = match name {
-                "first_value" => window::nth_value::first_value_udwf(),
-                "last_value" => window::nth_value::last_value_udwf(),
-                _ => window::nth_value::nth_value_udwf(),
-            };
-            let position = arguments.get(1).map(|position| constant(position, 1)).transpose()?;
-            (function, std::iter::once(value.expr).chain(position).collect(), value.ty)
-        }
-        ("lag" | "lead", [value, rest @ ..]) if rest.len() <= 2 => {
-            let function = if name == "lag" { window::lead_lag::lag_udwf() } else { window::lead_lag::lead_udwf() };
-            let offset = rest.first().map_or(Ok(lit(1_i64)), |offset| constant(offset, i32::MIN.into()))?;
-            let (mut values, ty) = unify(context, name, std::iter::once(value).chain(rest.get(1)).cloned().collect())?;
-            let shifted = |value: Expr| over.clone().call(function.clone(), vec![value, offset.clone()], None);
-            let found = shifted(values.remove(0).expr);
-            let Some(default) = values.pop() else { return Ok(Typed::new(found, ty)) };
-            // DataFusion takes only a constant default, so a second call tells whether the row exists.
-            let exists = shifted(
-                call(Function::from("row_exists").with(Properties::INFALLIBLE), SqlType::Bool, [value.clone()], |a| {
-                    Ok(Arc::new(arrow::array::BooleanArray::from(vec![true; a.rows])))
-                })
-                .expr,
-            );
-            return Ok(Typed::new(datafusion::logical_expr::when(exists, found).otherwise(default.expr)?, ty));
-        }
-        _ => return Err(no_function(name, &arguments)),
-    };
-    Ok(Typed::converted(over.call(function, arguments, None), ty))
 }

@@ -5,6 +5,7 @@ use arrow::datatypes::{ArrowPrimitiveType, Decimal128Type, Decimal256Type, Float
 use arrow::error::ArrowError;
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
+use tarn_vector::kernels::{self, Kernels};
 
 use super::cast::{cast, cast_as_written, narrow_float, out_of_range};
 use super::coerce::{common_type, narrowest_numeric};
@@ -133,6 +134,26 @@ fn float_result(operation: Operation, left: f64, right: f64) -> Result<f64> {
     finite(result, [left, right])
 }
 
+/// All results at once. `None` if any is not finite, or is a product or quotient that may have underflowed.
+fn ordinary_doubles(operation: Operation, left: &[f64], right: &[f64]) -> Option<Vec<f64>> {
+    Kernels::best().run(
+        #[inline(always)]
+        || {
+            let (results, may_underflow) = match operation {
+                Operation::Add => (kernels::zip(left, right, |l, r| l + r), false),
+                Operation::Subtract => (kernels::zip(left, right, |l, r| l - r), false),
+                Operation::Multiply => (kernels::zip(left, right, |l, r| l * r), true),
+                _ => (kernels::zip(left, right, |l, r| l / r), true),
+            };
+            let mut is_ordinary = true;
+            for ((result, l), r) in results.iter().zip(left).zip(right) {
+                is_ordinary &= result.is_finite() & !(may_underflow & (*result == 0.0) & (*l != 0.0) & (*r != 0.0));
+            }
+            is_ordinary.then_some(results)
+        },
+    )
+}
+
 fn on_floats(operation: Operation, left: Typed, right: Typed) -> Typed {
     let is_narrow = left.ty == SqlType::Float4;
     call(operation.checked(&right), left.ty.clone(), [left, right], move |a| match is_narrow {
@@ -140,6 +161,12 @@ fn on_floats(operation: Operation, left: Typed, right: Typed) -> Typed {
         true => a.zip::<Float32Type, Float32Type, Float32Type>(|l, r| {
             narrow_float(float_result(operation, l.into(), r.into())?)
         }),
+        false
+            if let Some(results) =
+                ordinary_doubles(operation, &a.values::<Float64Type>(0)?, &a.values::<Float64Type>(1)?) =>
+        {
+            Ok(a.finish::<Float64Type>(results))
+        }
         false => a.zip::<Float64Type, Float64Type, Float64Type>(|l, r| float_result(operation, l, r)),
     })
 }

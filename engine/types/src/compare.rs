@@ -39,7 +39,7 @@ pub fn float_rank(value: f64) -> i64 {
     flip_negative(value.to_bits() as i64)
 }
 
-pub(crate) fn float_of_rank(rank: i64) -> f64 {
+pub fn float_of_rank(rank: i64) -> f64 {
     f64::from_bits(flip_negative(rank) as u64)
 }
 

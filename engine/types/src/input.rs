@@ -57,7 +57,7 @@ pub fn parse(texts: &StringViewArray, ty: &SqlType, zone: Zone) -> Result<ArrayR
         }
         SqlType::Jsonb => Ok(Arc::new(StringViewArray::from(optional(texts, json::normalise)?))),
         SqlType::Vector(kind) => {
-            let items = optional(texts, |text| Ok(text.split_whitespace().map(Some).collect()))?;
+            let items = optional(texts, |text| Ok(text.split_whitespace().map(Some).collect::<Vec<_>>()))?;
             lists(items, |items| parse(&items.into(), kind.element(), zone))
         }
         SqlType::Bool => {

@@ -433,9 +433,11 @@ impl Arguments<'_> {
 
     pub fn each<T>(&self, mut value: impl FnMut(usize) -> Result<Option<T>>) -> Result<Vec<Option<T>>> {
         let nulls = self.nulls();
-        (0..self.rows)
-            .map(|row| if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { Ok(None) } else { value(row) })
-            .collect()
+        let mut values = Vec::with_capacity(self.rows);
+        for row in 0..self.rows {
+            values.push(if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { None } else { value(row)? });
+        }
+        Ok(values)
     }
 
     pub fn build_optional_text<'t>(
@@ -474,10 +476,18 @@ impl Watch {
 }
 
 /// An array for each row. `build` turns all the rows' items together into values.
-pub fn lists<T>(rows: Vec<Option<Vec<T>>>, build: impl FnOnce(Vec<T>) -> Result<ArrayRef>) -> Result<ArrayRef> {
-    let offsets = OffsetBuffer::from_lengths(rows.iter().map(|row| row.as_ref().map_or(0, Vec::len)));
+pub fn lists<Row: IntoIterator>(
+    rows: Vec<Option<Row>>,
+    build: impl FnOnce(Vec<Row::Item>) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
     let nulls = Some(rows.iter().map(Option::is_some).collect::<NullBuffer>());
-    let values = build(rows.into_iter().flatten().flatten().collect())?;
+    let mut items = Vec::new();
+    let offsets = OffsetBuffer::from_lengths(rows.into_iter().map(|row| {
+        let before = items.len();
+        row.into_iter().for_each(|row| items.extend(row));
+        items.len() - before
+    }));
+    let values = build(items)?;
     Ok(Arc::new(ListArray::try_new(
         Arc::new(Field::new_list_field(values.data_type().clone(), true)),
         offsets,

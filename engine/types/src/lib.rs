@@ -32,6 +32,7 @@ pub mod ordered_sets;
 pub mod output;
 pub mod pattern;
 mod powers;
+mod regression;
 pub mod repeated;
 pub mod rules;
 pub mod stored;
@@ -43,6 +44,7 @@ mod typed;
 mod types;
 pub mod unparse;
 mod variance;
+pub mod window;
 
 pub use context::{Assignments, Connections, Context, Notices, OpenCursor};
 pub use typed::{Typed, integer_of};

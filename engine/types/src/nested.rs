@@ -160,8 +160,9 @@ pub fn zipped(arrays: Vec<(String, Typed)>, numbering: Option<(&str, SqlType)>) 
     call(function, SqlType::array_of(SqlType::Struct(types)), arrays.into_iter().map(|(_, array)| array), move |a| {
         let arrays = (0..a.len()).map(|at| Ok(a.array(at)?.as_list::<i32>().clone())).collect::<Result<Vec<_>>>()?;
         let length = |array: &ListArray, row| if array.is_valid(row) { array.value_length(row) } else { 0 };
-        let rows = (0..a.rows)
-            .map(|row| Some((0..arrays.iter().map(|array| length(array, row)).max()?).map(|at| (row, at)).collect()));
+        let rows = (0..a.rows).map(|row| {
+            Some((0..arrays.iter().map(|array| length(array, row)).max()?).map(|at| (row, at)).collect::<Vec<_>>())
+        });
         lists(rows.collect(), |items: Vec<(usize, i32)>| {
             let columns = arrays.iter().map(|array| {
                 let places = items

@@ -6,6 +6,7 @@
 
 use arrow::datatypes::i256;
 use tarn_common::{Error, Result, SqlState};
+use tarn_vector::kernels::{self, Kernels};
 
 use super::Numeric;
 
@@ -264,11 +265,12 @@ pub fn division_by_zero() -> Error {
     SqlState::DIVISION_BY_ZERO.error("division by zero")
 }
 
+#[inline]
 pub fn divide_rounding(numerator: i128, denominator: i128) -> i128 {
-    let quotient = numerator / denominator;
-    let remainder = (numerator % denominator).unsigned_abs();
+    let (quotient, remainder) = divide_unsigned(numerator.unsigned_abs(), denominator.unsigned_abs());
     let rounds_away = remainder >= denominator.unsigned_abs() - remainder;
-    quotient + if rounds_away { numerator.signum() * denominator.signum() } else { 0 }
+    let magnitude = (quotient + u128::from(rounds_away)) as i128;
+    if (numerator < 0) == (denominator < 0) { magnitude } else { magnitude.wrapping_neg() }
 }
 
 #[derive(Clone, Copy)]
@@ -280,6 +282,21 @@ pub enum Rounding {
 }
 
 impl Rounding {
+    /// As [`Self::divide`], of many `values` by a positive `divisor`, all below half of [`kernels::QUOTIENT_LIMIT`].
+    pub(crate) fn divide_all(self, values: &[i64], divisor: i64) -> Vec<i64> {
+        // What is added to a value that is not negative, and to one that is, before the quotient is cut off.
+        let (above, below) = match self {
+            Self::Nearest => (divisor / 2, -(divisor / 2)),
+            Self::TowardZero => (0, 0),
+            Self::Down => (0, 1 - divisor),
+            Self::Up => (divisor - 1, 0),
+        };
+        Kernels::best().run(
+            #[inline(always)]
+            || kernels::map(values, |value| kernels::quotient(value + if value < 0 { below } else { above }, divisor)),
+        )
+    }
+
     /// The quotient by a `divisor` that is not zero, and whether nothing was left over.
     pub fn divide(self, value: i256, divisor: i256) -> (i256, bool) {
         let quotient = match value.to_i128().zip(divisor.to_i128()).and_then(|(value, by)| value.checked_div(by)) {

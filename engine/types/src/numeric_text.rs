@@ -4,7 +4,7 @@ use arrow::datatypes::i256;
 use tarn_common::{Error, Result};
 
 use super::Numeric;
-use super::numeric::{WIDEST_DIGITS, pow10, wide_pow10};
+use super::numeric::{MAX_DIGITS, WIDEST_DIGITS, convert, pow10, wide_pow10};
 
 /// A number as it was written: `digits` times ten to the power of minus `scale`.
 pub struct Written {
@@ -129,24 +129,103 @@ fn write_digits(is_negative: bool, digits: &str, ty: Numeric, out: &mut Vec<u8>)
     }
 }
 
+/// The powers of ten that a double holds exactly.
+const FLOAT_POWERS: [f64; 23] = {
+    let mut powers = [1.0; 23];
+    let mut exponent = 1;
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10.0;
+        exponent += 1;
+    }
+    powers
+};
+
 /// The nearest float.
+#[inline]
 pub fn to_float(value: i128, scale: u8) -> f64 {
     // Both operands are exact, so the one rounding is the division's.
-    if value.unsigned_abs() < 1 << 53 && scale <= 22 {
-        return value as i64 as f64 / pow10(scale) as f64;
+    match FLOAT_POWERS.get(usize::from(scale)) {
+        Some(unit) if value.unsigned_abs() < 1 << 53 => value as i64 as f64 / unit,
+        _ => float_by_text(i256::from_i128(value), scale),
     }
-    format!("{value}e-{scale}").parse().unwrap_or(f64::NAN)
+}
+
+fn float_by_text(value: i256, scale: u8) -> f64 {
+    let text = value.to_i128().map_or_else(|| format!("{value}e-{scale}"), |narrow| format!("{narrow}e-{scale}"));
+    text.parse().unwrap_or(f64::NAN)
 }
 
 pub fn wide_to_float(value: i256, scale: u8) -> f64 {
-    value.to_i128().map_or_else(|| format!("{value}e-{scale}").parse().unwrap_or(f64::NAN), |own| to_float(own, scale))
+    value.to_i128().map_or_else(|| float_by_text(value, scale), |own| to_float(own, scale))
 }
 
 /// Keeps `significant` digits, as PostgreSQL keeps 15 of a double and 6 of a real.
+#[inline]
 pub fn from_float(value: f64, significant: usize, ty: Numeric) -> Result<i256> {
+    if let Some(rounded) = rounded_at_once(value, significant, ty) {
+        return Ok(i256::from_i128(rounded));
+    }
+    match leading_digits(value, significant) {
+        Some((digits, scale)) => convert(digits.into(), Numeric::exact(MAX_DIGITS, scale), ty),
+        None => from_float_by_text(value, significant, ty),
+    }
+}
+
+fn from_float_by_text(value: f64, significant: usize, ty: Numeric) -> Result<i256> {
     Written::parse(&format!("{value:.*e}", significant - 1)).ok_or_else(not_finite)?.to_unscaled(ty)
+}
+
+/// To a declared scale, where the value is too far from a half for the first rounding to matter.
+#[inline]
+fn rounded_at_once(value: f64, significant: usize, ty: Numeric) -> Option<i128> {
+    let scaled = value.abs() * FLOAT_POWERS.get(usize::from(ty.scale)).filter(|_| ty.padded)?;
+    let whole = scaled as i64;
+    let past_half = scaled - whole as f64 - 0.5;
+    (scaled < FLOAT_POWERS[significant - 1] && past_half.abs() * FLOAT_POWERS[significant - 1] > scaled)
+        .then_some(())?;
+    let magnitude = i128::from(whole + i64::from(past_half > 0.0));
+    ty.holds_wide(i256::from_i128(magnitude)).then_some(if value < 0.0 { -magnitude } else { magnitude })
+}
+
+/// The value's `significant` digits as an integer, and its scale. `None` at an exact half, and for a value that no
+/// power of ten in a double brings to that size.
+fn leading_digits(value: f64, significant: usize) -> Option<(i64, u8)> {
+    let magnitude = value.abs();
+    let scale = FLOAT_POWERS.partition_point(|power| magnitude * power < FLOAT_POWERS[significant - 1]);
+    let power = *FLOAT_POWERS.get(scale)?;
+    let scaled = magnitude * power;
+    (FLOAT_POWERS[significant - 1] < scaled && scaled < FLOAT_POWERS[significant]).then_some(())?;
+    let whole = scaled as i64;
+    let past_half = match scaled - whole as f64 - 0.5 {
+        // The product may have been rounded to the half. This is its error.
+        0.0 => magnitude.mul_add(power, -scaled),
+        other => other,
+    };
+    let digits = whole + i64::from(past_half > 0.0);
+    (past_half != 0.0).then_some((if value < 0.0 { -digits } else { digits }, scale as u8))
 }
 
 pub fn not_finite() -> Error {
     tarn_common::error::unsupported("NaN or infinity as a numeric").with_hint("Use double precision.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_float_becomes_the_numeric_that_its_text_would() {
+        let types = [Numeric::exact(12, 2), Numeric::exact(3, 0), Numeric::exact(38, 20), Numeric::BARE, Numeric::ANY];
+        let digits = (0..400_i64).flat_map(|n| [n, n * 10 + 5, n * 2_654_435_761_123, 999_999_999_999_999_800 + n]);
+        for (digits, exponent) in digits.flat_map(|own| [-30, -18, -15, -9, -3, -1, 0, 4].map(|power| (own, power))) {
+            let written: f64 = format!("{digits}e{exponent}").parse().unwrap();
+            for value in [written, -written.next_up(), written.next_down(), f64::from(written as f32)] {
+                for (ty, significant) in types.into_iter().flat_map(|ty| [(ty, 15), (ty, 6)]) {
+                    let [quick, plain] = [from_float, from_float_by_text]
+                        .map(|way| way(value, significant, ty).map_err(|error| error.to_string()));
+                    assert_eq!(quick, plain, "{value:e} with {significant} digits as {ty:?}");
+                }
+            }
+        }
+    }
 }

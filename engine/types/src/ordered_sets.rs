@@ -6,9 +6,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, DynComparator, Float64Array, make_comparator};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, take};
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::HashMap;
 use tarn_common::Result;
 use tarn_common::error::fail;
+use tarn_vector::Integers;
 
 use super::aggregates::{Modifiers, collect};
 use super::cast::cast;
@@ -25,6 +27,7 @@ pub fn is_ordered_set(name: &str) -> bool {
 
 /// With more percentiles of a group, sorting it costs less than selecting each.
 const MOST_SELECTED: usize = 8;
+const FEWEST_COUNTED: usize = 64;
 
 /// An integer with a value's order, and the value's position.
 type Item = (i64, u32);
@@ -32,6 +35,7 @@ type Item = (i64, u32);
 /// The values of some groups, which have no NULL.
 struct Groups {
     values: ArrayRef,
+    keys: ArrayRef,
     offsets: OffsetBuffer<i32>,
     nulls: Option<NullBuffer>,
     /// Each group's are in any order.
@@ -51,16 +55,15 @@ impl Groups {
                 let ranks = keys.as_primitive::<Float64Type>().values().iter().map(|key| float_rank(*key));
                 (ranks.zip(0..).map(item).collect(), None)
             }
-            ty if ty.is_signed_integer() || matches!(ty, DataType::Date32 | DataType::Timestamp(..)) => {
-                let ranks = arrow::compute::cast(&keys, &DataType::Int64)?;
-                (ranks.as_primitive::<Int64Type>().values().iter().copied().zip(0..).map(item).collect(), None)
+            _ if let Some(ranks) = Integers::of_array(&keys) => {
+                (ranks.values.iter().copied().zip(0..).map(item).collect(), None)
             }
             _ => {
                 let compare = make_comparator(&keys, &keys, SortOptions { descending, nulls_first: descending })?;
                 ((0..keys.len() as u32).map(|at| (0, at)).collect(), Some(compare))
             }
         };
-        Ok(Self { values, offsets, nulls: lists.nulls().cloned(), items, compare })
+        Ok(Self { values, keys, offsets, nulls: lists.nulls().cloned(), items, compare })
     }
 
     /// A group's items, and their order.
@@ -77,7 +80,15 @@ impl Groups {
 
     /// The first of the commonest values.
     fn mode(&mut self, row: usize) -> Option<Place> {
+        let keys = self.keys.clone();
         let (items, order) = self.of(row);
+        // Counting many texts is quicker than sorting them.
+        if let Some(texts) = keys.as_string_view_opt().filter(|_| items.len() >= FEWEST_COUNTED) {
+            let mut counts = HashMap::<&str, (usize, &Item)>::default();
+            items.iter().for_each(|item| counts.entry(texts.value(item.1 as usize)).or_insert((0, item)).0 += 1);
+            let (_, commonest) = counts.into_values().min_by(|a, b| b.0.cmp(&a.0).then_with(|| order(a.1, b.1)))?;
+            return Some((commonest.1 as usize, 0, 0.0));
+        }
         items.sort_unstable_by(&order);
         let run = items.chunk_by(|a, b| order(a, b).is_eq()).min_by_key(|run| Reverse(run.len()))?;
         Some((run[0].1 as usize, 0, 0.0))

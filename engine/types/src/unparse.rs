@@ -16,6 +16,7 @@ use super::datetime::Zone;
 use super::function::{AggregateKind, Identity, WindowKind};
 use super::kernel::identify;
 use super::stored::from_arrow;
+use super::window::{FrameOptions, unframed};
 use super::{Numeric, SqlType, quote_name};
 
 /// Its function is asked first for the text of each part, and so names the columns.
@@ -240,17 +241,20 @@ impl Unparser<'_> {
 
     fn window(&self, WindowFunction { fun, params }: &WindowFunction) -> String {
         let kind = if let Some(WindowKind::Aggregate(kind)) = WindowKind::of(fun) { Some(kind) } else { None };
-        let name = kind.map_or(fun.name(), |kind| kind.sql_name());
+        let name = kind.map_or(unframed(fun).name(), |kind| kind.sql_name());
         let arguments = self.arguments(kind, &params.args, params.distinct);
-        let heeds_frame =
-            !matches!(WindowKind::of(fun), Some(WindowKind::RowNumber | WindowKind::Rank | WindowKind::DenseRank));
+        let heeds_frame = WindowKind::of(fun).is_none_or(WindowKind::heeds_frame);
         let clauses = [
             (!params.partition_by.is_empty()).then(|| format!("PARTITION BY {}", self.list(&params.partition_by))),
             self.order(&params.order_by),
-            frame(&params.window_frame, !params.order_by.is_empty()).filter(|_| heeds_frame),
+            match FrameOptions::of(fun).exclusion {
+                Some(exclusion) => Some(format!("{} {}", params.window_frame, exclusion.sql())),
+                None => frame(&params.window_frame, !params.order_by.is_empty()).filter(|_| heeds_frame),
+            },
         ];
         let clauses = Vec::from_iter(clauses.into_iter().flatten()).join(" ");
-        format!("{name}({arguments}){} OVER ({clauses})", self.filter(params.filter.as_deref()))
+        let nulls = params.null_treatment.map(|own| format!(" {own}")).unwrap_or_default();
+        format!("{name}({arguments}){nulls}{} OVER ({clauses})", self.filter(params.filter.as_deref()))
     }
 
     fn kernel(&self, identity: &Identity, arguments: &[Expr]) -> Sql {

@@ -33,9 +33,7 @@ impl<'p> Progress<'p> {
 
 impl Explainer<'_> {
     pub(super) fn pipeline_operator(&mut self, operator: &PipelineExec, node: &LogicalPlan) -> Step {
-        let input = self.pipeline(&operator.pipeline, node);
-        let Some(top) = &operator.top else { return input };
-        self.top(Kind::TopOfEachGroup, top.count, node, Progress::Done(input).with(&top.meter))
+        self.pipeline(&operator.pipeline, node)
     }
 
     /// It drops the rows of `node` that a sort above would.
@@ -97,15 +95,24 @@ impl Explainer<'_> {
         let own = Work { is_pipelined: true, ..Work::default() };
         match source {
             Source::Scan(scan, meter) => Progress::Open(Progress::Open(Work { scan: Some(scan), ..own }).with(meter)),
-            Source::Foreign(plan) => Progress::Done(self.physical(plan)),
+            Source::Foreign(plan) | Source::Ordered(plan) => Progress::Done(self.physical(plan)),
             Source::Shared(rows) => Progress::Done(self.shared(rows, node)),
             Source::Groups(groups) => {
                 let mut work = self.follow(&groups.input, node).with(&groups.meter);
                 work.spilled_bytes += groups.file.bytes();
                 Progress::Open(work)
             }
-            Source::Union(parts) => {
-                let inputs = parts.iter().zip(node.inputs()).map(|(part, input)| self.pipeline(part, input));
+            Source::Window(window) => {
+                let below = node.inputs().first().copied().unwrap_or(node);
+                let mut input = self.follow(&window.input, below);
+                if let Some(top) = &window.top {
+                    input = Progress::Done(self.top(Kind::TopOfEachGroup, top.count, below, input.with(&top.meter)));
+                }
+                Progress::Open(Work { spilled_bytes: window.file.bytes(), ..input.with(&window.meter) })
+            }
+            Source::Union(parts) | Source::Append(parts) => {
+                let nodes = node.inputs().into_iter().chain(std::iter::repeat(node));
+                let inputs = parts.iter().zip(nodes).map(|(part, input)| self.pipeline(part, input));
                 let inputs = Vec::from_iter(inputs);
                 Progress::Open(Work { rows: inputs.iter().map(|input| input.rows).sum(), inputs, ..own })
             }

@@ -76,7 +76,7 @@ impl Merge {
         channel.build().err_into().boxed()
     }
 
-    async fn of_partitions(self, inputs: Vec<Batches>, task: Arc<TaskContext>) -> Result<Batches> {
+    pub(super) async fn of_partitions(self, inputs: Vec<Batches>, task: Arc<TaskContext>) -> Result<Batches> {
         let started = inputs.into_iter().map(|input| async {
             let mut input = self.on_its_own_task(input).fuse();
             input.try_next().await.map(|first| (first, input))

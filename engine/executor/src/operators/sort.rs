@@ -9,23 +9,25 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
+use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use datafusion::execution::TaskContext;
+use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tarn_common::Result;
 use tarn_common::memory::{Spool, assured_bytes, reserve_to_spill, trimmed};
+use tarn_vector::Vector;
 
+use super::StreamMapExec;
 use super::merge::{Merge, RowSize};
 use super::stream_map::Batches;
-use super::{StreamMapExec, row_order};
+use crate::row_order::RowOrder;
 
 /// A run is sorted without a look at the cancel flag, so it is kept short.
 const RUN_ROWS: usize = 512 << 10;
 const RUN_BYTES: usize = 96 << 20;
-/// For each row being sorted, beside its copies.
-const ENTRY_BYTES: usize = 32;
 /// A merge holds a batch or two of each run, in the memory that sorting a run took.
 const MERGED_AT_ONCE: usize = 64;
 /// For a small `LIMIT`, DataFusion keeps the best rows in a heap. That cannot spill, so there must be room for wide ones.
@@ -35,7 +37,6 @@ const PURPOSE: &str = "a sort";
 
 struct Sort {
     merge: Merge,
-    fields: Vec<SortField>,
 }
 
 /// Sorted runs, each a range of the spool's batches.
@@ -57,10 +58,17 @@ pub fn spilling_sort(operator: &SortExec, task: &TaskContext) -> Result<Option<A
     if fetch.is_some_and(|rows| rows <= heap_rows) || !RowConverter::supports_fields(&fields) {
         return Ok(None);
     }
-    let sort = Arc::new(Sort { merge: Merge { order, schema, fetch }, fields });
+    let sort = Arc::new(Sort { merge: Merge { order, schema, fetch } });
     Ok(Some(StreamMapExec::in_place_of(operator, move |batches, task| {
         sort.clone().sorted(batches, task).try_flatten_stream().boxed()
     })))
+}
+
+/// Sorts each input on a thread of its own, and merges them.
+pub fn external_sort(inputs: Vec<Batches>, order: LexOrdering, schema: SchemaRef, task: Arc<TaskContext>) -> Batches {
+    let sort = Arc::new(Sort { merge: Merge { order, schema, fetch: None } });
+    let sorted = inputs.into_iter().map(|input| sort.clone().sorted(input, task.clone()).try_flatten_stream().boxed());
+    sort.merge.clone().of_partitions(sorted.collect(), task).try_flatten_stream().boxed()
 }
 
 impl Sort {
@@ -76,7 +84,7 @@ impl Sort {
             let batch = trimmed(batch)?;
             rows += batch.num_rows();
             // The rows, and their keys in a form that compares as bytes.
-            bytes += 2 * batch.get_array_memory_size() + batch.num_rows() * ENTRY_BYTES;
+            bytes += 2 * batch.get_array_memory_size() + batch.num_rows() * RowOrder::BYTES_A_ROW;
             size.note(&batch);
             batch_rows = size.batch_rows(&task);
             unsorted.push(batch);
@@ -107,18 +115,12 @@ impl Sort {
     async fn add_run(&self, batches: Vec<RecordBatch>, batch_rows: usize, runs: &mut Runs) -> Result<()> {
         let all = concat_batches(&self.merge.schema, &batches)?;
         drop(batches);
-        let mut order = {
-            let keys = self.merge.order.iter().map(|key| key.expr.evaluate(&all)?.into_array(all.num_rows()));
-            let keys = keys.collect::<Result<Vec<_>, _>>()?;
-            match row_order::of_integers(keys.iter().zip(self.merge.order.iter().map(|key| key.options))) {
-                Some(order) => order,
-                None => {
-                    let keys = RowConverter::new(self.fields.clone())?.convert_columns(&keys)?;
-                    tokio::task::yield_now().await;
-                    row_order::of(&keys)
-                }
-            }
-        };
+        let keys = self
+            .merge
+            .order
+            .iter()
+            .map(|key| Ok((Vector::of_array(key.expr.evaluate(&all)?.into_array(all.num_rows())?), key.options)));
+        let mut order = RowOrder::of(&keys.collect::<Result<Vec<_>>>()?, all.num_rows())?;
         order.truncate(self.merge.fetch.unwrap_or(usize::MAX));
         let order = UInt32Array::from(order);
         let first = runs.spool.batches();

@@ -17,7 +17,7 @@ use tarn_common::Result;
 
 use super::Probe;
 
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 type StreamFn<Input> = Arc<dyn Fn(Input, Arc<TaskContext>) -> Batches + Send + Sync>;
 
 #[derive(Clone)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -12,18 +13,20 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use futures::{StreamExt, TryStreamExt, future};
 use tarn_common::{Result, SqlState};
 use tarn_vector::Chunk;
-use tokio::sync::mpsc::Sender;
+use tokio::sync::mpsc::{Sender, channel};
 
-use super::run::{Context, Sink, run};
-use super::{GroupTop, Pipeline};
+use super::run::{BuiltPipeline, Context, Morsels, Sink, run};
+use super::{Pipeline, Source, Step};
+
+/// How far a morsel may run ahead of those before it.
+const BATCHES_AHEAD: usize = 8;
 
 #[derive(Clone)]
 pub struct PipelineExec {
     pub pipeline: Arc<Pipeline>,
-    /// Thins its rows on their way out.
-    pub top: Option<Arc<GroupTop>>,
     threads: usize,
     properties: Arc<PlanProperties>,
 }
@@ -33,10 +36,33 @@ struct Output {
     batches: Sender<DataFusionResult<RecordBatch>>,
 }
 
+impl Output {
+    async fn send(&self, batch: DataFusionResult<RecordBatch>) -> Result<()> {
+        self.batches.send(batch).await.map_err(|_| SqlState::CANCELLED.error("nobody wants the rest of the rows"))
+    }
+
+    /// Takes several morsels through the pipeline's steps at once, and passes on their rows in order.
+    async fn send_in_order(&self, pipeline: &Arc<Pipeline>, morsels: Morsels, threads: usize) -> Result<()> {
+        let ready = Arc::new(BuiltPipeline { pipeline: pipeline.clone(), tables: Vec::new() });
+        let start = |morsel| {
+            let (batches, results) = channel(BATCHES_AHEAD);
+            let work = ready.clone().work(morsel, 0, Self { schema: self.schema.clone(), batches });
+            future::ready(Ok((results, SpawnedTask::spawn(async { work.await.map(drop) }))))
+        };
+        let mut started = morsels.map_ok(start).try_buffered(threads + 1).boxed();
+        while let Some((mut results, task)) = started.try_next().await? {
+            while let Some(batch) = results.recv().await {
+                self.send(batch).await?;
+            }
+            task.await??;
+        }
+        Ok(())
+    }
+}
+
 impl Sink for Output {
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
-        let sent = self.batches.send(Ok(chunk.to_batch(&self.schema)?)).await;
-        sent.map_err(|_| SqlState::CANCELLED.error("nobody wants the rest of the rows"))
+        self.send(Ok(chunk.to_batch(&self.schema)?)).await
     }
 }
 
@@ -46,11 +72,7 @@ impl PipelineExec {
         let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
-        Self { pipeline: Arc::new(pipeline), top: None, threads, properties: Arc::new(properties) }
-    }
-
-    pub fn keeping(self, top: GroupTop) -> Self {
-        Self { top: Some(Arc::new(top)), ..self }
+        Self { pipeline: Arc::new(pipeline), threads, properties: Arc::new(properties) }
     }
 }
 
@@ -101,12 +123,14 @@ impl ExecutionPlan for PipelineExec {
         let mut stream = RecordBatchReceiverStream::builder(schema.clone(), 2 * self.threads);
         let batches = stream.tx();
         let context = Context { task, threads: self.threads };
-        let top = self.top.clone();
         stream.spawn(async move {
             let output = || Ok(Output { schema: schema.clone(), batches: batches.clone() });
-            match top {
-                Some(top) => top.run(&pipeline, &context, output).await?,
-                None => drop(run(&pipeline, &context, output).await?),
+            let has_join = pipeline.steps.iter().any(|(step, _)| matches!(step, Step::Join(_)));
+            match &pipeline.source {
+                Source::Window(window) if !has_join => {
+                    output()?.send_in_order(&pipeline, window.morsels(&context).await?, context.threads).await?
+                }
+                _ => drop(run(&pipeline, &context, output).await?),
             }
             Ok(())
         });

@@ -97,11 +97,11 @@ impl GroupTop {
         input: &Arc<Pipeline>,
         context: &Context,
         new_sink: impl Fn() -> Result<S> + Send + Sync,
-    ) -> Result<()> {
+    ) -> Result<Vec<S>> {
         let all = run(input, context, || Pruner::new(self.clone(), context, new_sink()?)).await?;
-        let tasks = all.into_iter().map(|mut own| SpawnedTask::spawn(async move { own.finish().await }));
-        try_join_all(tasks.collect::<Vec<_>>().into_iter().map(|task| async { task.await? })).await?;
-        Ok(())
+        let tasks =
+            all.into_iter().map(|mut own| SpawnedTask::spawn(async move { own.finish().await.map(|()| own.output) }));
+        try_join_all(tasks.collect::<Vec<_>>().into_iter().map(|task| async { task.await? })).await
     }
 }
 

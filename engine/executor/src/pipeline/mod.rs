@@ -3,25 +3,28 @@
 //! ```text
 //! Source -> Step -> Step -> ... -> Sink
 //! scan      filter, project,       a join's build side, an aggregate's
-//! groups    join probe, top N      groups, or the rest of DataFusion's plan
+//! groups    join probe, unnest     groups, or the rest of DataFusion's plan
 //! ```
 //!
 //! Every thread runs the whole [`Pipeline`]: it pulls a chunk from the source and pushes it through the steps into a
-//! sink of its own. Steps pass on selections of the same columns, and do not copy rows. Hash join builds and aggregates
-//! are the pipeline breakers: each has an input pipeline, which runs to its end first.
+//! sink of its own. Steps pass on selections of the same columns, and do not copy rows. Hash join builds, aggregates,
+//! sorts and windows are the pipeline breakers: each has an input pipeline, which runs to its end first.
 //!
-//! A pipeline does not keep the order of its rows. `PipelineExec` can run only once, because its scans' queues and
-//! runtime filters are used up.
+//! A pipeline keeps the order of its rows only if it has no join, and either its source is `Ordered` or it leads from a
+//! sort straight out to DataFusion's plan. `PipelineExec` can run only once, because its scans' queues and runtime filters are used up.
 
 mod aggregate;
 mod exec;
 mod group_top;
 mod join;
+mod partitions;
 mod repeated;
 mod run;
 mod shared;
 mod spill;
 mod top;
+mod unnest;
+mod window;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -34,13 +37,15 @@ use tarn_expression::Expression;
 use tarn_sources::scan::ScanExec;
 use tarn_vector::Chunk;
 
-pub use aggregate::{Aggregation, Call, Collection, Function};
+pub use aggregate::{Aggregation, Call, Collection, Function, GroupKeys};
 pub use exec::PipelineExec;
 pub use group_top::{GroupTop, Ranking};
 pub use join::{Bound, Bounds, Join};
 pub use repeated::RepeatedPipeline;
 pub use shared::SharedRows;
 pub use top::Top;
+pub use unnest::Unnest;
+pub use window::{Edge, Frame, RangeOffset, Window, WindowCall, WindowFunction};
 
 /// How many hash slots are loaded ahead of the searches that need them.
 const WARMED_AT_ONCE: usize = 256;
@@ -58,10 +63,15 @@ pub enum Source {
     Scan(ScanExec, Meter),
     /// One of DataFusion's operators.
     Foreign(Arc<dyn ExecutionPlan>),
+    /// The same, read by one thread in the order of its partitions.
+    Ordered(Arc<dyn ExecutionPlan>),
     Groups(Arc<Aggregation>),
+    Window(Arc<Window>),
     Shared(Arc<SharedRows>),
     /// Each is a scan or a union, with only filters and projections.
     Union(Vec<Arc<Pipeline>>),
+    /// Each has only filters and projections, and starts when the one before it has ended.
+    Append(Vec<Arc<Pipeline>>),
     /// The one row that a table's metadata gives.
     Metadata(Chunk),
 }
@@ -70,7 +80,10 @@ pub enum Step {
     Filter(Vec<Expression>),
     Project(Vec<Expression>),
     Join(Arc<Join>),
+    Unnest(Unnest),
     Top(Top),
+    /// Adds a column that numbers the rows as they come, with how many it has numbered.
+    Number(AtomicU64),
 }
 
 impl Pipeline {

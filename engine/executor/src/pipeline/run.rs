@@ -8,9 +8,11 @@
 //! A probe gives its matches one chunk at a time, so a join that multiplies rows takes no more memory for that.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use arrow::array::UInt64Array;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -21,10 +23,11 @@ use tarn_common::{Result, SqlState};
 use tarn_expression::Expression;
 use tarn_sources::scan::Chunks;
 use tarn_storage::SpillFile;
-use tarn_vector::Chunk;
+use tarn_vector::{Chunk, Vector};
 use tokio_util::sync::CancellationToken;
 
 use super::join::{BuildSide, JoinSink, Probe};
+use super::unnest::Unnesting;
 use super::{Pipeline, Source, Step};
 
 /// Cooperative scheduling: a task yields after each slice, so that a cancel or another statement can run.
@@ -66,6 +69,9 @@ impl LazySpillFile {
         self.0.get().and_then(|file| file.as_ref().ok()).map_or(0, |file| file.length())
     }
 }
+
+/// Parts of a source's rows, which are computed by whichever thread reads them.
+pub(super) type Morsels = stream::BoxStream<'static, Result<Chunks>>;
 
 /// Each thread has its own.
 pub(super) trait Sink: Send + 'static {
@@ -116,12 +122,18 @@ pub(super) struct BuiltPipeline {
     pub tables: Vec<Option<BuildSide>>,
 }
 
+/// A step's work on one chunk, of which it can make any number of rows. It gives them a chunk at a time.
+enum Expansion {
+    Probe(Probe),
+    Unnest(Unnesting),
+}
+
 /// Where a chunk goes after the steps that it has been through.
 enum Destination {
     Sink(Chunk),
     /// The step of a join whose table is on disk.
     Spilled(usize, Chunk),
-    /// A probe has it, or no row is left.
+    /// An expansion has it, or no row is left.
     Nowhere,
 }
 
@@ -130,8 +142,8 @@ struct DeferredRows {
     chunk: Chunk,
     next_step: usize,
     rows_before: usize,
-    /// Its turn comes when the rows before it have been through the probes that they open.
-    open_probes: usize,
+    /// Its turn comes when the rows before it have been through the expansions that they open.
+    open_expansions: usize,
 }
 
 /// Sends every row of the pipeline to one of the sinks that `new_sink` makes.
@@ -152,24 +164,23 @@ pub(super) fn run<'a, S: Sink>(
                 break;
             }
         }
-        let sources = match &pipeline.source {
-            _ if first_needed.is_some() => Vec::new(),
-            Source::Scan(..) | Source::Union(_) => (0..context.threads).map(|_| scanned(pipeline)).collect(),
-            Source::Groups(aggregation) => aggregation.groups(context).await?,
-            Source::Shared(rows) => rows.read(context).await?,
-            Source::Metadata(row) => vec![stream::iter([Ok(row.clone())]).boxed()],
-            Source::Foreign(plan) => {
-                let open = |partition| {
-                    Ok(plan.execute(partition, context.task.clone())?.map_ok(Chunk::of_batch).err_into().boxed())
-                };
-                let mut partitions =
-                    (0..plan.output_partitioning().partition_count()).map(open).collect::<Result<Vec<_>>>()?;
-                if partitions.len() == 1 { shared(partitions.remove(0), context.threads) } else { partitions }
-            }
-        };
-        let sinks = (0..sources.len().max(context.threads)).map(|_| new_sink()).collect::<Result<_>>()?;
         let ready = Arc::new(BuiltPipeline { pipeline: pipeline.clone(), tables });
-        let mut sinks = ready.in_parallel(sources, 0, sinks).await?;
+        let parts = match &pipeline.source {
+            _ if first_needed.is_some() => &[],
+            Source::Append(parts) => parts.as_slice(),
+            _ => std::slice::from_ref(pipeline),
+        };
+        let mut sinks = (0..context.threads).map(|_| new_sink()).collect::<Result<Vec<_>>>()?;
+        for part in parts {
+            let mut sources = open(part, context).await?;
+            if !Arc::ptr_eq(part, pipeline) {
+                sources = sources.into_iter().map(|chunks| through_steps(part.clone(), chunks)).collect();
+            }
+            for _ in sinks.len()..sources.len() {
+                sinks.push(new_sink()?);
+            }
+            sinks = ready.in_parallel(sources, 0, sinks).await?;
+        }
         for (position, table) in ready.tables.iter().enumerate() {
             let sources = match table {
                 Some(BuildSide::Whole(table)) if let Some(rest) = table.remaining_rows() => {
@@ -185,22 +196,52 @@ pub(super) fn run<'a, S: Sink>(
     .boxed()
 }
 
+/// A stream of the source's rows for each thread.
+async fn open(pipeline: &Pipeline, context: &Context) -> Result<Vec<Chunks>> {
+    Ok(match &pipeline.source {
+        Source::Scan(..) | Source::Union(_) => (0..context.threads).map(|_| scanned(pipeline)).collect(),
+        Source::Groups(aggregation) => aggregation.groups(context).await?,
+        Source::Window(window) => {
+            let readers = shared(window.morsels(context).await?, context.threads);
+            readers.into_iter().map(|morsels| morsels.try_flatten().boxed()).collect()
+        }
+        Source::Ordered(plan) => {
+            vec![tarn_plan::run(plan.clone(), context.task.clone()).map_ok(Chunk::of_batch).boxed()]
+        }
+        Source::Shared(rows) => rows.read(context).await?,
+        Source::Metadata(row) => vec![stream::iter([Ok(row.clone())]).boxed()],
+        Source::Foreign(plan) => {
+            let open = |partition| {
+                Ok(plan.execute(partition, context.task.clone())?.map_ok(Chunk::of_batch).err_into().boxed())
+            };
+            let mut partitions =
+                (0..plan.output_partitioning().partition_count()).map(open).collect::<Result<Vec<_>>>()?;
+            if partitions.len() == 1 { shared(partitions.remove(0), context.threads) } else { partitions }
+        }
+        Source::Append(_) => return Err(SqlState::INTERNAL.error("appended rows have no stream of their own")),
+    })
+}
+
+/// What the filters and projections of a union's part make of some of its source's rows.
+fn through_steps(pipeline: Arc<Pipeline>, chunks: Chunks) -> Chunks {
+    let start = (chunks, BuiltPipeline { pipeline, tables: Vec::new() });
+    let results = stream::try_unfold(start, |(mut chunks, ready): (Chunks, BuiltPipeline)| async move {
+        let started = Instant::now();
+        let Some(chunk) = chunks.try_next().await? else { return Result::<_>::Ok(None) };
+        if let Source::Scan(_, meter) = &ready.pipeline.source {
+            meter.add(chunk.len, started);
+        }
+        let reached = ready.advance(chunk, 0, &mut Vec::new())?;
+        let chunk = if let Destination::Sink(chunk) = reached { chunk } else { Chunk::default() };
+        Ok(Some((chunk, (chunks, ready))))
+    });
+    results.boxed()
+}
+
 /// One thread's share of a source that is a scan or a union.
 #[recursive::recursive]
 fn scanned(pipeline: &Pipeline) -> Chunks {
-    let of_part = |pipeline: Arc<Pipeline>| {
-        let start = (scanned(&pipeline), BuiltPipeline { pipeline, tables: Vec::new() });
-        stream::try_unfold(start, |(mut chunks, ready): (Chunks, BuiltPipeline)| async move {
-            let started = Instant::now();
-            let Some(chunk) = chunks.try_next().await? else { return Result::<_>::Ok(None) };
-            if let Source::Scan(_, meter) = &ready.pipeline.source {
-                meter.add(chunk.len, started);
-            }
-            let reached = ready.advance(chunk, 0, &mut Vec::new())?;
-            let chunk = if let Destination::Sink(chunk) = reached { chunk } else { Chunk::default() };
-            Ok(Some((chunk, (chunks, ready))))
-        })
-    };
+    let of_part = |part: Arc<Pipeline>| through_steps(part.clone(), scanned(&part));
     match &pipeline.source {
         Source::Scan(scan, _) => scan.chunks(),
         Source::Union(parts) => stream::iter(parts.clone()).flat_map(of_part).boxed(),
@@ -227,8 +268,7 @@ impl BuiltPipeline {
         first_step: usize,
         mut sink: S,
     ) -> Result<S> {
-        // A chunk can match any number of rows, so each probe gives its matches a chunk at a time.
-        let mut probes = Vec::<(usize, Probe)>::new();
+        let mut expansions = Vec::<(usize, Expansion)>::new();
         let mut time_slice = TimeSlice::start();
         let mut parked = BTreeMap::<usize, JoinSink>::new();
         let pace = &self.pipeline.pace;
@@ -236,21 +276,24 @@ impl BuiltPipeline {
         loop {
             time_slice.yield_if_due().await;
             let started = Instant::now();
-            let rest = deferred.pop_if(|rest| rest.open_probes == probes.len());
-            let (next_step, mut chunk) = match (rest, probes.last_mut()) {
+            let rest = deferred.pop_if(|rest| rest.open_expansions == expansions.len());
+            let (next_step, mut chunk) = match (rest, expansions.last_mut()) {
                 (Some(rest), _) => {
                     pace.advance(rest.rows_before);
                     (rest.next_step, rest.chunk)
                 }
-                (None, Some((position, probe))) => {
+                (None, Some((position, expansion))) => {
                     let position = *position;
-                    let joined = probe.next()?;
-                    self.pipeline.steps[position].1.add(joined.as_ref().map_or(0, |chunk| chunk.len), started);
-                    let Some(joined) = joined else {
-                        probes.pop();
+                    let made = match expansion {
+                        Expansion::Probe(probe) => probe.next()?,
+                        Expansion::Unnest(unnesting) => unnesting.next(),
+                    };
+                    self.pipeline.steps[position].1.add(made.as_ref().map_or(0, |chunk| chunk.len), started);
+                    let Some(made) = made else {
+                        expansions.pop();
                         continue;
                     };
-                    (position + 1, joined)
+                    (position + 1, made)
                 }
                 (None, None) => {
                     let Some(chunk) = source.try_next().await? else { break };
@@ -266,10 +309,15 @@ impl BuiltPipeline {
             let rows = pace.rows();
             if chunk.len > rows {
                 let rest = chunk.select((rows as u32..chunk.len as u32).collect());
-                deferred.push(DeferredRows { chunk: rest, next_step, rows_before: rows, open_probes: probes.len() });
+                deferred.push(DeferredRows {
+                    chunk: rest,
+                    next_step,
+                    rows_before: rows,
+                    open_expansions: expansions.len(),
+                });
                 chunk = chunk.select((0..rows as u32).collect());
             }
-            match self.advance(chunk, next_step, &mut probes)? {
+            match self.advance(chunk, next_step, &mut expansions)? {
                 Destination::Sink(chunk) => sink.accept(chunk).await?,
                 Destination::Spilled(position, chunk)
                     if let Some(BuildSide::Spilled(join)) = &self.tables[position] =>
@@ -287,8 +335,13 @@ impl BuiltPipeline {
         Ok(sink)
     }
 
-    /// Takes the chunk through the steps, to their end or to the next join.
-    fn advance(&self, mut chunk: Chunk, first_step: usize, probes: &mut Vec<(usize, Probe)>) -> Result<Destination> {
+    /// Takes the chunk through the steps, to their end or to the next that expands it.
+    fn advance(
+        &self,
+        mut chunk: Chunk,
+        first_step: usize,
+        expansions: &mut Vec<(usize, Expansion)>,
+    ) -> Result<Destination> {
         for (position, (step, meter)) in self.pipeline.steps.iter().enumerate().skip(first_step) {
             if chunk.len == 0 {
                 break;
@@ -301,9 +354,22 @@ impl BuiltPipeline {
                     len: chunk.len,
                 },
                 Step::Top(top) => top.thin(chunk),
+                Step::Number(count) => {
+                    let before = count.fetch_add(chunk.len as u64, Ordering::Relaxed);
+                    let numbers = UInt64Array::from_iter_values(before + 1..=before + chunk.len as u64);
+                    chunk.vectors.push(Vector::of_array(Arc::new(numbers)));
+                    chunk
+                }
+                Step::Unnest(unnest) => {
+                    expansions.push((position, Expansion::Unnest(Unnesting::new(unnest, chunk)?)));
+                    meter.add(0, started);
+                    return Ok(Destination::Nowhere);
+                }
                 Step::Join(_) => {
                     match &self.tables[position] {
-                        Some(BuildSide::Whole(table)) => probes.push((position, Probe::new(table.clone(), chunk)?)),
+                        Some(BuildSide::Whole(table)) => {
+                            expansions.push((position, Expansion::Probe(Probe::new(table.clone(), chunk)?)))
+                        }
                         Some(BuildSide::Spilled(_)) => return Ok(Destination::Spilled(position, chunk)),
                         None => {}
                     }

@@ -72,7 +72,10 @@ impl SharedRows {
         let kept = self.run.get_or_init(start).clone().await?;
         let chunks: Vec<_> = kept.iter().flat_map(|kept| kept.chunks.clone()).collect();
         let spilled: Vec<_> = kept.iter().flat_map(|kept| kept.spilled.clone()).collect();
-        let all = chunks.into_iter().map(Ok).chain(spilled.into_iter().flat_map(|run| run.chunks(0..1)));
-        Ok(shared(stream::iter(all).boxed(), context.threads))
+        let held = shared(stream::iter(chunks).map(Ok).boxed(), context.threads);
+        // Each thread reads its own runs from disk.
+        let spilled = shared(stream::iter(spilled).boxed(), context.threads);
+        let spilled = spilled.into_iter().map(|runs| runs.flat_map(|run| stream::iter(run.chunks(0..1))));
+        Ok(held.into_iter().zip(spilled).map(|(held, spilled)| held.chain(spilled).boxed()).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! The spill format of joins, aggregates and shared results.
+//! The spill format of joins, aggregates, sorts and shared results.
 //!
 //! A [`Run`] is a set of rows sorted by partition, written in pieces of at most one chunk. Its index stays in memory,
 //! so any range of partitions can be read without the others. Integer columns are written as their narrow offsets.
@@ -30,20 +30,6 @@ pub(super) struct Run {
     starts: Vec<usize>,
     /// Rows, and their place in the file.
     pieces: Vec<(Range<usize>, Range<u64>)>,
-}
-
-/// Turns each row's partition into its place in the order of the partitions, and gives where each of those starts.
-pub(super) fn place_by_partition(owners: &mut [u32], partitions: usize) -> Vec<usize> {
-    // Counted two places on, so that placing the rows leaves each start in its own place.
-    let mut starts = vec![0; partitions + 2];
-    owners.iter().for_each(|owner| starts[*owner as usize + 2] += 1);
-    (1..starts.len()).for_each(|partition| starts[partition] += starts[partition - 1]);
-    for owner in owners {
-        let next = &mut starts[*owner as usize + 1];
-        (*owner, *next) = (*next as u32, *next + 1);
-    }
-    starts.truncate(partitions + 1);
-    starts
 }
 
 fn stored(column: &Arc<Column>, rows: &Range<usize>) -> Result<ArrayRef> {

@@ -5,16 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tarn_common::Result;
 use tarn_common::interrupt::Interrupt;
-use tarn_types::function::{AggregateKind, WindowKind};
 use tarn_types::kernel::call;
-use tarn_types::sum::stoppable_sum;
 use tarn_types::{SqlType, Typed};
 
 use crate::operators::StreamMapExec;
@@ -44,23 +42,6 @@ pub(super) fn check_in_join_conditions(plan: LogicalPlan, interrupt: &Interrupt)
             checked.expr
         });
         Ok(Transformed::yes(LogicalPlan::Join(join)))
-    });
-    Ok(rewritten?.data)
-}
-
-/// A sum of floats adds up its whole frame again for each row, and DataFusion does a partition in one call.
-pub(super) fn check_in_moving_sums(plan: LogicalPlan, interrupt: &Interrupt) -> Result<LogicalPlan> {
-    let rewritten = plan.transform_up(|node| {
-        let LogicalPlan::Window(mut window) = node else { return Ok(Transformed::no(node)) };
-        for expr in &mut window.window_expr {
-            if let Expr::Alias(alias) = expr
-                && let Expr::WindowFunction(call) = alias.expr.as_mut()
-                && WindowKind::of(&call.fun) == Some(WindowKind::Aggregate(AggregateKind::Sum))
-            {
-                call.fun = stoppable_sum(interrupt.clone()).into();
-            }
-        }
-        Ok(Transformed::yes(LogicalPlan::Window(window)))
     });
     Ok(rewritten?.data)
 }

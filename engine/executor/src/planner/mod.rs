@@ -10,10 +10,13 @@ mod grouping_sets;
 mod ranks;
 mod recording;
 mod recursion;
+mod reread;
 mod runtime_filters;
 mod spilling;
 mod tuned;
 mod tuned_aggregates;
+mod window_totals;
+mod windows;
 
 use std::sync::Arc;
 
@@ -202,7 +205,17 @@ impl StatementPlanner {
 
     /// The same, in one partition unless it `is_ordered`.
     pub async fn plan_in_one(&self, plan: LogicalPlan, is_ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.plan_as_it_is(plan, is_ordered).await?;
+        let common = Common::find(&plan)?;
+        self.physical_in_one(plan, is_ordered, &common).await
+    }
+
+    async fn physical_in_one(
+        &self,
+        plan: LogicalPlan,
+        is_ordered: bool,
+        common: &Common,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.physical(plan, is_ordered, common).await?;
         Ok(if is_ordered || plan.output_partitioning().partition_count() == 1 {
             plan
         } else {
@@ -210,21 +223,17 @@ impl StatementPlanner {
         })
     }
 
-    async fn physical(
-        &self,
-        mut plan: LogicalPlan,
-        is_ordered: bool,
-        common: &Common,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn physical(&self, plan: LogicalPlan, is_ordered: bool, common: &Common) -> Result<Arc<dyn ExecutionPlan>> {
         let state = if is_ordered { &self.state.ordered } else { &self.state.parallel };
-        if self.tuned {
-            plan = Tuner { planner: self, state, common }.rewrite(plan).await?;
-        }
+        let tuner = Tuner { planner: self, state, common };
+        let (plan, state) = match tuner.gives_order(&plan) {
+            true => (tuner.rewrite_ordered(plan).await?, &self.state.ordered),
+            false => (tuner.rewrite(plan).await?, state),
+        };
         let logical = self.to_record(&plan);
         let plan = cancellation::check_in_join_conditions(plan, &self.interrupt)?;
-        let plan = cancellation::check_in_moving_sums(plan, &self.interrupt)?;
         let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
-        let physical = spilling::rewrite(physical, &plan, self.tuned, &self.task_context)?;
+        let physical = spilling::rewrite(physical, self.tuned, &self.task_context)?;
         self.recorded(cancellation::yield_after_joins(physical)?, logical)
     }
 }

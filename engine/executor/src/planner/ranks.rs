@@ -2,40 +2,29 @@
 
 use std::sync::Arc;
 
-use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, Window};
-use tarn_common::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use tarn_expression::Expression;
-use tarn_plan::leaf_in_place_of;
 use tarn_types::function::WindowKind;
 
-use super::tuned::Tuner;
-use crate::pipeline::{Aggregation, GroupTop, Meter, PipelineExec, Ranking};
+use super::windows::as_window_call;
+use crate::pipeline::{GroupKeys, GroupTop, Meter, Pipeline, Ranking, Source};
 
 /// Beyond this, a top N rejects too little to be worth keeping track of.
 const LARGEST_COUNT: i64 = 100_000;
 
 /// A window of which only the rows up to a rank are wanted.
-pub(super) struct FirstRanks<'a> {
-    window: &'a Window,
-    call: &'a WindowFunction,
+pub(super) struct FirstRanks {
     ranking: Ranking,
     count: usize,
 }
 
-fn as_ranking(expr: &Expr) -> Option<(&WindowFunction, Ranking)> {
-    match expr {
-        Expr::Alias(alias) => as_ranking(&alias.expr),
-        Expr::WindowFunction(call) => match WindowKind::of(&call.fun)? {
-            WindowKind::RowNumber => Some((call, Ranking::RowNumber)),
-            WindowKind::Rank => Some((call, Ranking::Rank)),
-            WindowKind::DenseRank => Some((call, Ranking::DenseRank)),
-            _ => None,
-        },
+fn as_ranking(expr: &Expr) -> Option<Ranking> {
+    match WindowKind::of(&as_window_call(expr)?.fun)? {
+        WindowKind::RowNumber => Some(Ranking::RowNumber),
+        WindowKind::Rank => Some(Ranking::Rank),
+        WindowKind::DenseRank => Some(Ranking::DenseRank),
         _ => None,
     }
 }
@@ -75,9 +64,9 @@ fn bound(condition: &Expr, rank: &Column) -> Option<i64> {
     }
 }
 
-impl<'a> FirstRanks<'a> {
+impl FirstRanks {
     /// For a filter over a window, with at most projections between them.
-    pub(super) fn kept_by(plan: &'a LogicalPlan) -> Option<Self> {
+    pub(super) fn kept_by(plan: &LogicalPlan) -> Option<Self> {
         let LogicalPlan::Filter(filter) = plan else { return None };
         let mut projections = Vec::new();
         let mut below = filter.input.as_ref();
@@ -88,64 +77,36 @@ impl<'a> FirstRanks<'a> {
         let LogicalPlan::Window(window) = below else { return None };
         // Any other function could see the rows that are dropped.
         let calls = window.window_expr.iter().map(as_ranking).collect::<Option<Vec<_>>>()?;
-        let keys = |call: &'a WindowFunction| (&call.params.partition_by, &call.params.order_by);
-        calls.iter().all(|(call, _)| keys(call) == keys(calls[0].0)).then_some(())?;
         let results = window.schema.columns().into_iter().skip(window.input.schema().fields().len());
-        let bounded = calls.into_iter().zip(results).filter_map(|((call, ranking), result)| {
+        let bounded = calls.into_iter().zip(results).filter_map(|(ranking, result)| {
             let rank = projections.iter().rev().try_fold(result, |rank, projection| {
                 let place = projection.expr.iter().position(|expr| is_rank(expr, &rank))?;
                 Some(Column::from(projection.schema.qualified_field(place)))
             })?;
             let count = bound(&filter.predicate, &rank).filter(|count| *count <= LARGEST_COUNT)?;
-            Some(Self { window, call, ranking, count: count.max(1) as usize })
+            Some(Self { ranking, count: count.max(1) as usize })
         });
-        bounded.min_by_key(|own| own.count).filter(Self::is_tunable)
+        bounded.min_by_key(|own| own.count)
     }
 
-    /// The sort keys that can differ within a group.
-    fn order(&self) -> impl Iterator<Item = &SortExpr> {
-        let own = &self.call.params;
-        own.order_by.iter().filter(|key| key.expr.as_literal().is_none() && !own.partition_by.contains(&key.expr))
-    }
-
-    fn is_tunable(&self) -> bool {
-        let groups = &self.call.params.partition_by;
-        let keys: Vec<_> = groups.iter().chain(self.order().map(|key| &key.expr)).collect();
-        let is_flat =
-            |key: &Expr| key.get_type(self.window.input.schema()).is_ok_and(|ty| !ty.is_nested() && !ty.is_null());
-        // The window works out each key again.
-        let suits = |key: &&Expr| !key.is_volatile() && is_flat(key);
-        !keys.is_empty() && groups.len() <= Aggregation::MOST_KEYS && keys.iter().all(suits)
-    }
-
-    /// The filter `plan`, with a leaf that gives each group's best rows in the place of the window's input.
-    pub(super) async fn rewrite(&self, plan: &LogicalPlan, tuner: &Tuner<'_>) -> Result<LogicalPlan> {
-        let input = &self.window.input;
-        let pipeline = tuner.pipeline(input).await?;
-        let typed = |key: &Expr| {
-            Result::<_>::Ok((Expression::new(key, input.schema(), tuner.state)?, key.get_type(input.schema())?))
-        };
-        let order = self.order().map(|key| {
-            let (expr, ty) = typed(&key.expr)?;
-            Ok((expr, ty, SortOptions::new(!key.asc, key.nulls_first)))
-        });
-        let top = GroupTop {
+    /// Has the window that `pipeline` starts with drop most rows before it sorts them.
+    pub(super) fn thin(self, pipeline: &mut Pipeline) {
+        let Source::Window(window) = &mut pipeline.source else { return };
+        let Some(window) = Arc::get_mut(window) else { return };
+        let keys = Vec::from_iter(window.partition_by.iter().chain(window.order_by.iter().map(|(key, _)| key)));
+        let is_flat = |key: &&usize| !window.types[**key].is_nested() && !window.types[**key].is_null();
+        if keys.is_empty() || window.partition_by.len() > GroupKeys::MOST_KEYS || !keys.iter().all(is_flat) {
+            return;
+        }
+        let types = &window.types;
+        let order =
+            window.order_by.iter().map(|(key, options)| (Expression::column(*key), types[*key].clone(), *options));
+        window.top = Some(Arc::new(GroupTop {
             ranking: self.ranking,
             count: self.count,
-            keys: self.call.params.partition_by.iter().map(typed).collect::<Result<_>>()?,
-            order: order.collect::<Result<_>>()?,
+            keys: window.partition_by.iter().map(|key| (Expression::column(*key), types[*key].clone())).collect(),
+            order: order.collect(),
             meter: Meter::default(),
-        };
-        let threads = tuner.state.config().target_partitions();
-        let exec = |schema| PipelineExec::new(pipeline, schema, threads).keeping(top);
-        let leaf = leaf_in_place_of(input, |schema| Ok(Arc::new(exec(schema))))?;
-        Ok(with_window_over(plan.clone(), &leaf)?.data)
+        }));
     }
-}
-
-fn with_window_over(plan: LogicalPlan, leaf: &LogicalPlan) -> datafusion::error::Result<Transformed<LogicalPlan>> {
-    let is_window = matches!(plan, LogicalPlan::Window(_));
-    plan.map_children(
-        |input| if is_window { Ok(Transformed::yes(leaf.clone())) } else { with_window_over(input, leaf) },
-    )
 }

@@ -23,7 +23,8 @@ pub(super) fn scans_of(pipeline: &mut Pipeline, column: usize, is_early: bool) -
         column = match step {
             Step::Filter(_) => Some(at),
             Step::Project(exprs) => exprs[at].as_stored_integer(),
-            Step::Top(_) => None,
+            Step::Unnest(unnest) => (!unnest.arrays.contains(&at)).then_some(at),
+            Step::Top(_) | Step::Number(_) => None,
             Step::Join(join) => {
                 let (in_build, in_probe) = match (join.kind, at.checked_sub(join.types[0].len())) {
                     (RightSemi, _) => (build_key(join, earlier, at), Some(at)),
@@ -65,6 +66,7 @@ fn origin(steps: &[(Step, Meter)], mut column: usize) -> (usize, usize) {
             }),
             Step::Join(join) => matches!(join.kind, RightSemi | RightAnti).then_some(column),
             Step::Filter(_) | Step::Top(_) => Some(column),
+            Step::Unnest(_) | Step::Number(_) => None,
         };
         let Some(before) = before else { return (column, position + 1) };
         column = before;
@@ -81,6 +83,10 @@ fn scans_in(source: &mut Source, column: usize, is_early: bool) -> Option<Vec<(&
         Source::Groups(groups) if is_early => {
             let groups = Arc::get_mut(groups)?;
             scans_of(Arc::get_mut(&mut groups.input)?, groups.keys.get(column)?.0.as_stored_integer()?, is_early)
+        }
+        // Whole partitions can go.
+        Source::Window(window) if is_early && column < window.passed && window.partition_by.contains(&column) => {
+            scans_of(Arc::get_mut(&mut Arc::get_mut(window)?.input)?, column, is_early)
         }
         _ => None,
     }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -17,7 +16,7 @@ use tarn_common::Result;
 use tarn_common::memory::trimmed;
 
 use super::cancellation::is_join;
-use crate::operators::{StreamMapExec, WindowCalls, bounded_merge, paced, spilling_sort};
+use crate::operators::{StreamMapExec, bounded_merge, paced, spilling_sort};
 
 /// Each sort sets memory aside for its merge, and a merge holds a batch or two of each run.
 pub(super) fn fit_sorts_to(limit: usize, config: &mut SessionConfig) {
@@ -27,18 +26,12 @@ pub(super) fn fit_sorts_to(limit: usize, config: &mut SessionConfig) {
     *config = config.clone().with_batch_size(config.batch_size().min((share >> 14).max(256)));
 }
 
-/// `physical` was planned from `logical`.
 pub(super) fn rewrite(
     physical: Arc<dyn ExecutionPlan>,
-    logical: &LogicalPlan,
     tuned: bool,
     task: &TaskContext,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let windows = WindowCalls::of(logical, tuned)?;
     let rewritten = physical.transform_up(|node| {
-        if let Some(ours) = windows.operator(node.as_ref()) {
-            return Ok(Transformed::yes(ours));
-        }
         if let Some(ours) = paced(&node)? {
             return Ok(Transformed::yes(ours));
         }

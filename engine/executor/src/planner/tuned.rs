@@ -1,11 +1,11 @@
-//! The last rewrite: joins and aggregates, with the scans, filters and projections around them, become
-//! our pipelines. Whatever they do not cover stays on DataFusion's operators, above or below them.
+//! The last rewrite: joins, aggregates, windows and sorts, with the scans, filters and projections around them,
+//! become our pipelines. Whatever they do not cover stays on DataFusion's operators, above or below them.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, JoinType};
+use datafusion::common::{DFSchema, JoinType, NullHandling};
 use datafusion::datasource::{TableProvider, source_as_provider};
 use datafusion::execution::context::SessionState;
 use datafusion::execution::memory_pool::MemoryLimit;
@@ -16,7 +16,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tarn_common::Result;
 use tarn_expression::Expression;
-use tarn_optimizer::{HashKey, RangeKey, hash_keys, range_keys};
+use tarn_optimizer::{HashKey, RangeKey, estimate, hash_keys, range_keys};
 use tarn_plan::leaf_in_place_of;
 use tarn_sources::scan::{self, KeyFilter, ScanExec, TopFilter};
 use tarn_types::kernel::gauges_in;
@@ -24,13 +24,17 @@ use tarn_vector::is_integer_like;
 
 use super::common_subplans::Common;
 use super::ranks::FirstRanks;
+use super::reread::shared_rows;
 use super::runtime_filters::scans_of;
 use super::tuned_aggregates::{aggregate, is_tunable};
-use super::{StatementPlanner, distinct_counts, from_metadata, grouping_sets};
-use crate::pipeline::{Bound, Bounds, Join, Meter, Pipeline, PipelineExec, Source, Step, Top};
+use super::{StatementPlanner, distinct_counts, from_metadata, grouping_sets, window_totals, windows};
+use crate::pipeline::{Bound, Bounds, Join, Meter, Pipeline, PipelineExec, Source, Step, Top, Unnest};
+use crate::row_order::RowOrder;
 
 /// Beyond this, a top N rejects too little to be worth keeping track of.
 const LARGEST_TOP: usize = 100_000;
+/// A guess at a value that has no fixed size.
+const TEXT_BYTES: usize = 48;
 
 pub(super) struct Tuner<'a> {
     pub planner: &'a StatementPlanner,
@@ -53,13 +57,20 @@ fn is_join_tunable(join: &logical::Join) -> bool {
         && hash_keys(join).0.iter().all(is_flat)
 }
 
+/// `None` for the forms that the binder does not make.
+fn unnest_step(unnest: &logical::Unnest) -> Option<Unnest> {
+    let arrays = Vec::from_iter(unnest.list_type_columns.iter().map(|(column, _)| *column));
+    let is_list = |column: &usize| matches!(unnest.input.schema().field(*column).data_type(), DataType::List(_));
+    let handling = unnest.options.null_handling;
+    let is_plain = unnest.struct_type_columns.is_empty() && unnest.options.recursions.is_empty();
+    (is_plain && handling != NullHandling::Preserve && arrays.iter().all(is_list))
+        .then_some(Unnest { arrays, keeps_empty: handling == NullHandling::PreserveAndExpandEmpty })
+}
+
 /// An aggregate that a pipeline cannot run, as others that one can.
 fn restated(aggregate: &logical::Aggregate) -> Option<LogicalPlan> {
     if is_tunable(aggregate) {
         return None;
-    }
-    if let Some(plain) = grouping_sets::expanded(aggregate).ok()? {
-        return is_aggregate_tunable(beneath(&plain)).then_some(plain);
     }
     let plain = distinct_counts::expanded(aggregate).ok()??;
     let outer = beneath(&plain);
@@ -97,7 +108,10 @@ fn only_scans(plan: &LogicalPlan) -> bool {
 impl Tuner<'_> {
     fn is_ours(&self, plan: &LogicalPlan) -> bool {
         match plan {
+            LogicalPlan::Window(window) => self.planner.tuned || !windows::has_general_form(window),
+            _ if !self.planner.tuned => false,
             LogicalPlan::Join(join) => is_join_tunable(join),
+            LogicalPlan::Aggregate(groups) if grouping_sets::sets_of(groups).is_some() => true,
             LogicalPlan::Aggregate(groups) if !is_tunable(groups) && self.leaves_to_sets(groups) => false,
             other => is_aggregate_tunable(other),
         }
@@ -108,14 +122,66 @@ impl Tuner<'_> {
         distinct_counts::fit_in_sets(aggregate, limit)
     }
 
+    /// Whether its rows would come in no particular order, whoever ran it.
+    pub(super) fn has_no_order(&self, plan: &LogicalPlan) -> bool {
+        match beneath(plan) {
+            LogicalPlan::Unnest(unnest) => self.has_no_order(&unnest.input),
+            other => self.is_ours(other) || only_scans(plan),
+        }
+    }
+
+    /// One that is expected to spill goes straight to the external sort, which saves writing its rows unsorted first.
+    fn is_our_sort(&self, plan: &LogicalPlan) -> bool {
+        let LogicalPlan::Sort(logical::Sort { input, fetch: None, .. }) = plan else { return false };
+        let may_fit = || {
+            let MemoryLimit::Finite(limit) = self.planner.task_context.memory_pool().memory_limit() else {
+                return true;
+            };
+            let widths = input.schema().fields().iter().map(|field| field.data_type().primitive_width());
+            let width: usize = widths.map(|width| width.map_or(TEXT_BYTES, |own| own.min(8))).sum();
+            estimate::of(input).rows * ((3 * width + RowOrder::BYTES_A_ROW) as f64) < limit as f64 / 3.0 * 2.0
+        };
+        self.planner.tuned && self.has_no_order(input) && may_fit()
+    }
+
+    /// Whether the plan's rows keep an order that DataFusion cannot see, or would lose by computing on many threads.
+    /// What it runs above must then stay on one.
+    pub(super) fn gives_order(&self, mut plan: &LogicalPlan) -> bool {
+        let mut computes = false;
+        loop {
+            computes |= match plan {
+                LogicalPlan::Projection(own) => own.expr.iter().any(|expr| expr.clone().unalias().try_as_col().is_none()),
+                LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => true,
+                LogicalPlan::Limit(_) => false,
+                LogicalPlan::Window(_) => return self.is_ours(plan),
+                LogicalPlan::Sort(_) => return computes || self.is_our_sort(plan),
+                _ => return false,
+            };
+            plan = plan.inputs()[0];
+        }
+    }
+
+    /// As [`Self::rewrite`], for a plan that [`Self::gives_order`].
+    pub(super) fn rewrite_ordered<'a>(&'a self, plan: LogicalPlan) -> BoxFuture<'a, Result<LogicalPlan>> {
+        async move {
+            if matches!(beneath(&plan), LogicalPlan::Window(_)) || self.is_our_sort(beneath(&plan)) {
+                return self.leaf(self.pipeline(&plan).await?, &plan);
+            }
+            if let LogicalPlan::Sort(_) = plan {
+                let sorted = self.planner.physical_in_one(plan.clone(), false, self.common).await?;
+                return self.leaf(Pipeline::new(Source::Ordered(sorted)), &plan);
+            }
+            let input = self.rewrite_ordered(plan.inputs()[0].clone()).await?;
+            Ok(plan.map_children(|_| Ok(Transformed::yes(input.clone())))?.data)
+        }
+        .boxed()
+    }
+
     /// Puts a leaf in the place of each part that can be a pipeline.
     pub(super) fn rewrite<'a>(&'a self, plan: LogicalPlan) -> BoxFuture<'a, Result<LogicalPlan>> {
         async move {
             if self.is_ours(beneath(&plan)) {
                 return self.leaf(self.pipeline(&plan).await?, &plan);
-            }
-            if let Some(ranks) = FirstRanks::kept_by(&plan) {
-                return ranks.rewrite(&plan, self).await;
             }
             let mut inputs = Vec::new();
             for input in plan.inputs() {
@@ -130,7 +196,7 @@ impl Tuner<'_> {
         .boxed()
     }
 
-    fn leaf(&self, pipeline: Pipeline, replaced: &LogicalPlan) -> Result<LogicalPlan> {
+    pub(super) fn leaf(&self, pipeline: Pipeline, replaced: &LogicalPlan) -> Result<LogicalPlan> {
         let partitions = self.state.config().target_partitions();
         leaf_in_place_of(replaced, |schema| Ok(Arc::new(PipelineExec::new(pipeline, schema, partitions))))
     }
@@ -146,7 +212,8 @@ impl Tuner<'_> {
         };
         let ty = input.schema().field(column).data_type();
         let source = beneath(input);
-        if !(is_integer_like(ty) || matches!(ty, DataType::Decimal128(..)))
+        if !self.planner.tuned
+            || !(is_integer_like(ty) || matches!(ty, DataType::Decimal128(..)))
             || !(self.is_ours(source) || matches!(source, LogicalPlan::TableScan(_)))
         {
             return Ok(None);
@@ -171,11 +238,34 @@ impl Tuner<'_> {
                     input.pace.heed(gauges_in(&projection.expr)?);
                     input.then(Step::Project(Expression::all(&projection.expr, projection.input.schema(), self.state)?))
                 }
-                LogicalPlan::Filter(filter) if FirstRanks::kept_by(plan).is_none() => self
-                    .pipeline(&filter.input)
-                    .await?
-                    .then(Step::Filter(Expression::conjuncts(&filter.predicate, filter.input.schema(), self.state)?)),
+                LogicalPlan::Filter(filter) => {
+                    let mut input = self.pipeline(&filter.input).await?;
+                    if let Some(ranks) = FirstRanks::kept_by(plan) {
+                        ranks.thin(&mut input);
+                    }
+                    input.then(Step::Filter(Expression::conjuncts(
+                        &filter.predicate,
+                        filter.input.schema(),
+                        self.state,
+                    )?))
+                }
+                // One thread unnests a chunk, so DataFusion is left the few rows that may make a long series.
+                LogicalPlan::Unnest(unnest)
+                    if self.has_no_order(plan)
+                        && let Some(step) = unnest_step(unnest) =>
+                {
+                    self.pipeline(&unnest.input).await?.then(Step::Unnest(step))
+                }
+                LogicalPlan::Window(window) => match window_totals::as_join(self, window).await? {
+                    Some(join) => self.steps_of(&join).await?,
+                    None => windows::window(self, window).await?,
+                },
+                LogicalPlan::Sort(sort) if self.is_our_sort(plan) => windows::sort(self, sort).await?,
                 LogicalPlan::Join(join) if self.is_ours(plan) => self.join(join).await?,
+                LogicalPlan::Aggregate(groups) if grouping_sets::sets_of(groups).is_some() => {
+                    self.common.pipeline(plan, grouping_sets::pipeline(self, groups)).await?
+                }
+                _ if let Some(rows) = shared_rows(plan) => Pipeline::new(Source::Shared(rows)),
                 LogicalPlan::Aggregate(groups)
                     if self.is_ours(plan)
                         && let Some(plain) = restated(groups) =>

@@ -18,7 +18,7 @@ use tarn_types::kernel::gauges_in;
 use tarn_vector::is_integer_like;
 
 use super::tuned::Tuner;
-use crate::pipeline::{Aggregation, Call, Collection, Function, Meter, Pipeline, Source};
+use crate::pipeline::{Aggregation, Call, Collection, Function, GroupKeys, Meter, Pipeline, Source};
 
 pub fn as_function(expr: &Expr) -> Option<&AggregateFunction> {
     match expr {
@@ -101,7 +101,7 @@ pub(super) fn is_tunable(aggregate: &Aggregate) -> bool {
         (Some(_), false) => own_function(call, schema).is_some(),
     };
     let keys: Vec<_> = aggregate.group_expr.iter().chain(distinct).collect();
-    keys.len() <= Aggregation::MOST_KEYS
+    keys.len() <= GroupKeys::MOST_KEYS
         && keys.into_iter().all(is_key)
         && aggregate.aggr_expr.iter().all(|call| as_function(call).is_some_and(is_call))
 }

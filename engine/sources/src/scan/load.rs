@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
+use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use tarn_common::Result;
+use tarn_types::SqlType;
 use tarn_vector::Column;
 
 use super::adapt::adapt;
@@ -15,15 +17,41 @@ use super::fetch::{self, Fetched, Selection};
 use super::footer::damaged;
 use super::morsel::Morsel;
 
+const MOST_ELEMENTS: i64 = 2 << 20;
+
 impl Morsel {
     fn cache_key(&self, column: usize, leaf: usize) -> super::cache::Key {
         let ty = self.file.run.scan.source.arrow_schema.field(column).data_type();
         (self.file.footer.key.clone(), self.group, leaf, ty.clone())
     }
 
+    /// The Parquet column of one that can be cached, because its values depend only on that and on its Arrow type.
+    pub(super) fn cacheable_leaf(&self, column: usize) -> Option<usize> {
+        let file = &self.file;
+        let source = &file.run.scan.source;
+        let of_list = || {
+            let field = file.fields[column]?;
+            let (DataType::List(stored), SqlType::Array(element)) =
+                (file.footer.values.schema().field(field).data_type(), &source.types[column])
+            else {
+                return None;
+            };
+            let is_plain = element.is_number() || **element == SqlType::Text;
+            let leaf = file.footer.leaves[field][0];
+            (is_plain && *stored.data_type() == element.to_arrow() && !file.conventions.changes(leaf)).then_some(leaf)
+        };
+        file.comparable_column(column).or_else(of_list).filter(|_| source.options.kernels)
+    }
+
+    /// Whether all of its values in the row group are few enough to decode at once.
+    pub(super) fn is_small(&self, column: usize) -> bool {
+        let chunks = self.file.footer.metadata().row_group(self.group);
+        self.file.leaves(|own| *own == column).all(|leaf| chunks.column(leaf).num_values() <= MOST_ELEMENTS)
+    }
+
     pub(super) fn is_cached(&self, column: usize) -> bool {
         let options = &self.file.run.scan.source.options;
-        let cache = options.columns.as_ref().zip(self.file.comparable_column(column)).filter(|_| options.kernels);
+        let cache = options.columns.as_ref().zip(self.cacheable_leaf(column));
         cache.is_some_and(|(cache, leaf)| cache.columns.contains_key(&self.cache_key(column, leaf)))
     }
 
@@ -31,7 +59,7 @@ impl Morsel {
     pub(super) async fn load(&self, column: usize, wanted: &BooleanBuffer) -> Result<Arc<Column>> {
         let file = &self.file;
         let source = &self.file.run.scan.source;
-        let Some(leaf) = file.comparable_column(column).filter(|_| source.options.kernels) else {
+        let Some(leaf) = self.cacheable_leaf(column) else {
             return Ok(Arc::new(Column::of_array(self.read_generally(column, &Selection::new(wanted)).await?)));
         };
         let ty = source.arrow_schema.field(column).data_type();
@@ -55,7 +83,7 @@ impl Morsel {
             selection = Selection::new(&BooleanBuffer::new_set(rows));
         }
         let mut decoded = None;
-        if decode::is_supported(chunk, ty) {
+        if !ty.is_nested() && decode::is_supported(chunk, ty) {
             let fetched = Fetched::pages(file, self.group, &[leaf], &selection).await?;
             let pages = Pages::read(fetched, chunk, rows, pages, |page| selection.touches(page));
             decoded = pages.and_then(|pages| decode::decode(&pages, chunk.column_type(), ty, rows));

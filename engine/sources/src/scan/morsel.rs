@@ -262,8 +262,12 @@ impl Morsel {
         let file = self.file.clone();
         let scan = self.file.run.scan.clone();
         let is_held = |column: &usize| {
-            let is_narrow = scan.source.options.kernels && file.comparable_column(*column).is_some();
-            file.fields[*column].is_none() || is_narrow && self.rows() <= LARGEST_HELD_ROWS
+            // An array gains nothing from being held, unless it is cached.
+            let may_cache =
+                scan.source.options.columns.is_some() && scan.source.fills_cache() && self.is_small(*column);
+            let gains = file.comparable_column(*column).is_some() || may_cache || self.is_cached(*column);
+            file.fields[*column].is_none()
+                || gains && self.cacheable_leaf(*column).is_some() && self.rows() <= LARGEST_HELD_ROWS
         };
         self.load_all(&scan.projection.iter().copied().filter(is_held).collect::<Vec<_>>(), &mut survivors).await?;
         let held: Vec<_> = scan.projection.iter().map(|column| survivors.columns.get(column).cloned()).collect();

@@ -32,7 +32,7 @@ pub(super) struct OpenFile {
     pub fields: Vec<Option<usize>>,
     pub deleted: Arc<Positions>,
     pub is_remote: bool,
-    conventions: Conventions,
+    pub(super) conventions: Conventions,
 }
 
 /// The row groups of the scan's file that may match, up to its first `wanted_rows` rows.

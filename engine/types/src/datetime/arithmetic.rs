@@ -5,25 +5,43 @@ use arrow::datatypes::{
     Time64MicrosecondType as Times, TimestampMicrosecondType as Timestamps,
 };
 use chrono::Months;
+use datafusion::common::ScalarValue;
 use tarn_common::Result;
 use tarn_common::error::fail;
 
-use super::{DAY, Zone, checked_timestamp, interval, out_of_range, to_date, to_datetime};
+use super::day_memo::DayMemo;
+use super::{DAY, Zone, checked_date, checked_timestamp, interval, out_of_range, to_date};
 use crate::arithmetic::Operation::{self, Add, Divide, Multiply, Subtract};
 use crate::cast::cast;
 use crate::function::{Failure, Identity, Properties};
-use crate::kernel::call;
+use crate::kernel::{call, constant_value};
 use crate::{Context, SqlType, Typed};
 
 const OVERFLOWS: Properties = Properties::STRICT.failing(Failure::Overflow);
 
 /// Months and days move the local calendar; the time part is elapsed time.
-pub fn shift(mut timestamp: i64, by: Interval, zone: Zone) -> Result<i64> {
+pub fn shift(timestamp: i64, by: Interval, zone: Zone) -> Result<i64> {
+    shift_with(timestamp, by, zone, |day| add_months(day, by.months))
+}
+
+fn add_months(day: i32, months: i32) -> Result<i32> {
+    let date = to_date(day)?;
+    let count = Months::new(months.unsigned_abs());
+    let moved = if months > 0 { date.checked_add_months(count) } else { date.checked_sub_months(count) };
+    Ok(moved.ok_or_else(|| out_of_range("timestamp"))?.to_epoch_days())
+}
+
+#[inline]
+fn shift_with(
+    mut timestamp: i64,
+    by: Interval,
+    zone: Zone,
+    add_months: impl FnOnce(i32) -> Result<i32>,
+) -> Result<i64> {
     if by.months != 0 {
-        let local = to_datetime(zone.to_local(timestamp)?)?;
-        let months = Months::new(by.months.unsigned_abs());
-        let moved = if by.months > 0 { local.checked_add_months(months) } else { local.checked_sub_months(months) };
-        timestamp = zone.to_instant(moved.ok_or_else(|| out_of_range("timestamp"))?.and_utc().timestamp_micros())?;
+        let local = zone.to_local(timestamp)?;
+        timestamp =
+            zone.to_instant(i64::from(add_months(local.div_euclid(DAY) as i32)?) * DAY + local.rem_euclid(DAY))?;
     }
     if by.days != 0 {
         let local = zone.to_local(timestamp)?;
@@ -65,7 +83,7 @@ pub fn apply(context: &Context, operation: Operation, left: Typed, right: Typed)
         (Date, Add | Subtract, Int2 | Int4) => call(function, Date, [left, to(right, Int4)?], move |a| {
             a.zip::<Date32Type, Int32Type, Date32Type>(|date, days| {
                 let moved = if operation == Add { date.saturating_add(days) } else { date.saturating_sub(days) };
-                to_date(moved).map(|_| moved)
+                checked_date(moved)
             })
         }),
         (Date, Subtract, Date) => call(operation.failing(Failure::Never), Int4, [left, right], |a| {
@@ -78,8 +96,16 @@ pub fn apply(context: &Context, operation: Operation, left: Typed, right: Typed)
         }
         (ty @ (Timestamp | Timestamptz), Add, INTERVAL) => {
             let zone = if ty == Timestamptz { context.zone } else { Zone::UTC };
+            let constant =
+                if let Some(ScalarValue::IntervalMonthDayNano(own)) = constant_value(&right.expr) { own } else { None };
+            let memo = DayMemo::default();
             call(function.in_zone(zone), ty, [left, right], move |a| {
-                a.zip::<Timestamps, Intervals, Timestamps>(|at, by| shift(at, by, zone))
+                a.zip::<Timestamps, Intervals, Timestamps>(|at, by| {
+                    shift_with(at, by, zone, |day| match constant.is_some_and(|own| own.months == by.months) {
+                        true => memo.get(day, |day| add_months(day, by.months)),
+                        false => add_months(day, by.months),
+                    })
+                })
             })
         }
         (Time, Add, INTERVAL) => call(function, Time, [left, right], |a| {

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
 
+use super::day_memo::DayMemo;
 use super::interval::Unit;
-use super::{DAY, HOUR, MINUTE, SECOND, Zone, interval, midnight, out_of_range, to_date};
+use super::{DAY, HOUR, MINUTE, SECOND, Zone, interval, out_of_range, to_date};
 use crate::function::{Identity, Properties};
 use crate::kernel::call;
 use crate::{Numeric, SqlType, Typed};
@@ -144,10 +145,14 @@ pub(crate) fn extract_field(field: Field, value: Typed, zone: Zone) -> Result<Ty
             of_timestamp(numeric(7, 0), Box::new(move |at| Ok(of_offset(zone.offset_at(at)?.into()))))
         }
         (_, Field::Epoch, ..) if is_timestamp => of_timestamp(numeric(13, 6), Box::new(Ok)),
-        (_, _, Some(part), _) if is_timestamp => of_timestamp(
-            numeric(7, 0),
-            Box::new(move |at| Ok(part(to_date(zone.to_local(at)?.div_euclid(DAY) as i32)?).into())),
-        ),
+        (_, _, Some(part), _) if is_timestamp => {
+            let memo = DayMemo::default();
+            let of_day = move |day| memo.get(day, |day| to_date(day).map(part));
+            of_timestamp(
+                numeric(7, 0),
+                Box::new(move |at| Ok(of_day(zone.to_local(at)?.div_euclid(DAY) as i32)?.into())),
+            )
+        }
         (_, _, _, Some((scale, part))) if is_timestamp => {
             of_timestamp(numeric(8, scale), Box::new(move |at| Ok(part(zone.to_local(at)?.rem_euclid(DAY)))))
         }
@@ -215,6 +220,8 @@ pub(crate) fn truncate_to(grain: Unit, value: Typed, zone: Zone) -> Typed {
     };
     let is_even_day = grain == Unit::Day && matches!(zone, Zone::Fixed(_));
     let properties = Properties { is_monotonic: true, ignores_zone: true, ..Properties::TOTAL };
+    let memo = DayMemo::default();
+    let first_day = move |day| Ok(start(to_date(day)?).ok_or_else(|| out_of_range("timestamp"))?.to_epoch_days());
     call(Identity::Truncate(grain, zone).with(properties), ty, [value], move |a| {
         let truncated = |at| {
             let local = zone.to_local(at)?;
@@ -222,9 +229,7 @@ pub(crate) fn truncate_to(grain: Unit, value: Typed, zone: Zone) -> Typed {
                 // Within a day the offset stays, also in a repeated hour.
                 return Ok(at - local.rem_euclid(unit));
             }
-            zone.to_instant(midnight(
-                start(to_date(local.div_euclid(DAY) as i32)?).ok_or_else(|| out_of_range("timestamp"))?,
-            ))
+            zone.to_instant(i64::from(memo.get(local.div_euclid(DAY) as i32, first_day)?) * DAY)
         };
         match zone.common_step(&a.values::<TimestampMicrosecondType>(0)?, truncated) {
             Some(common) => a.build::<TimestampMicrosecondType>(|_| Ok(common)),

@@ -2,6 +2,7 @@
 
 mod abbreviations;
 pub mod arithmetic;
+mod day_memo;
 pub mod fields;
 pub mod format;
 pub mod interval;
@@ -30,16 +31,24 @@ pub fn to_date(days: i32) -> Result<NaiveDate> {
     NaiveDate::from_epoch_days(days).ok_or_else(|| out_of_range("date"))
 }
 
+/// As [`to_date`], where only the check is wanted.
+#[inline]
+fn checked_date(days: i32) -> Result<i32> {
+    let range = const { NaiveDate::MIN.to_epoch_days()..=NaiveDate::MAX.to_epoch_days() };
+    if range.contains(&days) { Ok(days) } else { Err(out_of_range("date")) }
+}
+
 pub fn to_datetime(micros: i64) -> Result<NaiveDateTime> {
     DateTime::from_timestamp_micros(micros).map(|time| time.naive_utc()).ok_or_else(|| out_of_range("timestamp"))
 }
 
-pub fn midnight(date: NaiveDate) -> i64 {
-    i64::from(date.to_epoch_days()) * DAY
+pub const fn midnight(date: NaiveDate) -> i64 {
+    date.to_epoch_days() as i64 * DAY
 }
 
 /// A timestamp that can be printed, or an error.
+#[inline]
 pub fn checked_timestamp(micros: Option<i64>) -> Result<i64> {
-    let range = midnight(NaiveDate::MIN) + 2 * DAY..midnight(NaiveDate::MAX) - 2 * DAY;
+    let range = const { midnight(NaiveDate::MIN) + 2 * DAY..midnight(NaiveDate::MAX) - 2 * DAY };
     micros.filter(|micros| range.contains(micros)).ok_or_else(|| out_of_range("timestamp"))
 }

@@ -102,6 +102,7 @@ impl Zone {
     }
 
     /// Seconds east of Greenwich at an instant.
+    #[inline]
     pub fn offset_at(self, instant: i64) -> Result<i32> {
         Ok(match self {
             Self::Fixed(seconds) => seconds,
@@ -121,6 +122,7 @@ impl Zone {
         matches!(self, Self::Named(zone) if offset_in(zone, instant).is_ok_and(|offset| !offset.dst_offset().is_zero()))
     }
 
+    #[inline]
     pub fn to_local(self, instant: i64) -> Result<i64> {
         checked_timestamp(instant.checked_add(i64::from(self.offset_at(instant)?) * SECOND))
     }
@@ -160,6 +162,7 @@ impl Zone {
     }
 
     /// A skipped local time takes the offset before the change, and a repeated one the offset after.
+    #[inline]
     pub fn to_instant(self, local: i64) -> Result<i64> {
         let offset = match self {
             Self::Fixed(seconds) => seconds,

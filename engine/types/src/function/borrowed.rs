@@ -11,6 +11,7 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowFunctionDefinition
 use super::{Failure, Properties};
 use crate::kernel::function_of;
 use crate::sum::sum;
+use crate::window::unframed;
 
 static SCALARS: LazyLock<Vec<(Arc<ScalarUDF>, Properties)>> = LazyLock::new(|| {
     let of_text = Properties::TOTAL.converting();
@@ -169,12 +170,16 @@ static WINDOWS: LazyLock<[(WindowKind, Arc<WindowUDF>); 11]> = LazyLock::new(|| 
 
 impl WindowKind {
     pub fn of(function: &WindowFunctionDefinition) -> Option<Self> {
-        match function {
+        match unframed(function) {
             WindowFunctionDefinition::AggregateUDF(own) => AggregateKind::of(own).map(Self::Aggregate),
             WindowFunctionDefinition::WindowUDF(own) => {
                 WINDOWS.iter().find(|(_, known)| known == own).map(|(kind, _)| *kind)
             }
         }
+    }
+
+    pub fn heeds_frame(self) -> bool {
+        matches!(self, Self::Aggregate(_) | Self::FirstValue | Self::LastValue | Self::NthValue)
     }
 
     pub fn properties(self) -> Properties {

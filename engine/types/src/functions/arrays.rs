@@ -32,7 +32,7 @@ fn comparator(left: &ArrayRef, right: &ArrayRef, ty: &SqlType) -> Result<DynComp
     Ok(make_comparator(&key_array(left, ty)?, &key_array(right, ty)?, SortOptions::default())?)
 }
 
-fn picked(arrays: &ArrayRef, rows: Vec<Option<Vec<usize>>>) -> Result<ArrayRef> {
+fn picked(arrays: &ArrayRef, rows: Vec<Option<impl IntoIterator<Item = usize>>>) -> Result<ArrayRef> {
     lists(rows, |items| {
         Ok(take(elements(arrays), &UInt32Array::from_iter_values(items.into_iter().map(|item| item as u32)), None)?)
     })
@@ -62,10 +62,11 @@ pub fn slice(context: &Context, array: Typed, first: Option<Typed>, last: Option
     Call::opaque(context, "slice", arguments).kernel(&[ty.clone(), SqlType::Int8, SqlType::Int8], ty, |a| {
         let (arrays, [firsts, lasts]) =
             (a.array(0)?, [a.values::<arrow::datatypes::Int64Type>(1)?, a.values::<arrow::datatypes::Int64Type>(2)?]);
+        let offsets = arrays.as_list::<i32>().value_offsets();
         let rows = a.each(|row| {
-            Ok(Some(
-                span(&arrays, row).take(lasts[row].max(0) as usize).skip(firsts[row].max(1) as usize - 1).collect(),
-            ))
+            let all = offsets[row] as usize..offsets[row + 1] as usize;
+            let within = |count: i64| all.start + all.len().min(count.max(0) as usize);
+            Ok(Some(within(firsts[row].saturating_sub(1))..within(lasts[row])))
         });
         picked(&arrays, rows?)
     })
@@ -113,17 +114,21 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             |items: Vec<(usize, bool)>| items.into_iter().zip(1..).filter(|((_, is_it), _)| *is_it).map(|(_, at)| at);
         match name.as_str() {
             "array_position" => Ok(Arc::new(rows.map(|items| positions(items?).next()).collect::<Int32Array>())),
-            "array_positions" => lists(rows.map(|items| Some(positions(items?).collect())).collect(), |all| {
+            "array_positions" => lists(rows.map(|items| Some(positions(items?))).collect(), |all| {
                 Ok(Arc::new(arrow::array::PrimitiveArray::<Int32Type>::from_iter_values(all)))
             }),
             "array_remove" => picked(
                 &arrays,
-                rows.map(|items| Some(items?.into_iter().filter(|(_, is_it)| !is_it).map(|(item, _)| item).collect()))
-                    .collect(),
+                rows.map(|items| Some(items?.into_iter().filter(|(_, is_it)| !is_it).map(|(item, _)| item))).collect(),
             ),
             _ => {
                 let chosen = rows.enumerate().map(|(row, items)| {
-                    Some(items?.into_iter().map(|(item, is_it)| if is_it { (1, row) } else { (0, item) }).collect())
+                    Some(
+                        items?
+                            .into_iter()
+                            .map(|(item, is_it)| if is_it { (1, row) } else { (0, item) })
+                            .collect::<Vec<_>>(),
+                    )
                 });
                 lists(chosen.collect(), |all| Ok(interleave(&[elements(&arrays), &a.array(2)?], &all)?))
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, Int32Array, ListArray, StringViewArray};
+use arrow::array::{Array, ArrayBuilder, AsArray, Int32Array, ListArray, StringViewBuilder};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Int32Type;
 use datafusion::functions_nested::concat::array_concat_udf;
@@ -158,14 +158,24 @@ fn concatenate(call: &Call, arrays: Vec<Typed>) -> Result<Typed> {
 /// A NULL separator splits into characters, and an empty one not at all.
 fn split(a: &crate::kernel::Arguments) -> Result<arrow::array::ArrayRef> {
     let (texts, separators) = (a.strings(0)?, a.strings(1)?);
-    let rows = texts.iter().zip(&separators).map(|row| match row {
-        (None | Some(""), _) => Vec::new(),
-        (Some(text), None) => text.split_inclusive(|_| true).collect(),
-        (Some(text), Some("")) => vec![text],
-        (Some(text), Some(separator)) => text.split(separator).collect(),
+    let mut values = StringViewBuilder::new();
+    let lengths = texts.iter().zip(&separators).map(|row| {
+        let before = values.len();
+        let mut add = |piece| values.append_value(piece);
+        match row {
+            (None | Some(""), _) => {}
+            (Some(text), None) => text.split_inclusive(|_| true).for_each(add),
+            (Some(text), Some("")) => add(text),
+            (Some(text), Some(separator)) if let [byte] = separator.as_bytes() => {
+                let ends = memchr::memchr_iter(*byte, text.as_bytes()).chain([text.len()]);
+                let mut start = 0;
+                ends.for_each(|end| add(&text[std::mem::replace(&mut start, end + 1)..end]));
+            }
+            (Some(text), Some(separator)) => text.split(separator).for_each(add),
+        }
+        values.len() - before
     });
-    let rows: Vec<Vec<&str>> = rows.collect();
-    let offsets = OffsetBuffer::from_lengths(rows.iter().map(Vec::len));
-    let values = StringViewArray::from(rows.concat());
+    let offsets = OffsetBuffer::from_lengths(lengths);
+    let values = values.finish();
     Ok(Arc::new(ListArray::try_new(Text.to_field("item"), offsets, Arc::new(values), texts.nulls().cloned())?))
 }

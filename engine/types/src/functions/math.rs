@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::Float64Array;
+use arrow::array::{ArrayRef, Float64Array};
 use arrow::compute::kernels::{cmp, numeric, zip};
-use arrow::datatypes::{Float64Type, Int32Type, Int64Type, i256};
+use arrow::datatypes::{Decimal128Type, Float64Type, Int32Type, Int64Type, i256};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
 use tarn_common::Result;
 use tarn_common::error::fail;
+use tarn_vector::Integers;
+use tarn_vector::kernels::{self, Kernels, QUOTIENT_LIMIT};
 
 use super::{Call, Resolved};
 use crate::SqlType::{self, Float8, Int4, Int8};
@@ -17,8 +19,9 @@ use crate::cast::{before_rounding, cast, out_of_range};
 use crate::coerce::{as_numeric, is_implicit, unify};
 use crate::decimal::{self, unscaled_values};
 use crate::function::{Failure, Properties};
-use crate::kernel::{call as kernel, call_volatile, unchanged};
-use crate::numeric::{MAX_DIGITS, Rounding, WIDEST_DIGITS, wide_pow10};
+use crate::integer_of;
+use crate::kernel::{Arguments, call as kernel, call_volatile, unchanged};
+use crate::numeric::{MAX_DIGITS, Rounding, WIDEST_DIGITS, pow10, wide_pow10};
 use crate::powers::{self, check_logarithm, check_power, negative_root};
 use crate::{Numeric, Typed};
 
@@ -49,21 +52,30 @@ fn no_underflow(result: f64, cannot_be_zero: bool) -> Result<f64> {
     Ok(result)
 }
 
+type ColumnFunction = fn(&[f64]) -> Vec<f64>;
+
+fn for_all(values: &[f64], compute: impl Fn(f64) -> f64) -> Vec<f64> {
+    Kernels::best().run(
+        #[inline(always)]
+        || kernels::map(values, compute),
+    )
+}
+
 /// Those that have a result for every value.
-fn of_any_float(name: &str) -> Option<fn(f64) -> f64> {
+fn of_any_float(name: &str) -> Option<ColumnFunction> {
     Some(match name {
-        "cbrt" => |v| v.cbrt(),
-        "atan" => |v| v.atan(),
-        "sinh" => |v| v.sinh(),
-        "tanh" => |v| v.tanh(),
-        "asinh" => |v| v.asinh(),
-        "cot" => |v| 1.0 / v.tan(),
-        "radians" => |v| v.to_radians(),
-        "round" => |v| v.round_ties_even(),
-        "trunc" => |v| v.trunc(),
-        "floor" => |v| v.floor(),
-        "ceil" | "ceiling" => |v| v.ceil(),
-        "sign" => |v| if v == 0.0 || v.is_nan() { 0.0 } else { v.signum() },
+        "cbrt" => |all| for_all(all, |v| v.cbrt()),
+        "atan" => |all| for_all(all, |v| v.atan()),
+        "sinh" => |all| for_all(all, |v| v.sinh()),
+        "tanh" => |all| for_all(all, |v| v.tanh()),
+        "asinh" => |all| for_all(all, |v| v.asinh()),
+        "cot" => |all| for_all(all, |v| 1.0 / v.tan()),
+        "radians" => |all| for_all(all, |v| v.to_radians()),
+        "round" => |all| for_all(all, |v| v.round_ties_even()),
+        "trunc" => |all| for_all(all, |v| v.trunc()),
+        "floor" => |all| for_all(all, |v| v.floor()),
+        "ceil" | "ceiling" => |all| for_all(all, |v| v.ceil()),
+        "sign" => |all| for_all(all, |v| if v == 0.0 || v.is_nan() { 0.0 } else { v.signum() }),
         _ => return None,
     })
 }
@@ -236,7 +248,7 @@ fn approximate(call: &Call) -> Resolved {
     match (call.name, call.arguments.len(), of_one_float(call.name)) {
         (_, 1, _) if let Some(compute) = of_any_float(call.name) => {
             let call = call.declared(Properties::TOTAL);
-            call.kernel(&[Float8], Float8, move |a| a.map::<Float64Type, Float64Type>(|value| Ok(compute(value))))
+            call.kernel(&[Float8], Float8, move |a| Ok(a.finish::<Float64Type>(compute(&a.values::<Float64Type>(0)?))))
         }
         (_, 1, Some(compute)) => call.kernel(&[Float8], Float8, move |a| a.map::<Float64Type, Float64Type>(compute)),
         ("power" | "pow", 2, _) => of_two(power),
@@ -251,6 +263,19 @@ fn approximate(call: &Call) -> Resolved {
 
 /// With no more decimals than this, a rounded value stays in 38 digits, where it has room for 26 before the point.
 const FEW_PLACES: u8 = 12;
+
+/// The quick way, where only decimals are dropped and nothing can overflow.
+fn round_small(a: &Arguments, (from, to): (Numeric, Numeric), mode: Rounding) -> Option<ArrayRef> {
+    let drops_decimals = integer_of(a.constant(1)?)? == to.scale.into() && to.integer_digits() > from.integer_digits();
+    (drops_decimals && !to.is_wide() && !from.is_wide()).then_some(())?;
+    let unit = i64::try_from(pow10(from.scale.checked_sub(to.scale)?)).ok()?;
+    let values = Integers::of_array(&a.array(0).ok()?)?;
+    [values.bounds.0, values.bounds.1, unit]
+        .iter()
+        .all(|own| own.unsigned_abs() < QUOTIENT_LIMIT as u64 / 2)
+        .then_some(())?;
+    Some(a.finish::<Decimal128Type>(mode.divide_all(&values.values, unit).into_iter().map(i128::from).collect()))
+}
 
 fn round(call: &Call, value: &Typed, places: Typed, mode: Rounding) -> Result<Typed> {
     let (value, from) = exact(call.context, value.clone())?;
@@ -274,6 +299,9 @@ fn round(call: &Call, value: &Typed, places: Typed, mode: Rounding) -> Result<Ty
         Failure::Overflow
     };
     Ok(kernel(call.function(Properties::STRICT.failing(failure)), SqlType::Numeric(to), [value, places], move |a| {
+        if let Some(rounded) = round_small(a, (from, to), mode) {
+            return Ok(rounded);
+        }
         let values = unscaled_values(&a.array(0)?);
         let places = a.values::<Int32Type>(1)?;
         decimal::build(a, to, |row| {

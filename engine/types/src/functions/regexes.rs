@@ -92,7 +92,10 @@ fn with_constant_flags(call: &Call) -> Resolved {
                 let mut regexes = Regexes::new(a, flags)?;
                 let rows = a.each(|row| {
                     let found = regexes.get(row)?.matches(texts.value(row), true).take(most);
-                    found.map(|groups| Ok(Some(shown(texts.value(row), &groups?)))).collect::<Result<_>>().map(Some)
+                    found
+                        .map(|groups| Ok(Some(shown(texts.value(row), &groups?))))
+                        .collect::<Result<Vec<_>>>()
+                        .map(Some)
                 });
                 lists(rows?, |found| {
                     lists(found, |texts| Ok(std::sync::Arc::new(arrow::array::StringViewArray::from(texts))))

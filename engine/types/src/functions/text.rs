@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, StringViewArray};
+use arrow::array::{Array, StringViewBuilder};
 use arrow::datatypes::Int32Type;
 use datafusion::functions::{crypto, string, unicode};
 use tarn_common::error::fail;
@@ -159,12 +159,16 @@ pub(super) fn append(out: &mut String, text: &str, times: usize) -> Result<()> {
 fn recased(a: &Arguments, ascii: fn(&mut str), other: fn(char) -> Option<char>) -> Result<arrow::array::ArrayRef> {
     let texts = a.strings(0)?;
     a.build_text(|row, out| {
-        if texts.value(row).is_ascii() {
-            out.push_str(texts.value(row));
-            ascii(out);
-        } else {
-            out.extend(texts.value(row).chars().map(|c| other(c).unwrap_or(c)));
+        let mut rest = texts.value(row);
+        while !rest.is_ascii() {
+            let (plain, others) = rest.split_at(rest.bytes().take_while(u8::is_ascii).count());
+            let mut others = others.chars();
+            out.push_str(plain);
+            out.extend(others.next().map(|c| other(c).unwrap_or(c)));
+            rest = others.as_str();
         }
+        out.push_str(rest);
+        ascii(out);
         Ok(())
     })
 }
@@ -210,12 +214,21 @@ fn pad(a: &Arguments, on_left: bool) -> Result<arrow::array::ArrayRef> {
 fn concat(a: &Arguments, has_separator: bool) -> Result<arrow::array::ArrayRef> {
     let columns = (0..a.len()).map(|position| a.strings(position)).collect::<Result<Vec<_>>>()?;
     let mut watch = Watch::default();
-    let rows = (0..a.rows).map(|row| {
+    let mut joined = StringViewBuilder::with_capacity(a.rows);
+    let mut text = String::new();
+    for row in 0..a.rows {
         let mut values = columns.iter().map(|column| column.is_valid(row).then(|| column.value(row)));
-        let Some(separator) = (if has_separator { values.next().flatten() } else { Some("") }) else { return Ok(None) };
-        let values = Vec::from_iter(values.flatten());
-        watch.note(values.iter().map(|value| value.len() + separator.len()).sum())?;
-        Ok(Some(values.join(separator)))
-    });
-    Ok(Arc::new(rows.collect::<Result<StringViewArray>>()?))
+        let Some(separator) = (if has_separator { values.next().flatten() } else { Some("") }) else {
+            joined.append_null();
+            continue;
+        };
+        text.clear();
+        for (number, value) in values.flatten().enumerate() {
+            watch.note(value.len() + separator.len())?;
+            text.push_str(if number > 0 { separator } else { "" });
+            text.push_str(value);
+        }
+        joined.try_append_value(&text)?;
+    }
+    Ok(Arc::new(joined.finish()))
 }

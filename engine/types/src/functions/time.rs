@@ -2,7 +2,8 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{
-    DataType, Float64Type, Int64Type, IntervalMonthDayNanoType, TimestampMicrosecondType as Timestamps,
+    DataType, Date32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
+    TimestampMicrosecondType as Timestamps,
 };
 use chrono::NaiveDate;
 use datafusion::common::ScalarValue;
@@ -10,7 +11,7 @@ use datafusion::logical_expr::lit;
 use tarn_common::Result;
 use tarn_common::error::fail;
 
-use super::{Call, Resolved, integer_at};
+use super::{Call, Resolved};
 use crate::SqlType::{self, Date, Float8, Int4, Text, Time, Timestamp, Timestamptz};
 use crate::Typed;
 use crate::cast::cast;
@@ -143,11 +144,15 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             });
         }
         ("make_date", _) => {
-            return call.by_row(&[Int4, Int4, Int4], Date, |v| {
-                let [year, month, day] = [0, 1, 2].map(|position| integer_at(v, position) as i32);
-                let date = NaiveDate::from_ymd_opt(if year < 0 { year + 1 } else { year }, month as u32, day as u32)
-                    .filter(|_| year != 0);
-                Ok(ScalarValue::Date32(Some(date.ok_or_else(|| out_of_range("date field value"))?.to_epoch_days())))
+            return call.kernel(&[Int4, Int4, Int4], Date, |a| {
+                let parts = [a.values::<Int32Type>(0)?, a.values::<Int32Type>(1)?, a.values::<Int32Type>(2)?];
+                a.build::<Date32Type>(|row| {
+                    let [year, month, day] = [parts[0][row], parts[1][row], parts[2][row]];
+                    let date =
+                        NaiveDate::from_ymd_opt(if year < 0 { year + 1 } else { year }, month as u32, day as u32)
+                            .filter(|_| year != 0);
+                    Ok(date.ok_or_else(|| out_of_range("date field value"))?.to_epoch_days())
+                })
             });
         }
         _ => return Ok(None),

@@ -64,7 +64,12 @@ pub fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
 }
 
 pub(super) fn spells(token: &str, text: &str) -> bool {
-    token.starts_with('"') && unquote(token).is_ok_and(|own| own == text)
+    // An escape is longer than what it stands for.
+    let written = token.strip_prefix('"').and_then(|rest| rest.get(..rest.len().checked_sub(1)?));
+    written.filter(|own| own.len() >= text.len()).is_some_and(|own| match own.bytes().any(|byte| byte == b'\\') {
+        true => unquote(token).is_ok_and(|own| own == text),
+        false => own == text,
+    })
 }
 
 pub(super) fn values_of<'a>(text: &'a str, key: &str) -> impl Iterator<Item = &'a str> {

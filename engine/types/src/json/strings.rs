@@ -67,7 +67,7 @@ pub(super) fn requote(token: &str, out: &mut String) -> Result<()> {
 
 /// A `json` may hold `\u0000` or half a surrogate pair, but then most functions reject all of it.
 pub fn check_escapes(text: &str) -> Result<()> {
-    if !text.contains("\\u") {
+    if memchr::memchr(b'\\', text.as_bytes()).is_none() || !text.contains("\\u") {
         return Ok(());
     }
     Tokens(text).filter(|token| token.starts_with('"')).try_for_each(|token| unquote(token).map(drop))

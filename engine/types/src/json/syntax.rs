@@ -12,6 +12,7 @@ pub(super) struct Tokens<'a>(pub(super) &'a str);
 impl<'a> Iterator for Tokens<'a> {
     type Item = &'a str;
 
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a str> {
         let bytes = self.0.as_bytes();
         let mut start = 0;
@@ -20,10 +21,7 @@ impl<'a> Iterator for Tokens<'a> {
         }
         let mut end = start + 1;
         if bytes[start] == b'"' {
-            while end < bytes.len() && bytes[end] != b'"' {
-                end += if bytes[end] == b'\\' { 2 } else { 1 };
-            }
-            end = bytes.len().min(end + 1);
+            end = string_end(bytes, end);
         } else if !ends_word(bytes[start]) {
             while end < bytes.len() && !ends_word(bytes[end]) {
                 end += 1;
@@ -35,6 +33,20 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
+/// Where the string that goes on at `at` ends, after its quote.
+#[inline(always)]
+fn string_end(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(byte) = bytes.get(at) {
+        match byte {
+            b'"' => return at + 1,
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+    bytes.len()
+}
+
+#[inline(always)]
 fn ends_word(byte: u8) -> bool {
     matches!(byte, b'{' | b'}' | b'[' | b']' | b',' | b':' | b'"' | ..=b' ')
 }
@@ -42,18 +54,29 @@ fn ends_word(byte: u8) -> bool {
 impl<'a> Tokens<'a> {
     /// The whole of the next value, or nothing at the end of its container.
     pub(super) fn value(&mut self) -> Option<&'a str> {
-        let start = self.0.trim_start_matches(SPACE);
-        let mut depth = 0_usize;
-        loop {
-            match self.next()? {
-                "{" | "[" => depth += 1,
-                "}" | "]" => depth = depth.checked_sub(1)?,
+        let before = self.0;
+        let first = self.next()?;
+        match first.as_bytes()[0] {
+            b'{' | b'[' => {}
+            b'}' | b']' => return None,
+            _ => return Some(first),
+        }
+        // Only brackets and strings matter within a container.
+        let start = &before[before.len() - self.0.len() - 1..];
+        let mut depth = 1_usize;
+        let mut end = 1;
+        while depth > 0 {
+            end += 1;
+            match start.as_bytes().get(end - 1)? {
+                b'"' => end = string_end(start.as_bytes(), end),
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
                 _ => {}
             }
-            if depth == 0 {
-                return Some(&start[..start.len() - self.0.len()]);
-            }
         }
+        let (value, rest) = start.split_at(end);
+        self.0 = rest;
+        Some(value)
     }
 }
 
@@ -91,7 +114,7 @@ fn is_string(token: &str) -> bool {
 }
 
 fn is_scalar(token: &str) -> bool {
-    matches!(token, "true" | "false" | "null") || is_string(token) || after_number(token) == Some("")
+    is_string(token) || matches!(token, "true" | "false" | "null") || after_number(token).is_some_and(str::is_empty)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,23 +146,25 @@ fn walk_with<'a>(
     let mut previous = None;
     for token in Tokens(text) {
         let closer = closers.last().copied();
-        let role = match (previous, token) {
-            (Some(TokenKind::Open | TokenKind::Close | TokenKind::Scalar), _) if closer == Some(token) => {
+        // Punctuation is a token by itself.
+        let first = token.as_bytes()[0];
+        let role = match (previous, first) {
+            (Some(TokenKind::Open | TokenKind::Close | TokenKind::Scalar), _) if closer == Some(first) => {
                 Some(TokenKind::Close)
             }
             (Some(TokenKind::Close | TokenKind::Scalar), _) => {
-                (token == "," && closer.is_some()).then_some(TokenKind::Comma)
+                (first == b',' && closer.is_some()).then_some(TokenKind::Comma)
             }
-            (Some(TokenKind::Key), _) => (token == ":").then_some(TokenKind::Colon),
-            (Some(TokenKind::Open | TokenKind::Comma), _) if closer == Some("}") => {
+            (Some(TokenKind::Key), _) => (first == b':').then_some(TokenKind::Colon),
+            (Some(TokenKind::Open | TokenKind::Comma), _) if closer == Some(b'}') => {
                 is_string(token).then_some(TokenKind::Key)
             }
-            (_, "{" | "[") => Some(TokenKind::Open),
+            (_, b'{' | b'[') => Some(TokenKind::Open),
             _ => is_scalar(token).then_some(TokenKind::Scalar),
         };
         let role = role.ok_or_else(|| invalid(format_args!("unexpected \"{token:.40}\"")))?;
         match role {
-            TokenKind::Open => closers.push(if token == "{" { "}" } else { "]" }),
+            TokenKind::Open => closers.push(if first == b'{' { b'}' } else { b']' }),
             TokenKind::Close => drop(closers.pop()),
             _ => {}
         }

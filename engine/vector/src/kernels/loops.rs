@@ -47,6 +47,19 @@ pub fn zip<A: Copy, B: Copy, Out>(left: &[A], right: &[B], combine: impl Fn(A, B
     ))
 }
 
+/// The magnitude below which [`quotient`] is exact.
+pub const QUOTIENT_LIMIT: i64 = 1 << 51;
+
+/// `left / right`, by a division of doubles, which SIMD has. A quotient of such small integers is never rounded up to a
+/// whole number.
+#[inline(always)]
+pub fn quotient(left: i64, right: i64) -> i64 {
+    // Doubles near this one are the integers, in their low bits. AVX2 has no other conversion.
+    const SHIFT: f64 = (3_i64 << 51) as f64;
+    let double = |value: i64| f64::from_bits(SHIFT.to_bits().wrapping_add_signed(value)) - SHIFT;
+    ((double(left) / double(right)).trunc() + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i64
+}
+
 /// A place for `word` among `places`, which is a power of two above 1.
 #[inline(always)]
 pub fn hashed_place(word: u64, places: usize) -> usize {

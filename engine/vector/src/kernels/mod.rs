@@ -16,7 +16,7 @@ mod unpack;
 use fearless_simd::{Level, SimdIntElement, dispatch};
 
 pub use loops::hashed_place;
-pub use loops::{bounds, map, map_into, zip};
+pub use loops::{QUOTIENT_LIMIT, bounds, map, map_into, quotient, zip};
 pub use select::Relation;
 pub use texts::Texts;
 pub use unpack::PageStrings;

@@ -120,3 +120,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_quotient_by_doubles_is_that_of_the_integers() {
+    let top = super::QUOTIENT_LIMIT - 1;
+    let magnitudes = [0, 1, 2, 3, 7, 10, 999, 1000, 94_906_265, 1 << 32, top / 7 * 7 - 1, top / 3, top - 1, top];
+    let values = Vec::from_iter(magnitudes.into_iter().flat_map(|own| [own, -own]));
+    for (name, kernels) in Kernels::all() {
+        for right in values.iter().filter(|right| **right != 0) {
+            let quotients = kernels.run(|| super::map(&values, |left| super::quotient(left, *right)));
+            assert_eq!(quotients, Vec::from_iter(values.iter().map(|left| left / right)), "{name}, by {right}");
+        }
+    }
+}

@@ -243,8 +243,8 @@ impl State {
             Self::Collect(collected) => collected.add(rows.groups, arguments, passing)?,
             Self::Other(accumulator, _) => {
                 let arrays = arguments.iter().map(Vector::to_array).collect::<Result<Vec<_>>>()?;
-                let (groups, filter): (Vec<_>, _) =
-                    (rows.groups.iter().map(|group| *group as usize).collect(), passing.map(BooleanArray::from));
+                let groups = Vec::from_iter(rows.groups.iter().map(|group| *group as usize));
+                let filter = passing.map(BooleanArray::from);
                 match merges {
                     true => accumulator.merge_batch(&arrays, &groups, rows.counts.1)?,
                     false => accumulator.update_batch(&arrays, &groups, filter.as_ref(), rows.counts.1)?,

@@ -10,15 +10,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, new_empty_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::{SortOptions, cast, rank};
+use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Field};
 use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_vector::{CHUNK_ROWS, Chunk, Column, Integers, SelectionVector, Vector};
 
 use super::keys::GroupKeys;
-use crate::operators::row_order;
-use crate::pipeline::spill::place_by_partition;
+use crate::pipeline::partitions::place_by_partition;
+use crate::row_order::RowOrder;
 
 pub struct Collection {
     /// Of the call's arguments, of which the first is the value.
@@ -43,19 +43,6 @@ enum Rows {
         bytes: usize,
     },
     Distinct(GroupKeys),
-}
-
-/// For sorting. A dictionary's entries are ranked, so that its rows compare as integers.
-fn sort_key(column: &Arc<Column>, options: SortOptions) -> Result<ArrayRef> {
-    let vector = Vector::whole(column.clone());
-    let entries = vector.entries().filter(|entries| entries.len() < vector.len);
-    let entries = entries.map(|entries| Vector::whole(entries.clone()).to_array()).transpose()?;
-    let Some(ranks) = entries.and_then(|own| rank(&own, Some(SortOptions { descending: false, ..options })).ok())
-    else {
-        return vector.to_array();
-    };
-    let ranks = vector.codes().iter().map(|code| ranks.get(*code as usize).map_or(0, |own| i64::from(*own))).collect();
-    Ok(Arc::new(Int64Array::new(ranks, vector.nulls())))
 }
 
 /// One for each group, whose values start at `starts`.
@@ -161,11 +148,11 @@ impl Collected {
         if collection.counts {
             return Ok(Column::of_integers(ty.clone(), Integers::new(lengths.map(|own| own as i64).collect(), None)));
         }
-        let mut keys = vec![(numbers, SortOptions::default())];
+        let mut keys = vec![(Vector::of_array(numbers), SortOptions::default())];
         for (argument, options) in &collection.order {
-            keys.push((sort_key(&columns[*argument], *options)?, *options));
+            keys.push((Vector::whole(columns[*argument].clone()), *options));
         }
-        let order = row_order::of_columns(&keys)?;
+        let order = RowOrder::of(&keys, owners.len())?;
         drop(keys);
         let values = Vector::picked(columns[0].clone(), SelectionVector::of(order)).to_array()?;
         let has_rows = lengths.map(|own| own > 0).collect();

@@ -1,4 +1,4 @@
-//! A number for each distinct value of a key that is not an integer.
+//! A number for each distinct value of a key that has no short, fixed size.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;

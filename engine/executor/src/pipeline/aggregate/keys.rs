@@ -1,31 +1,34 @@
-//! Grouping keys of any type as 64-bit words. An integer is its own word, and any other value gets a
-//! number from an [`Interner`].
-
-use std::sync::Arc;
+//! Numbers the groups of keys of any type, by their words (`encoding`).
 
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use tarn_common::Result;
 use tarn_common::error::fail;
-use tarn_vector::{Column, Data, Integers, Offsets, Vector, is_integer_like};
+use tarn_vector::{Column, Integers, Vector};
 
+use super::encoding::KeyEncoding;
 use super::groups::GroupMap;
 use super::interner::Interner;
 use super::slots::mix;
 
 pub struct GroupKeys {
-    /// With an interner, unless it is an integer.
-    keys: Vec<(DataType, Option<Interner>)>,
-    /// Once an integer key has been NULL, a last word has a bit for each one that is.
+    keys: Vec<(DataType, KeyEncoding)>,
+    /// Of all the keys together.
+    words: usize,
+    /// Once a key that is not interned has been NULL, a last word has a bit for each one that is.
     pub(super) groups: GroupMap,
     rows_seen: usize,
 }
 
 impl GroupKeys {
+    /// One word has a bit for each key that is NULL.
+    pub const MOST_KEYS: usize = 63;
+
     pub fn new<'a>(types: impl Iterator<Item = &'a DataType>) -> Result<Self> {
-        let keys = types.map(|ty| Ok((ty.clone(), (!is_integer_like(ty)).then(|| Interner::new(ty)).transpose()?)));
+        let keys = types.map(|ty| Ok((ty.clone(), KeyEncoding::new(ty)?)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        Ok(Self { groups: GroupMap::new(keys.len()), keys, rows_seen: 0 })
+        let words = keys.iter().map(|(_, encoding)| encoding.words()).sum();
+        Ok(Self { groups: GroupMap::new(words), keys, words, rows_seen: 0 })
     }
 
     /// With no keys, there is one group even of no rows.
@@ -39,7 +42,7 @@ impl GroupKeys {
 
     pub fn bytes(&self) -> usize {
         self.groups.bytes()
-            + self.keys.iter().filter_map(|(_, interner)| interner.as_ref()).map(Interner::bytes).sum::<usize>()
+            + self.keys.iter().filter_map(|(_, encoding)| encoding.interner()).map(Interner::bytes).sum::<usize>()
     }
 
     /// The group of each row. Groups are numbered as they first appear.
@@ -53,15 +56,8 @@ impl GroupKeys {
         }
         let mut words = Vec::with_capacity(vectors.len() + 1);
         let mut null_bits = Vec::new();
-        for (position, (vector, (ty, interner))) in vectors.iter().zip(&mut self.keys).enumerate() {
-            let own = match interner {
-                Some(interner) => interner.numbers(vector)?,
-                None => match vector.integers() {
-                    Some(integers) => integers,
-                    None => fail!(DAMAGED_DATA, "a value has more digits than its type {ty}"),
-                },
-            };
-            words.push(match &own.nulls {
+        for (position, (vector, (_, encoding))) in vectors.iter().zip(&mut self.keys).enumerate() {
+            words.extend(encoding.encode(vector)?.into_iter().map(|own| match &own.nulls {
                 None => own,
                 Some(nulls) => {
                     let mut values = own.values.to_vec();
@@ -71,12 +67,12 @@ impl GroupKeys {
                     }
                     Integers { values: values.into(), bounds: (own.bounds.0.min(0), own.bounds.1.max(0)), nulls: None }
                 }
-            });
+            }));
         }
-        if !null_bits.is_empty() && self.groups.width() == self.keys.len() {
+        if !null_bits.is_empty() && self.groups.width() == self.words {
             self.groups.add_word();
         }
-        if self.groups.width() > self.keys.len() {
+        if self.groups.width() > self.words {
             null_bits.resize(rows, 0);
             words.push(Integers::new(null_bits, None));
         }
@@ -85,14 +81,15 @@ impl GroupKeys {
 
     /// The bounds of a single integer key that has needed no hash table, and its value in each group.
     pub(super) fn unhashed_integer_key(&self) -> Option<((i64, i64), impl Iterator<Item = i64>)> {
-        let bounds = self.groups.unhashed_bounds().filter(|_| matches!(self.keys[..], [(_, None)]))?;
+        let bounds = self.groups.unhashed_bounds().filter(|_| matches!(self.keys[..], [(_, KeyEncoding::Integer)]))?;
         Some((bounds, self.groups.words().map(|words| words[0])))
     }
 
     /// A hash for each group that is the same on every thread, as an interner's numbers are not.
     pub(super) fn hashes(&self) -> Vec<u64> {
         let mut hashes = vec![0x5bd1; self.count()];
-        for (position, (_, interner)) in self.keys.iter().enumerate() {
+        let interners = self.keys.iter().flat_map(|(_, own)| std::iter::repeat_n(own.interner(), own.words()));
+        for (position, interner) in interners.enumerate() {
             let each = hashes.iter_mut().zip(self.groups.words());
             match interner {
                 Some(interner) => each.for_each(|(hash, words)| *hash = mix(*hash, interner.hash(words[position]))),
@@ -102,29 +99,23 @@ impl GroupKeys {
         hashes
     }
 
-    /// The distinct values of the keys that are not integers.
+    /// The distinct values of the keys that are interned.
     pub(super) fn interned(&self) -> usize {
-        self.keys.iter().filter_map(|(_, interner)| interner.as_ref()).map(Interner::count).sum()
+        self.keys.iter().filter_map(|(_, encoding)| encoding.interner()).map(Interner::count).sum()
     }
 
     pub(super) fn into_columns(self) -> Result<Vec<Column>> {
         let count = self.count();
-        let has_null_bits = self.groups.width() > self.keys.len();
+        let has_null_bits = self.groups.width() > self.words;
         let mut words = self.groups.into_words();
         let null_bits = words.pop_if(|_| has_null_bits);
-        let columns = self.keys.into_iter().zip(words).enumerate().map(|(position, ((ty, interner), mut words))| {
-            let Some(interner) = interner else {
-                let nulls = null_bits
-                    .as_ref()
-                    .map(|bits| BooleanBuffer::collect_bool(count, |group| bits.values[group] >> position & 1 == 0));
-                words.nulls = nulls.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0);
-                return Ok(Column::of_integers(ty, words));
-            };
-            let nulls =
-                NullBuffer::new(BooleanBuffer::collect_bool(count, |group| words.values[group] != Interner::NULL));
-            let codes = Offsets::U32(words.values.iter().map(|number| *number as u32).collect());
-            let data = Data::Codes { codes, entries: Arc::new(Column::of_array(interner.into_values()?)) };
-            Ok(Column { ty, data, nulls: (nulls.null_count() > 0).then_some(nulls) })
+        let mut words = words.into_iter();
+        let columns = self.keys.into_iter().enumerate().map(|(position, (ty, encoding))| {
+            let nulls = null_bits
+                .as_ref()
+                .map(|bits| BooleanBuffer::collect_bool(count, |group| bits.values[group] >> position & 1 == 0));
+            let own = words.by_ref().take(encoding.words()).collect();
+            encoding.decode(ty, own, nulls.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0))
         });
         columns.collect()
     }

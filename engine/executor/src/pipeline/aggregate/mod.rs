@@ -11,6 +11,7 @@
 
 mod accumulator;
 mod collect;
+mod encoding;
 mod groups;
 mod interner;
 mod keys;
@@ -32,7 +33,8 @@ use tarn_vector::Chunk;
 
 pub use accumulator::{Call, Function};
 pub use collect::Collection;
-pub(super) use keys::GroupKeys;
+pub use keys::GroupKeys;
+pub(super) use slots::mix;
 
 use super::run::{Context, LazySpillFile, TimeSlice, offload, run, shared};
 use super::{Meter, Pipeline};
@@ -55,9 +57,6 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
-    /// One word has a bit for each key that is NULL.
-    pub const MOST_KEYS: usize = 63;
-
     /// Reads all of the input, and gives a stream of finished groups for each thread.
     pub(super) fn groups<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<Vec<Chunks>>> {
         async move {
@@ -110,7 +109,7 @@ impl Aggregation {
         let mut time_slice = TimeSlice::start();
         let mut table = AggregateHashTable::new(&self, &context, true)?;
         for partitioned in partitioned.iter() {
-            for chunk in partitioned.chunks(partition) {
+            for chunk in partitioned.rows.chunks(partition..partition + 1) {
                 table.merge(&chunk?)?;
                 time_slice.yield_if_due().await;
             }

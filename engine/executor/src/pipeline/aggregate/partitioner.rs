@@ -6,11 +6,10 @@ use std::time::Instant;
 use datafusion::execution::memory_pool::MemoryReservation;
 use tarn_common::Result;
 use tarn_storage::SpillFile;
-use tarn_vector::{Chunk, Column};
 
 use super::table::AggregateHashTable;
+use crate::pipeline::partitions::PartitionedRows;
 use crate::pipeline::run::Cancellation;
-use crate::pipeline::spill::{Run, place_by_partition};
 
 #[derive(Clone, Copy)]
 pub(super) struct RadixPartitioner {
@@ -21,12 +20,8 @@ pub(super) struct RadixPartitioner {
 
 /// A table's groups, ready to be merged.
 pub(super) struct PartitionedGroups {
-    /// The keys, then the accumulators' states, in the order of their partitions.
-    columns: Vec<Arc<Column>>,
-    /// Where each partition starts.
-    starts: Vec<usize>,
-    /// In the place of those two, once they are on disk.
-    spilled: Option<Arc<Run>>,
+    /// The keys, then the accumulators' states.
+    pub rows: PartitionedRows,
     /// The hashes of the first partition's groups, which are a fair sample of the keys.
     pub sample: Vec<u64>,
     pub memory: MemoryReservation,
@@ -67,42 +62,21 @@ impl RadixPartitioner {
     ) -> Result<PartitionedGroups> {
         let started = Instant::now();
         let aggregation = table.aggregation.clone();
-        let (mut places, sample) = self.owners(&table);
+        let (owners, sample) = self.owners(&table);
         cancellation.check()?;
-        let is_in_order = places.is_sorted();
-        let starts = match is_in_order {
-            true => (0..=self.partitions).map(|own| places.partition_point(|owner| (*owner as usize) < own)).collect(),
-            false => place_by_partition(&mut places, self.partitions),
-        };
         let (columns, memory) = table.into_states(cancellation)?;
-        let placed = columns.into_iter().map(|column| {
-            cancellation.check()?;
-            if is_in_order { Ok(column) } else { column.scattered(&places) }.map(Arc::new)
-        });
-        let columns = placed.collect::<Result<Vec<_>>>()?;
-        memory.resize(columns.iter().map(|column| column.bytes()).sum());
+        let rows =
+            PartitionedRows::new(columns.into_iter().map(Arc::new).collect(), owners, self.partitions, cancellation)?;
+        memory.resize(rows.bytes());
         aggregation.meter.add(0, started);
-        Ok(PartitionedGroups { columns, starts, spilled: None, sample, memory })
+        Ok(PartitionedGroups { rows, sample, memory })
     }
 }
 
 impl PartitionedGroups {
     pub(super) fn spill(&mut self, file: &Arc<SpillFile>, cancellation: &Cancellation) -> Result<()> {
-        if self.spilled.is_none() {
-            let (columns, starts) = (std::mem::take(&mut self.columns), std::mem::take(&mut self.starts));
-            self.spilled = Some(Arc::new(Run::write(file.clone(), &columns, starts, || cancellation.check())?));
-            self.sample = Vec::new();
-            self.memory.free();
-        }
+        self.rows.spill(file.clone(), cancellation)?;
+        self.memory.free();
         Ok(())
-    }
-
-    pub(super) fn chunks(&self, partition: usize) -> Box<dyn Iterator<Item = Result<Chunk>> + Send> {
-        match &self.spilled {
-            Some(run) => Box::new(run.clone().chunks(partition..partition + 1)),
-            None => Box::new(
-                Chunk::range_of(self.columns.clone(), self.starts[partition]..self.starts[partition + 1]).map(Ok),
-            ),
-        }
     }
 }

@@ -2,7 +2,7 @@
 //! of its entry's hash, and the entry's number plus 1, so that 0 is empty.
 
 #[inline(always)]
-pub(super) fn mix(hash: u64, word: u64) -> u64 {
+pub fn mix(hash: u64, word: u64) -> u64 {
     let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
     (product >> 64) as u64 ^ product as u64
 }

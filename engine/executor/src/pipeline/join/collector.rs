@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::datatypes::DataType;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::execution::memory_pool::MemoryReservation;
 use tarn_common::Result;
 use tarn_common::memory::{assured_bytes, reserve_to_spill};
@@ -13,8 +12,9 @@ use tarn_expression::Expression;
 use tarn_vector::{Chunk, Column, Vector};
 
 use super::Join;
-use crate::pipeline::run::{Context, Sink, TimeSlice};
-use crate::pipeline::spill::{Run, place_by_partition};
+use crate::pipeline::partitions::{PartitionedRows, owners_by_hash};
+use crate::pipeline::run::{Cancellation, Context, Sink, TimeSlice};
+use crate::pipeline::spill::Run;
 
 pub(super) const PARTITIONS: usize = 256;
 /// A run gives each partition a fair piece, and is written before a cancel has waited long.
@@ -129,7 +129,7 @@ impl JoinSink {
                 (rows, bytes) = (rows + len, bytes + bytes_in(&piece));
                 pieces.push((piece, len));
             }
-            runs.push(Arc::new(self.write(pieces, rows)?));
+            runs.push(self.write(pieces, rows)?);
             self.memory.shrink(bytes);
             self.time_slice.yield_if_due().await;
         }
@@ -137,19 +137,16 @@ impl JoinSink {
         Ok(())
     }
 
-    fn write(&self, pieces: Vec<(Vec<Column>, usize)>, rows: usize) -> Result<Run> {
+    fn write(&self, pieces: Vec<(Vec<Column>, usize)>, rows: usize) -> Result<Arc<Run>> {
         let whole = self.join.by_column(self.side, pieces).into_iter();
         let columns = whole
             .map(|(ty, pieces)| Column::concat(ty, pieces, || Ok(())).map(Arc::new))
             .collect::<Result<Vec<_>>>()?;
-        let keys = self.join.key_columns(self.side, &columns).into_iter().map(|key| Vector::whole(key).to_array());
-        let mut hashes = vec![0; rows];
-        create_hashes(keys.collect::<Result<Vec<_>>>()?, &RandomState::default(), &mut hashes)?;
-        // Not the high bits, by which a table places its keys, nor the low ones, by which a cluster shuffles them.
-        let mut places = Vec::from_iter(hashes.into_iter().map(|hash| (hash >> 20) as u32 % PARTITIONS as u32));
-        let starts = place_by_partition(&mut places, PARTITIONS);
-        let placed = columns.into_iter().map(|column| column.scattered(&places).map(Arc::new));
-        Run::write(self.context.spill_file(&self.join.file)?, &placed.collect::<Result<Vec<_>>>()?, starts, || Ok(()))
+        let keys = Vec::from_iter(self.join.key_columns(self.side, &columns).into_iter().map(Vector::whole));
+        let owners = owners_by_hash(&keys, rows, PARTITIONS)?;
+        let file = self.context.spill_file(&self.join.file)?;
+        let cancellation = Cancellation::default();
+        PartitionedRows::new(columns, owners, PARTITIONS, &cancellation)?.spill(file, &cancellation)
     }
 
     pub(super) async fn into_runs(mut self) -> Result<Vec<Arc<Run>>> {
