@@ -30,6 +30,7 @@ SETS = {
     "events": QuerySet("events"),
     "features": QuerySet("features"),
     "groups": QuerySet("groups"),
+    "mixed": QuerySet("features"),
     "subqueries": QuerySet("subqueries", range_joins=("between_join", "time_window_join")),
     "tpcds": QuerySet("tpcds", ordered=False),
 }
