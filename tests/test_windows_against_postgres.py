@@ -6,25 +6,11 @@ import random
 
 import psycopg
 import pytest
+from typed_table import COLUMNS, rows_between
 
 SEED = int(os.environ.get("TARN_SEED", "1"))
 QUERIES = int(os.environ.get("TARN_QUERIES", "60"))
 
-COLUMNS = {
-    "k": "(i * 7919 % 301 - 150)::int",
-    "big": "CASE i % 50 WHEN 0 THEN 9223372036854775807 WHEN 1 THEN -9223372036854775807 ELSE i % 23 END",
-    "n": "(i * 31 % 997 * 1.25)::numeric(9, 2)",
-    "wide": "(i % 89 * 100000000000000000000.5)::numeric(34, 1)",
-    "x": "(i * 13 % 211 / 8.0 - 9)::float8",
-    "odd": "CASE i % 9 WHEN 0 THEN 'NaN' WHEN 1 THEN 'Infinity' WHEN 2 THEN '-Infinity' ELSE (i % 7)::float8 END",
-    "s": "'some longer text ' || i * 17 % 113",
-    "flag": "i * 7 % 11 > 3",
-    "d": "date '2024-01-20' + (i * 3 % 101)::int",
-    "ts": "timestamp '2024-02-25' + i * 37 % 211 * interval '5 hours'",
-    "tz": "timestamptz '2024-03-28 00:00+00' + i * 37 % 211 * interval '50 minutes'",
-    "tm": "time '00:00' + i % 77 * interval '7 minutes'",
-    "u": "md5((i % 59)::text)::uuid",
-}
 OFFSETS = {
     "k": ["0", "3", "200", "2147483647"],
     "big": ["2", "9223372036854775807"],
@@ -45,14 +31,6 @@ RANKS = ["rank()", "dense_rank()", "percent_rank()", "cume_dist()"]
 BY_PLACE = ["row_number()", "ntile(7)", "ntile(9000)", "lag(s)", "lead(n, 1500)", "lag(k, -2, 7)"]
 BY_PLACE += ["lead(u, 0)"]
 VALUES = ["first_value(s)", "last_value(n)", "nth_value(k, 3)", "nth_value(s, 1100)"]
-
-
-def table(rows):
-    values = (
-        f"CASE WHEN i % {place + 8} > 0 THEN {value} END AS {name}"
-        for place, (name, value) in enumerate(COLUMNS.items())
-    )
-    return f"CREATE TABLE t AS SELECT i, {', '.join(values)} FROM generate_series(1::bigint, {rows}) i"
 
 
 class Generator:
@@ -103,7 +81,7 @@ def is_same(ours, theirs):
 @pytest.mark.parametrize(("rows", "memory"), [(40, "1GB"), (2600, "1GB"), (2600, "100kB")])
 def test_random_windows_give_the_values_of_postgres(db, postgres, rows, memory):
     for connection in (db, postgres):
-        connection.execute(f"SET timezone = 'Europe/Paris'; {table(rows)}")
+        connection.execute(f"SET timezone = 'Europe/Paris'; CREATE TABLE t AS {rows_between(1, rows)}")
     db.execute(f"SET tarn.max_memory = '{memory}'")
     generator = Generator(f"{SEED} {rows} {memory}")
     for _ in range(QUERIES):
@@ -129,8 +107,7 @@ def outcome(connection, query):
 @pytest.mark.parametrize(
     "query",
     [
-        f"SELECT sum(i) OVER ({WHOLE} EXCLUDE TIES), sum(i) OVER ({WHOLE} EXCLUDE CURRENT ROW), sum(i) OVER ({WHOLE})"
-        " FROM generate_series(1, 5) i ORDER BY i",
+        f"SELECT sum(i) OVER ({WHOLE} EXCLUDE TIES), sum(i) OVER ({WHOLE} EXCLUDE CURRENT ROW) FROM {SORTED} ORDER BY i",
         f"SELECT count(*) OVER (ROWS 2 PRECEDING EXCLUDE GROUP), lag(i) OVER ({WHOLE} EXCLUDE TIES) FROM {SORTED}",
         f"SELECT sum(i) OVER (ROWS 2 PRECEDING EXCLUDE TIES) FROM {SORTED} ORDER BY i",
         f"SELECT first_value(random()) OVER () = last_value(random()) OVER () FROM {SORTED} WHERE i = 1",

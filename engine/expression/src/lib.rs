@@ -12,5 +12,7 @@ mod compile;
 mod expression;
 mod general;
 mod memo;
+mod words;
 
 pub use expression::{Expression, FilterMethod};
+pub use words::{bytes_of_rank, coarse_ranks, hash_words};

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, HashSet, JoinConstraint, JoinType, NullEquality};
-use datafusion::logical_expr::expr::Case;
-use datafusion::logical_expr::utils::{can_hash, conjunction, split_conjunction};
+use datafusion::logical_expr::expr::{Case, InList};
+use datafusion::logical_expr::utils::{can_hash, conjunction, split_binary, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};
 use tarn_common::Result;
 use tarn_types::compare::join_terms;
@@ -72,18 +72,45 @@ fn guarded(key: &Expr, earlier: &[Expr], columns: &HashSet<Column>) -> Expr {
     }
 }
 
+fn as_key(join: &Join, equality: (&Expr, &Expr, bool), sides: &[HashSet<Column>; 2]) -> Option<HashKey> {
+    let (first, second, nulls_match) = equality;
+    let splits = |(left, right): &(&Expr, &Expr)| is_over(left, &sides[0]) && is_over(right, &sides[1]);
+    let (left, right) = [(first, second), (second, first)].into_iter().find(splits)?;
+    left.get_type(join.left.schema()).ok().filter(can_hash)?;
+    Some(HashKey { left: left.clone(), right: right.clone(), nulls_match })
+}
+
+/// For the first of `conditions` that is an `OR` whose every term has keys: those of each term.
+pub fn alternative_keys(join: &Join, conditions: &[Expr]) -> Vec<Vec<HashKey>> {
+    /// Each has an index of its own.
+    const MOST_TERMS: usize = 16;
+    let sides = LazyCell::new(|| [&join.left, &join.right].map(|side| HashSet::from_iter(side.schema().columns())));
+    let keys_of = |term: &Expr| match term {
+        Expr::InList(InList { expr, list, negated: false }) => {
+            list.iter().map(|item| Vec::from_iter(as_key(join, (expr, item, false), &sides))).collect()
+        }
+        _ => {
+            let equalities = split_conjunction(term).into_iter().filter_map(as_equality);
+            vec![Vec::from_iter(equalities.filter_map(|own| as_key(join, own, &sides)))]
+        }
+    };
+    let steady = conditions.iter().filter(|condition| !condition.is_volatile());
+    let mut all =
+        steady.map(|condition| Vec::from_iter(split_binary(condition, Operator::Or).into_iter().flat_map(keys_of)));
+    all.find(|terms| terms.len() <= MOST_TERMS && terms.iter().all(|keys| !keys.is_empty())).unwrap_or_default()
+}
+
 /// The join's keys, and its other conditions in their order.
 pub fn hash_keys(join: &Join) -> (Vec<HashKey>, Vec<Expr>) {
     let mut keys = Vec::from_iter(declared_keys(join));
     let mut others = Vec::new();
     let sides = LazyCell::new(|| [&join.left, &join.right].map(|side| HashSet::from_iter(side.schema().columns())));
     for condition in join.filter.iter().flat_map(split_conjunction) {
-        let key = as_equality(condition).filter(|_| !join.null_aware).and_then(|(first, second, nulls_match)| {
-            let splits = |(left, right): &(&Expr, &Expr)| is_over(left, &sides[0]) && is_over(right, &sides[1]);
-            let (left, right) = [(first, second), (second, first)].into_iter().find(splits)?;
-            left.get_type(join.left.schema()).ok().filter(can_hash)?;
-            let left = guarded(left, &others, &sides[0]);
-            Some(HashKey { left, right: guarded(right, &others, &sides[1]), nulls_match })
+        let key = as_equality(condition).filter(|_| !join.null_aware).and_then(|own| as_key(join, own, &sides));
+        let key = key.map(|key| HashKey {
+            left: guarded(&key.left, &others, &sides[0]),
+            right: guarded(&key.right, &others, &sides[1]),
+            ..key
         });
         match key {
             Some(key) => keys.push(key),

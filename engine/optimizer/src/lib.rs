@@ -3,6 +3,7 @@
 //! `rules` runs some of DataFusion's among ours. No rewrite may change a result, or raise an error that the query's own `CASE`
 //! or `AND` guards against. An estimate may choose between plans, and never makes one right.
 
+mod as_of;
 mod citext;
 mod coercion;
 mod constant_subqueries;
@@ -31,7 +32,8 @@ use datafusion::execution::context::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_common::Result;
 
-pub use join_keys::{HashKey, RangeKey, hash_keys, range_keys};
+pub use as_of::Nearest;
+pub use join_keys::{HashKey, RangeKey, alternative_keys, hash_keys, range_keys};
 use prune::Projections;
 
 pub struct Optimizer {

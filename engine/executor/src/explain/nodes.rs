@@ -30,6 +30,8 @@ pub(super) struct Work<'p> {
     pub is_pipelined: bool,
     /// Of a join that searches for the rows within them.
     pub has_bounds: bool,
+    /// Of a join that hashes each term of an `OR`.
+    pub has_alternatives: bool,
     /// Operators that no node accounts for.
     pub other_operators: Vec<String>,
 }
@@ -189,7 +191,7 @@ impl Explainer<'_> {
 
     fn join(&self, join: &Join, scope: &Scope, work: &Work) -> Step {
         let (keys, conditions) = hash_keys(join);
-        let kind = match keys.is_empty() {
+        let kind = match keys.is_empty() && !work.has_alternatives {
             true if work.has_bounds => Kind::RangeJoin,
             true => Kind::NestedLoop,
             false => Kind::HashJoin,

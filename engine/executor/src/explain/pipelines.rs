@@ -8,7 +8,7 @@ use tarn_sources::scan::Source as TableSource;
 use super::Explainer;
 use super::nodes::Work;
 use super::tree::{Kind, Step, Table, Value};
-use crate::pipeline::{self, Meter, Pipeline, PipelineExec, SharedRows, Source};
+use crate::pipeline::{self, Meter, Pipeline, PipelineExec, SharedRows, Source, Thinning};
 
 /// The work of a pipeline, as far as it has been followed.
 enum Progress<'p> {
@@ -73,13 +73,10 @@ impl Explainer<'_> {
                 work.inputs.splice(..0, builds.pop());
                 work.time += join.meter.time();
                 work.has_bounds = join.bounds.is_some();
+                work.has_alternatives = !join.alternatives.is_empty();
                 work.spilled_bytes += join.file.bytes();
             }
-            progress = if let pipeline::Step::Top(top) = step {
-                Progress::Done(self.top(Kind::Top, top.count, node, work))
-            } else {
-                self.closed(Progress::Open(work), pipeline.node_after(done))
-            };
+            progress = self.closed(Progress::Open(work), pipeline.node_after(done));
         }
         progress
     }
@@ -105,8 +102,12 @@ impl Explainer<'_> {
             Source::Window(window) => {
                 let below = node.inputs().first().copied().unwrap_or(node);
                 let mut input = self.follow(&window.input, below);
-                if let Some(top) = &window.top {
-                    input = Progress::Done(self.top(Kind::TopOfEachGroup, top.count, below, input.with(&top.meter)));
+                let top = window.top.as_ref().map(|top| match top {
+                    Thinning::Top(own) => (Kind::Top, own.count, &own.meter),
+                    Thinning::OfEachGroup(own) => (Kind::TopOfEachGroup, own.count, &own.meter),
+                });
+                if let Some((kind, count, meter)) = top {
+                    input = Progress::Done(self.top(kind, count, below, input.with(meter)));
                 }
                 Progress::Open(Work { spilled_bytes: window.file.bytes(), ..input.with(&window.meter) })
             }

@@ -43,7 +43,7 @@ impl Output {
 
     /// Takes several morsels through the pipeline's steps at once, and passes on their rows in order.
     async fn send_in_order(&self, pipeline: &Arc<Pipeline>, morsels: Morsels, threads: usize) -> Result<()> {
-        let ready = Arc::new(BuiltPipeline { pipeline: pipeline.clone(), tables: Vec::new() });
+        let ready = Arc::new(BuiltPipeline::new(pipeline.clone(), Vec::new(), None));
         let start = |morsel| {
             let (batches, results) = channel(BATCHES_AHEAD);
             let work = ready.clone().work(morsel, 0, Self { schema: self.schema.clone(), batches });

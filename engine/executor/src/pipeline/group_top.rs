@@ -15,16 +15,14 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::future::try_join_all;
 use tarn_common::Result;
 use tarn_common::memory::reserve_to_spill;
 use tarn_expression::Expression;
 use tarn_vector::{Chunk, Column, Vector, is_integer_like, positions};
 
 use super::aggregate::GroupKeys;
-use super::run::{Context, Sink, TimeSlice, run};
+use super::run::{Context, Sink, TimeSlice, each_in_parallel, run};
 use super::{Meter, Pipeline};
 
 type Prefix = u128;
@@ -99,9 +97,7 @@ impl GroupTop {
         new_sink: impl Fn() -> Result<S> + Send + Sync,
     ) -> Result<Vec<S>> {
         let all = run(input, context, || Pruner::new(self.clone(), context, new_sink()?)).await?;
-        let tasks =
-            all.into_iter().map(|mut own| SpawnedTask::spawn(async move { own.finish().await.map(|()| own.output) }));
-        try_join_all(tasks.collect::<Vec<_>>().into_iter().map(|task| async { task.await? })).await
+        each_in_parallel(all, true, |mut own| async { own.finish().await.map(|()| own.output) }).await
     }
 }
 

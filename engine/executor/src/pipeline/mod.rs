@@ -40,12 +40,12 @@ use tarn_vector::Chunk;
 pub use aggregate::{Aggregation, Call, Collection, Function, GroupKeys};
 pub use exec::PipelineExec;
 pub use group_top::{GroupTop, Ranking};
-pub use join::{Bound, Bounds, Join};
+pub use join::{Alternative, Bound, Bounds, Join};
 pub use repeated::RepeatedPipeline;
 pub use shared::SharedRows;
 pub use top::Top;
 pub use unnest::Unnest;
-pub use window::{Edge, Frame, RangeOffset, Window, WindowCall, WindowFunction};
+pub use window::{Edge, Frame, RangeOffset, Thinning, Window, WindowCall, WindowFunction};
 
 /// How many hash slots are loaded ahead of the searches that need them.
 const WARMED_AT_ONCE: usize = 256;
@@ -70,7 +70,7 @@ pub enum Source {
     Shared(Arc<SharedRows>),
     /// Each is a scan or a union, with only filters and projections.
     Union(Vec<Arc<Pipeline>>),
-    /// Each has only filters and projections, and starts when the one before it has ended.
+    /// Each starts when the one before it has ended.
     Append(Vec<Arc<Pipeline>>),
     /// The one row that a table's metadata gives.
     Metadata(Chunk),
@@ -81,7 +81,6 @@ pub enum Step {
     Project(Vec<Expression>),
     Join(Arc<Join>),
     Unnest(Unnest),
-    Top(Top),
     /// Adds a column that numbers the rows as they come, with how many it has numbered.
     Number(AtomicU64),
 }
@@ -94,6 +93,15 @@ impl Pipeline {
     pub fn then(mut self, step: Step) -> Self {
         self.steps.push((step, Meter::default()));
         self
+    }
+
+    /// For one that ends with an as-of join and projections: each probe row needs only so many partners.
+    pub fn keep_nearest(&mut self, count: usize) {
+        if let Some((Step::Join(join), _)) = self.steps.iter_mut().rfind(|(step, _)| !matches!(step, Step::Project(_)))
+            && let Some(bounds) = Arc::get_mut(join).and_then(|join| join.bounds.as_mut())
+        {
+            bounds.nearest = Some(count);
+        }
     }
 
     /// Notes that its rows, as it now stands, are those of `node`.

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use tarn_common::Result;
+use tarn_expression::hash_words;
 use tarn_storage::SpillFile;
-use tarn_vector::{Chunk, Column, Vector, is_integer_like};
+use tarn_vector::{Chunk, Column, Vector};
 
 use super::aggregate::mix;
 use super::run::Cancellation;
@@ -34,29 +34,18 @@ pub(super) fn place_by_partition(owners: &mut [u32], partitions: usize) -> Vec<u
     starts
 }
 
-/// Equal values get equal words, however their columns hold them.
-fn words_of(key: &Vector) -> Result<Vec<u64>> {
-    let mut words = if let Some(integers) = is_integer_like(&key.column.ty).then(|| key.integers()).flatten() {
-        integers.values.iter().map(|value| *value as u64).collect()
-    } else if let Some(entries) = key.entries().filter(|entries| entries.len() < key.len) {
-        let words = words_of(&Vector::whole(entries.clone()))?;
-        key.codes().iter().map(|code| words.get(*code as usize).map_or(0, |word| *word)).collect()
-    } else {
-        let mut hashes = vec![0; key.len];
-        create_hashes([key.to_array()?], &RandomState::default(), &mut hashes)?;
-        hashes
-    };
-    key.nulls().iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| words[row] = 0));
-    Ok(words)
+pub(super) fn hash_rows(keys: &[Vector], rows: usize) -> Result<Vec<u64>> {
+    let mut hashes = vec![0x2545_f491; rows];
+    for key in keys {
+        hashes.iter_mut().zip(hash_words(key)?).for_each(|(hash, word)| *hash = mix(*hash, word));
+    }
+    Ok(hashes)
 }
 
 /// Each row's partition, by the hash of its keys.
 pub(super) fn owners_by_hash(keys: &[Vector], rows: usize, partitions: usize) -> Result<Vec<u32>> {
-    let mut hashes = vec![0x2545_f491; rows];
-    for key in keys {
-        hashes.iter_mut().zip(words_of(key)?).for_each(|(hash, word)| *hash = mix(*hash, word));
-    }
-    Ok(hashes.into_iter().map(|hash| (((hash & 0xffff_ffff) * partitions as u64) >> 32) as u32).collect())
+    let owner = |hash: u64| (((hash & 0xffff_ffff) * partitions as u64) >> 32) as u32;
+    Ok(hash_rows(keys, rows)?.into_iter().map(owner).collect())
 }
 
 impl PartitionedRows {

@@ -47,7 +47,7 @@ impl RepeatedPipeline {
                 return Ok(None);
             }
         }
-        Ok(Some(Self { ready: Arc::new(BuiltPipeline { pipeline, tables }), threads }))
+        Ok(Some(Self { ready: Arc::new(BuiltPipeline::new(pipeline, tables, None)), threads }))
     }
 
     /// What the steps make of `rows`, which is added to `memory`.
@@ -62,7 +62,7 @@ impl RepeatedPipeline {
         let chunks = Chunk::all_of(vectors.into_iter().map(|vector| vector.column).collect(), len);
         let chunks = stream::iter(chunks).map(Ok).boxed();
         // A task costs more than a short round, and without a join the rows keep their order.
-        if len <= CHUNK_ROWS || self.ready.tables.iter().all(Option::is_none) {
+        if len <= CHUNK_ROWS || !self.ready.has_join() {
             return Ok(self.ready.clone().work(chunks, 0, new_sink()).await?.batches);
         }
         let sinks = std::iter::repeat_with(new_sink).take(self.threads).collect();

@@ -28,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::join::{BuildSide, JoinSink, Probe};
 use super::unnest::Unnesting;
-use super::{Pipeline, Source, Step};
+use super::{Meter, Pipeline, Source, Step};
 
 /// Cooperative scheduling: a task yields after each slice, so that a cancel or another statement can run.
 pub(super) struct TimeSlice(Instant);
@@ -102,6 +102,20 @@ pub(super) async fn offload<T: Send + 'static>(
     }
 }
 
+/// A task for each item, if the work `is_long` enough to be worth that.
+pub(super) async fn each_in_parallel<T, U: Send + 'static, F: Future<Output = Result<U>> + Send + 'static>(
+    items: Vec<T>,
+    is_long: bool,
+    work: impl Fn(T) -> F,
+) -> Result<Vec<U>> {
+    let works = Vec::from_iter(items.into_iter().map(work));
+    if !is_long {
+        return try_join_all(works).await;
+    }
+    let tasks = Vec::from_iter(works.into_iter().map(SpawnedTask::spawn));
+    try_join_all(tasks.into_iter().map(|task| async { task.await? })).await
+}
+
 /// Lets `threads` readers take turns at one stream.
 pub(super) fn shared<T: Send + 'static>(
     items: stream::BoxStream<'static, T>,
@@ -116,10 +130,25 @@ pub(super) fn shared<T: Send + 'static>(
     (0..threads).map(reader).map(StreamExt::boxed).collect()
 }
 
-/// A pipeline with its joins' tables, by step.
+/// A pipeline's steps, and then those of the pipelines that it is appended to.
 pub(super) struct BuiltPipeline {
-    pub pipeline: Arc<Pipeline>,
-    pub tables: Vec<Option<BuildSide>>,
+    /// The first is its own.
+    pipelines: Vec<Arc<Pipeline>>,
+    stages: Vec<Stage>,
+}
+
+#[derive(Clone)]
+struct Stage {
+    pipeline: Arc<Pipeline>,
+    step: usize,
+    /// Of a join.
+    table: Option<BuildSide>,
+}
+
+impl Stage {
+    fn step(&self) -> &(Step, Meter) {
+        &self.pipeline.steps[self.step]
+    }
 }
 
 /// A step's work on one chunk, of which it can make any number of rows. It gives them a chunk at a time.
@@ -153,6 +182,20 @@ pub(super) fn run<'a, S: Sink>(
     new_sink: impl Fn() -> Result<S> + Send + 'a,
 ) -> BoxFuture<'a, Result<Vec<S>>> {
     async move {
+        let sinks = (0..context.threads).map(|_| new_sink()).collect::<Result<_>>()?;
+        feed(pipeline, None, context, sinks).await
+    }
+    .boxed()
+}
+
+/// Sends every row of the pipeline through the steps that come `after` it, to one of the sinks.
+fn feed<'a, S: Sink>(
+    pipeline: &'a Arc<Pipeline>,
+    after: Option<&'a BuiltPipeline>,
+    context: &'a Context,
+    mut sinks: Vec<S>,
+) -> BoxFuture<'a, Result<Vec<S>>> {
+    async move {
         // The last join first, so that its keys can thin out the tables of the earlier ones.
         let mut tables = vec![None; pipeline.steps.len()];
         let mut first_needed = None;
@@ -164,25 +207,18 @@ pub(super) fn run<'a, S: Sink>(
                 break;
             }
         }
-        let ready = Arc::new(BuiltPipeline { pipeline: pipeline.clone(), tables });
-        let parts = match &pipeline.source {
-            _ if first_needed.is_some() => &[],
-            Source::Append(parts) => parts.as_slice(),
-            _ => std::slice::from_ref(pipeline),
-        };
-        let mut sinks = (0..context.threads).map(|_| new_sink()).collect::<Result<Vec<_>>>()?;
-        for part in parts {
-            let mut sources = open(part, context).await?;
-            if !Arc::ptr_eq(part, pipeline) {
-                sources = sources.into_iter().map(|chunks| through_steps(part.clone(), chunks)).collect();
+        let ready = Arc::new(BuiltPipeline::new(pipeline.clone(), tables, after));
+        match &pipeline.source {
+            _ if first_needed.is_some() => {}
+            Source::Append(parts) => {
+                for part in parts {
+                    sinks = feed(part, Some(&ready), context, sinks).await?;
+                }
             }
-            for _ in sinks.len()..sources.len() {
-                sinks.push(new_sink()?);
-            }
-            sinks = ready.in_parallel(sources, 0, sinks).await?;
+            _ => sinks = ready.in_parallel(open(pipeline, context).await?, 0, sinks).await?,
         }
-        for (position, table) in ready.tables.iter().enumerate() {
-            let sources = match table {
+        for (position, stage) in ready.stages[..pipeline.steps.len()].iter().enumerate() {
+            let sources = match &stage.table {
                 Some(BuildSide::Whole(table)) if let Some(rest) = table.remaining_rows() => {
                     shared(stream::iter(rest).map(Ok).boxed(), context.threads)
                 }
@@ -211,12 +247,17 @@ async fn open(pipeline: &Pipeline, context: &Context) -> Result<Vec<Chunks>> {
         Source::Shared(rows) => rows.read(context).await?,
         Source::Metadata(row) => vec![stream::iter([Ok(row.clone())]).boxed()],
         Source::Foreign(plan) => {
-            let open = |partition| {
+            let open = |partition| -> Result<Chunks> {
                 Ok(plan.execute(partition, context.task.clone())?.map_ok(Chunk::of_batch).err_into().boxed())
             };
-            let mut partitions =
-                (0..plan.output_partitioning().partition_count()).map(open).collect::<Result<Vec<_>>>()?;
-            if partitions.len() == 1 { shared(partitions.remove(0), context.threads) } else { partitions }
+            let count = plan.output_partitioning().partition_count();
+            if count == 1 {
+                return Ok(shared(open(0)?, context.threads));
+            }
+            // All are read at once, because one may wait for another to be.
+            let share = |first| (first..count).step_by(context.threads).map(open).collect::<Result<Vec<_>>>();
+            let shares = (0..context.threads).map(|first| Ok(stream::select_all(share(first)?).boxed()));
+            shares.collect::<Result<_>>()?
         }
         Source::Append(_) => return Err(SqlState::INTERNAL.error("appended rows have no stream of their own")),
     })
@@ -224,11 +265,11 @@ async fn open(pipeline: &Pipeline, context: &Context) -> Result<Vec<Chunks>> {
 
 /// What the filters and projections of a union's part make of some of its source's rows.
 fn through_steps(pipeline: Arc<Pipeline>, chunks: Chunks) -> Chunks {
-    let start = (chunks, BuiltPipeline { pipeline, tables: Vec::new() });
+    let start = (chunks, BuiltPipeline::new(pipeline, Vec::new(), None));
     let results = stream::try_unfold(start, |(mut chunks, ready): (Chunks, BuiltPipeline)| async move {
         let started = Instant::now();
         let Some(chunk) = chunks.try_next().await? else { return Result::<_>::Ok(None) };
-        if let Source::Scan(_, meter) = &ready.pipeline.source {
+        if let Source::Scan(_, meter) = &ready.pipelines[0].source {
             meter.add(chunk.len, started);
         }
         let reached = ready.advance(chunk, 0, &mut Vec::new())?;
@@ -250,6 +291,20 @@ fn scanned(pipeline: &Pipeline) -> Chunks {
 }
 
 impl BuiltPipeline {
+    /// `tables` are by step, and may be left out if it has no join.
+    pub(super) fn new(pipeline: Arc<Pipeline>, tables: Vec<Option<BuildSide>>, after: Option<&Self>) -> Self {
+        let own = (0..pipeline.steps.len()).zip(tables.into_iter().chain(std::iter::repeat(None)));
+        let own = own.map(|(step, table)| Stage { pipeline: pipeline.clone(), step, table });
+        Self {
+            stages: own.chain(after.iter().flat_map(|after| after.stages.clone())).collect(),
+            pipelines: [pipeline].into_iter().chain(after.iter().flat_map(|after| after.pipelines.clone())).collect(),
+        }
+    }
+
+    pub(super) fn has_join(&self) -> bool {
+        self.stages.iter().any(|stage| stage.table.is_some())
+    }
+
     pub(super) async fn in_parallel<S: Sink>(
         self: &Arc<Self>,
         sources: Vec<Chunks>,
@@ -257,9 +312,8 @@ impl BuiltPipeline {
         sinks: Vec<S>,
     ) -> Result<Vec<S>> {
         let sources = sources.into_iter().chain(std::iter::repeat_with(|| stream::empty().boxed()));
-        let tasks =
-            sources.zip(sinks).map(|(source, sink)| SpawnedTask::spawn(self.clone().work(source, first_step, sink)));
-        try_join_all(tasks.collect::<Vec<_>>().into_iter().map(|task| async { task.await? })).await
+        let readers = Vec::from_iter(sources.zip(sinks));
+        each_in_parallel(readers, true, |(source, sink)| self.clone().work(source, first_step, sink)).await
     }
 
     pub(super) async fn work<S: Sink>(
@@ -271,7 +325,6 @@ impl BuiltPipeline {
         let mut expansions = Vec::<(usize, Expansion)>::new();
         let mut time_slice = TimeSlice::start();
         let mut parked = BTreeMap::<usize, JoinSink>::new();
-        let pace = &self.pipeline.pace;
         let mut deferred = Vec::<DeferredRows>::new();
         loop {
             time_slice.yield_if_due().await;
@@ -279,7 +332,7 @@ impl BuiltPipeline {
             let rest = deferred.pop_if(|rest| rest.open_expansions == expansions.len());
             let (next_step, mut chunk) = match (rest, expansions.last_mut()) {
                 (Some(rest), _) => {
-                    pace.advance(rest.rows_before);
+                    self.pipelines.iter().for_each(|own| own.pace.advance(rest.rows_before));
                     (rest.next_step, rest.chunk)
                 }
                 (None, Some((position, expansion))) => {
@@ -288,7 +341,7 @@ impl BuiltPipeline {
                         Expansion::Probe(probe) => probe.next()?,
                         Expansion::Unnest(unnesting) => unnesting.next(),
                     };
-                    self.pipeline.steps[position].1.add(made.as_ref().map_or(0, |chunk| chunk.len), started);
+                    self.stages[position].step().1.add(made.as_ref().map_or(0, |chunk| chunk.len), started);
                     let Some(made) = made else {
                         expansions.pop();
                         continue;
@@ -297,16 +350,16 @@ impl BuiltPipeline {
                 }
                 (None, None) => {
                     let Some(chunk) = source.try_next().await? else { break };
-                    match (&self.pipeline.source, first_step.checked_sub(1)) {
+                    match (&self.pipelines[0].source, first_step.checked_sub(1)) {
                         // A join's last rows, or those that it has read back from disk.
-                        (_, Some(join)) => self.pipeline.steps[join].1.add(chunk.len, started),
+                        (_, Some(join)) => self.stages[join].step().1.add(chunk.len, started),
                         (Source::Scan(_, meter), None) => meter.add(chunk.len, started),
                         _ => {}
                     }
                     (first_step, chunk)
                 }
             };
-            let rows = pace.rows();
+            let rows = self.pipelines.iter().map(|own| own.pace.rows()).fold(usize::MAX, usize::min);
             if chunk.len > rows {
                 let rest = chunk.select((rows as u32..chunk.len as u32).collect());
                 deferred.push(DeferredRows {
@@ -320,7 +373,7 @@ impl BuiltPipeline {
             match self.advance(chunk, next_step, &mut expansions)? {
                 Destination::Sink(chunk) => sink.accept(chunk).await?,
                 Destination::Spilled(position, chunk)
-                    if let Some(BuildSide::Spilled(join)) = &self.tables[position] =>
+                    if let Some(BuildSide::Spilled(join)) = &self.stages[position].table =>
                 {
                     parked.entry(position).or_insert_with(|| join.collector()).accept(chunk).await?
                 }
@@ -328,7 +381,7 @@ impl BuiltPipeline {
             }
         }
         for (position, rows) in parked {
-            if let Some(BuildSide::Spilled(join)) = &self.tables[position] {
+            if let Some(BuildSide::Spilled(join)) = &self.stages[position].table {
                 join.take(rows).await?;
             }
         }
@@ -342,7 +395,7 @@ impl BuiltPipeline {
         first_step: usize,
         expansions: &mut Vec<(usize, Expansion)>,
     ) -> Result<Destination> {
-        for (position, (step, meter)) in self.pipeline.steps.iter().enumerate().skip(first_step) {
+        for (position, (step, meter)) in self.stages.iter().map(Stage::step).enumerate().skip(first_step) {
             if chunk.len == 0 {
                 break;
             }
@@ -353,7 +406,6 @@ impl BuiltPipeline {
                     vectors: exprs.iter().map(|expr| expr.evaluate(&chunk)).collect::<Result<_>>()?,
                     len: chunk.len,
                 },
-                Step::Top(top) => top.thin(chunk),
                 Step::Number(count) => {
                     let before = count.fetch_add(chunk.len as u64, Ordering::Relaxed);
                     let numbers = UInt64Array::from_iter_values(before + 1..=before + chunk.len as u64);
@@ -366,7 +418,7 @@ impl BuiltPipeline {
                     return Ok(Destination::Nowhere);
                 }
                 Step::Join(_) => {
-                    match &self.tables[position] {
+                    match &self.stages[position].table {
                         Some(BuildSide::Whole(table)) => {
                             expansions.push((position, Expansion::Probe(Probe::new(table.clone(), chunk)?)))
                         }

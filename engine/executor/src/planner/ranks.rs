@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use tarn_common::Result;
 use tarn_expression::Expression;
+use tarn_optimizer::Nearest;
 use tarn_types::function::WindowKind;
 
-use super::windows::as_window_call;
-use crate::pipeline::{GroupKeys, GroupTop, Meter, Pipeline, Ranking, Source};
-
-/// Beyond this, a top N rejects too little to be worth keeping track of.
-const LARGEST_COUNT: i64 = 100_000;
+use super::tuned::Tuner;
+use super::windows::{LARGEST_TOP, as_window_call};
+use crate::pipeline::{GroupKeys, GroupTop, Meter, Pipeline, Ranking, Source, Thinning, Window};
 
 /// A window of which only the rows up to a rank are wanted.
 pub(super) struct FirstRanks {
@@ -64,6 +65,24 @@ fn bound(condition: &Expr, rank: &Column) -> Option<i64> {
     }
 }
 
+/// The same plan, if its window orders an as-of join's partners by their nearness.
+#[recursive::recursive]
+fn over_as_of_join(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let input = match plan {
+        LogicalPlan::Window(window) => {
+            let params = window.window_expr.first().and_then(as_window_call).map(|call| &call.params);
+            let Some((params, first)) = params.and_then(|own| Some((own, own.order_by.first()?))) else {
+                return Ok(None);
+            };
+            let groups = params.partition_by.clone();
+            Nearest { groups, key: first.expr.clone(), is_greatest: !first.asc }.oriented(&window.input)?
+        }
+        projection => over_as_of_join(projection.inputs()[0])?,
+    };
+    let over = |input: LogicalPlan| plan.clone().map_children(|_| Ok(Transformed::yes(input.clone())));
+    Ok(input.map(over).transpose()?.map(|own| own.data))
+}
+
 impl FirstRanks {
     /// For a filter over a window, with at most projections between them.
     pub(super) fn kept_by(plan: &LogicalPlan) -> Option<Self> {
@@ -83,16 +102,29 @@ impl FirstRanks {
                 let place = projection.expr.iter().position(|expr| is_rank(expr, &rank))?;
                 Some(Column::from(projection.schema.qualified_field(place)))
             })?;
-            let count = bound(&filter.predicate, &rank).filter(|count| *count <= LARGEST_COUNT)?;
+            let count = bound(&filter.predicate, &rank).filter(|count| *count <= LARGEST_TOP as i64)?;
             Some(Self { ranking, count: count.max(1) as usize })
         });
         bounded.min_by_key(|own| own.count)
     }
 
-    /// Has the window that `pipeline` starts with drop most rows before it sorts them.
-    pub(super) fn thin(self, pipeline: &mut Pipeline) {
-        let Source::Window(window) = &mut pipeline.source else { return };
-        let Some(window) = Arc::get_mut(window) else { return };
+    /// The rows of `plan`, the filter's input, with a window that drops most rows before it sorts them.
+    pub(super) async fn pipeline(self, tuner: &Tuner<'_>, plan: &LogicalPlan) -> Result<Pipeline> {
+        let as_of = if self.ranking == Ranking::DenseRank { None } else { over_as_of_join(plan)? };
+        let mut pipeline = tuner.pipeline(as_of.as_ref().unwrap_or(plan)).await?;
+        if let Source::Window(window) = &mut pipeline.source
+            && let Some(window) = Arc::get_mut(window)
+        {
+            Arc::get_mut(&mut window.input)
+                .filter(|_| as_of.is_some())
+                .into_iter()
+                .for_each(|own| own.keep_nearest(self.count));
+            self.thin(window);
+        }
+        Ok(pipeline)
+    }
+
+    fn thin(self, window: &mut Window) {
         let keys = Vec::from_iter(window.partition_by.iter().chain(window.order_by.iter().map(|(key, _)| key)));
         let is_flat = |key: &&usize| !window.types[**key].is_nested() && !window.types[**key].is_null();
         if keys.is_empty() || window.partition_by.len() > GroupKeys::MOST_KEYS || !keys.iter().all(is_flat) {
@@ -101,12 +133,12 @@ impl FirstRanks {
         let types = &window.types;
         let order =
             window.order_by.iter().map(|(key, options)| (Expression::column(*key), types[*key].clone(), *options));
-        window.top = Some(Arc::new(GroupTop {
+        window.top = Some(Thinning::OfEachGroup(Arc::new(GroupTop {
             ranking: self.ranking,
             count: self.count,
             keys: window.partition_by.iter().map(|key| (Expression::column(*key), types[*key].clone())).collect(),
             order: order.collect(),
             meter: Meter::default(),
-        }));
+        })));
     }
 }

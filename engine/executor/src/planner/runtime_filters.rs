@@ -24,7 +24,7 @@ pub(super) fn scans_of(pipeline: &mut Pipeline, column: usize, is_early: bool) -
             Step::Filter(_) => Some(at),
             Step::Project(exprs) => exprs[at].as_stored_integer(),
             Step::Unnest(unnest) => (!unnest.arrays.contains(&at)).then_some(at),
-            Step::Top(_) | Step::Number(_) => None,
+            Step::Number(_) => None,
             Step::Join(join) => {
                 let (in_build, in_probe) = match (join.kind, at.checked_sub(join.types[0].len())) {
                     (RightSemi, _) => (build_key(join, earlier, at), Some(at)),
@@ -65,7 +65,7 @@ fn origin(steps: &[(Step, Meter)], mut column: usize) -> (usize, usize) {
                 join.probe_keys[key].as_stored_integer()
             }),
             Step::Join(join) => matches!(join.kind, RightSemi | RightAnti).then_some(column),
-            Step::Filter(_) | Step::Top(_) => Some(column),
+            Step::Filter(_) => Some(column),
             Step::Unnest(_) | Step::Number(_) => None,
         };
         let Some(before) = before else { return (column, position + 1) };
@@ -77,7 +77,7 @@ fn origin(steps: &[(Step, Meter)], mut column: usize) -> (usize, usize) {
 fn scans_in(source: &mut Source, column: usize, is_early: bool) -> Option<Vec<(&mut ScanExec, usize)>> {
     match source {
         Source::Scan(scan, _) => Some(vec![(scan, column)]),
-        Source::Union(parts) => Some(
+        Source::Union(parts) | Source::Append(parts) => Some(
             parts.iter_mut().filter_map(|part| scans_of(Arc::get_mut(part)?, column, is_early)).flatten().collect(),
         ),
         Source::Groups(groups) if is_early => {

@@ -16,23 +16,21 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tarn_common::Result;
 use tarn_expression::Expression;
-use tarn_optimizer::{HashKey, RangeKey, estimate, hash_keys, range_keys};
+use tarn_optimizer::{HashKey, RangeKey, alternative_keys, estimate, hash_keys, range_keys};
 use tarn_plan::leaf_in_place_of;
-use tarn_sources::scan::{self, KeyFilter, ScanExec, TopFilter};
+use tarn_sources::scan::{self, KeyFilter, ScanExec};
 use tarn_types::kernel::gauges_in;
-use tarn_vector::is_integer_like;
 
 use super::common_subplans::Common;
 use super::ranks::FirstRanks;
 use super::reread::shared_rows;
 use super::runtime_filters::scans_of;
 use super::tuned_aggregates::{aggregate, is_tunable};
+use super::windows::LARGEST_TOP;
 use super::{StatementPlanner, distinct_counts, from_metadata, grouping_sets, window_totals, windows};
-use crate::pipeline::{Bound, Bounds, Join, Meter, Pipeline, PipelineExec, Source, Step, Top, Unnest};
+use crate::pipeline::{Alternative, Bound, Bounds, Join, Meter, Pipeline, PipelineExec, Source, Step, Unnest};
 use crate::row_order::RowOrder;
 
-/// Beyond this, a top N rejects too little to be worth keeping track of.
-const LARGEST_TOP: usize = 100_000;
 /// A guess at a value that has no fixed size.
 const TEXT_BYTES: usize = 48;
 
@@ -46,15 +44,17 @@ fn types(schema: &DFSchema) -> Vec<DataType> {
     schema.fields().iter().map(|field| field.data_type().clone()).collect()
 }
 
-fn is_join_tunable(join: &logical::Join) -> bool {
-    let is_flat = |key: &HashKey| match (key.left.get_type(join.left.schema()), key.right.get_type(join.right.schema()))
-    {
+fn is_flat(join: &logical::Join, key: &HashKey) -> bool {
+    match (key.left.get_type(join.left.schema()), key.right.get_type(join.right.schema())) {
         (Ok(left), Ok(right)) => left == right && !left.is_nested() && !left.is_null(),
         _ => false,
-    };
+    }
+}
+
+fn is_join_tunable(join: &logical::Join) -> bool {
     !join.null_aware
         && !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark)
-        && hash_keys(join).0.iter().all(is_flat)
+        && hash_keys(join).0.iter().all(|key| is_flat(join, key))
 }
 
 /// `None` for the forms that the binder does not make.
@@ -94,13 +94,15 @@ fn own_scan(plan: &LogicalPlan) -> Option<(&logical::TableScan, Arc<dyn TablePro
     Some((scan, source_as_provider(&scan.source).ok().filter(|provider| provider.is::<scan::Source>())?))
 }
 
+fn has_one_type(union: &logical::Union) -> bool {
+    union.inputs.iter().all(|input| types(input.schema()) == types(&union.schema))
+}
+
 /// Whether it is our scans, with nothing but filters, projections and unions over them.
 #[recursive::recursive]
 fn only_scans(plan: &LogicalPlan) -> bool {
     match beneath(plan) {
-        LogicalPlan::Union(union) => {
-            union.inputs.iter().all(|input| only_scans(input) && types(input.schema()) == types(&union.schema))
-        }
+        LogicalPlan::Union(union) => has_one_type(union) && union.inputs.iter().all(|input| only_scans(input)),
         other => own_scan(other).is_some(),
     }
 }
@@ -123,16 +125,18 @@ impl Tuner<'_> {
     }
 
     /// Whether its rows would come in no particular order, whoever ran it.
+    #[recursive::recursive]
     pub(super) fn has_no_order(&self, plan: &LogicalPlan) -> bool {
         match beneath(plan) {
             LogicalPlan::Unnest(unnest) => self.has_no_order(&unnest.input),
-            other => self.is_ours(other) || only_scans(plan),
+            LogicalPlan::Union(union) => has_one_type(union) && union.inputs.iter().any(|own| self.has_no_order(own)),
+            other => self.is_ours(other) || own_scan(other).is_some(),
         }
     }
 
     /// One that is expected to spill goes straight to the external sort, which saves writing its rows unsorted first.
     fn is_our_sort(&self, plan: &LogicalPlan) -> bool {
-        let LogicalPlan::Sort(logical::Sort { input, fetch: None, .. }) = plan else { return false };
+        let LogicalPlan::Sort(logical::Sort { input, fetch, .. }) = plan else { return false };
         let may_fit = || {
             let MemoryLimit::Finite(limit) = self.planner.task_context.memory_pool().memory_limit() else {
                 return true;
@@ -141,7 +145,7 @@ impl Tuner<'_> {
             let width: usize = widths.map(|width| width.map_or(TEXT_BYTES, |own| own.min(8))).sum();
             estimate::of(input).rows * ((3 * width + RowOrder::BYTES_A_ROW) as f64) < limit as f64 / 3.0 * 2.0
         };
-        self.planner.tuned && self.has_no_order(input) && may_fit()
+        self.planner.tuned && self.has_no_order(input) && (fetch.is_some_and(|rows| rows <= LARGEST_TOP) || may_fit())
     }
 
     /// Whether the plan's rows keep an order that DataFusion cannot see, or would lose by computing on many threads.
@@ -150,7 +154,9 @@ impl Tuner<'_> {
         let mut computes = false;
         loop {
             computes |= match plan {
-                LogicalPlan::Projection(own) => own.expr.iter().any(|expr| expr.clone().unalias().try_as_col().is_none()),
+                LogicalPlan::Projection(own) => {
+                    own.expr.iter().any(|expr| expr.clone().unalias().try_as_col().is_none())
+                }
                 LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => true,
                 LogicalPlan::Limit(_) => false,
                 LogicalPlan::Window(_) => return self.is_ours(plan),
@@ -180,15 +186,12 @@ impl Tuner<'_> {
     /// Puts a leaf in the place of each part that can be a pipeline.
     pub(super) fn rewrite<'a>(&'a self, plan: LogicalPlan) -> BoxFuture<'a, Result<LogicalPlan>> {
         async move {
-            if self.is_ours(beneath(&plan)) {
+            if self.is_ours(beneath(&plan)) || self.is_our_sort(beneath(&plan)) {
                 return self.leaf(self.pipeline(&plan).await?, &plan);
             }
             let mut inputs = Vec::new();
             for input in plan.inputs() {
-                inputs.push(match self.top(&plan).await? {
-                    Some(pipeline) => self.leaf(pipeline, input)?,
-                    None => self.rewrite(input.clone()).await?,
-                });
+                inputs.push(self.rewrite(input.clone()).await?);
             }
             let mut inputs = inputs.into_iter();
             Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
@@ -199,31 +202,6 @@ impl Tuner<'_> {
     pub(super) fn leaf(&self, pipeline: Pipeline, replaced: &LogicalPlan) -> Result<LogicalPlan> {
         let partitions = self.state.config().target_partitions();
         leaf_in_place_of(replaced, |schema| Ok(Arc::new(PipelineExec::new(pipeline, schema, partitions))))
-    }
-
-    /// The input of a sort that keeps few rows, thinned by its first key.
-    async fn top(&self, plan: &LogicalPlan) -> Result<Option<Pipeline>> {
-        let LogicalPlan::Sort(logical::Sort { expr, input, fetch: Some(count @ 1..=LARGEST_TOP) }) = plan else {
-            return Ok(None);
-        };
-        let Some(column) = expr[0].expr.try_as_col().and_then(|column| input.schema().maybe_index_of_column(column))
-        else {
-            return Ok(None);
-        };
-        let ty = input.schema().field(column).data_type();
-        let source = beneath(input);
-        if !self.planner.tuned
-            || !(is_integer_like(ty) || matches!(ty, DataType::Decimal128(..)))
-            || !(self.is_ours(source) || matches!(source, LogicalPlan::TableScan(_)))
-        {
-            return Ok(None);
-        }
-        let mut pipeline = self.pipeline(input).await?;
-        let filter = Arc::new(TopFilter::new(!expr[0].asc, expr[0].nulls_first));
-        for (scan, column) in scans_of(&mut pipeline, column, false).into_iter().flatten() {
-            scan.add_top_filter(column, filter.clone());
-        }
-        Ok(Some(pipeline.then(Step::Top(Top::new(column, *count, filter)))))
     }
 
     pub(super) async fn pipeline(&self, plan: &LogicalPlan) -> Result<Pipeline> {
@@ -239,10 +217,10 @@ impl Tuner<'_> {
                     input.then(Step::Project(Expression::all(&projection.expr, projection.input.schema(), self.state)?))
                 }
                 LogicalPlan::Filter(filter) => {
-                    let mut input = self.pipeline(&filter.input).await?;
-                    if let Some(ranks) = FirstRanks::kept_by(plan) {
-                        ranks.thin(&mut input);
-                    }
+                    let input = match FirstRanks::kept_by(plan) {
+                        Some(ranks) => ranks.pipeline(self, &filter.input).await?,
+                        None => self.pipeline(&filter.input).await?,
+                    };
                     input.then(Step::Filter(Expression::conjuncts(
                         &filter.predicate,
                         filter.input.schema(),
@@ -276,12 +254,12 @@ impl Tuner<'_> {
                     Some(known) => Pipeline::new(known),
                     None => self.common.pipeline(plan, aggregate(self, groups)).await?,
                 },
-                LogicalPlan::Union(union) if only_scans(plan) => {
+                LogicalPlan::Union(union) if self.has_no_order(plan) => {
                     let mut parts = Vec::new();
                     for input in &union.inputs {
                         parts.push(Arc::new(self.pipeline(input).await?));
                     }
-                    Pipeline::new(Source::Union(parts))
+                    Pipeline::new(if only_scans(plan) { Source::Union(parts) } else { Source::Append(parts) })
                 }
                 other => Pipeline::new(match self.scan(other).await? {
                     Some(scan) => Source::Scan(scan, Meter::default()),
@@ -309,9 +287,8 @@ impl Tuner<'_> {
         let build_keys =
             on.iter().map(|key| Ok((Expression::new(&key.left, left, self.state)?, key.left.get_type(left)?)));
         let build_keys = build_keys.collect::<Result<Vec<_>>>()?;
-        let key_filters = probe_keys.iter().zip(&build_keys).map(|(key, (_, ty))| {
-            let column =
-                key.as_stored_integer().filter(|_| Join::needs_partner(join.join_type) && is_integer_like(ty))?;
+        let key_filters = probe_keys.iter().map(|key| {
+            let column = key.as_stored_integer().filter(|_| Join::needs_partner(join.join_type))?;
             let scans = scans_of(&mut probe, column, true)?;
             let filter = Arc::new(KeyFilter::default());
             scans.into_iter().for_each(|(scan, column)| scan.add_key_filter(column, filter.clone()));
@@ -328,10 +305,25 @@ impl Tuner<'_> {
         };
         let bounds = match range_keys(join, &others, Bound::supports) {
             [None, None] => None,
-            [upper, lower] => {
-                Some(Bounds { upper: upper.map(bound).transpose()?, lower: lower.map(bound).transpose()? })
-            }
+            [upper, lower] => Some(Bounds {
+                upper: upper.map(bound).transpose()?,
+                lower: lower.map(bound).transpose()?,
+                nearest: None,
+            }),
         };
+        let mut terms = if on.is_empty() { alternative_keys(join, &others) } else { Vec::new() };
+        if !terms.iter().flatten().all(|key| is_flat(join, key)) {
+            terms.clear();
+        }
+        let alternative = |keys: Vec<HashKey>| {
+            Ok(Alternative {
+                build_keys: Expression::all(keys.iter().map(|key| &key.left), left, self.state)?,
+                probe_keys: Expression::all(keys.iter().map(|key| &key.right), right, self.state)?,
+                nulls_match: keys.iter().map(|key| key.nulls_match).collect(),
+            })
+        };
+        let alternatives = terms.into_iter().map(alternative).collect::<Result<Vec<_>>>()?;
+        let bounds = bounds.filter(|_| alternatives.is_empty());
         let conditions = conjunction(others)
             .map_or(Ok(Vec::new()), |filter| Expression::conjuncts(&filter, &left.join(right)?, self.state))?;
         let kind = join.join_type;
@@ -346,6 +338,7 @@ impl Tuner<'_> {
             nulls_match: on.iter().map(|key| key.nulls_match).collect(),
             conditions,
             bounds,
+            alternatives,
             key_filters,
             meter: Meter::default(),
             file: Default::default(),

@@ -13,6 +13,7 @@ use datafusion::physical_expr::expressions::Column;
 use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_expression::Expression;
+use tarn_optimizer::Nearest;
 use tarn_types::function::{AggregateKind, can_fail};
 use tarn_types::kernel::gauges_in;
 use tarn_vector::is_integer_like;
@@ -152,8 +153,21 @@ fn grouped(input: Pipeline, keys: Vec<(Expression, DataType)>, calls: Vec<Call>)
     })))
 }
 
+/// For an aggregate of one extreme.
+fn nearest(aggregate: &Aggregate) -> Option<Nearest> {
+    let [call] = aggregate.aggr_expr.as_slice() else { return None };
+    let call = as_function(call).filter(|call| call.params.filter.is_none())?;
+    let kind = AggregateKind::of(&call.func).filter(|kind| matches!(kind, AggregateKind::Min | AggregateKind::Max))?;
+    let key = call.params.args.first()?.clone();
+    Some(Nearest { groups: aggregate.group_expr.clone(), key, is_greatest: kind == AggregateKind::Max })
+}
+
 pub(super) async fn aggregate(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
-    let mut input = tuner.pipeline(&aggregate.input).await?;
+    let as_of = nearest(aggregate).map(|wanted| wanted.oriented(&aggregate.input)).transpose()?.flatten();
+    let mut input = tuner.pipeline(as_of.as_ref().unwrap_or(&aggregate.input)).await?;
+    if as_of.is_some() {
+        input.keep_nearest(1);
+    }
     input.pace.heed(gauges_in(aggregate.group_expr.iter().chain(&aggregate.aggr_expr))?);
     let schema = aggregate.input.schema();
     let distinct = distinct_argument(aggregate);

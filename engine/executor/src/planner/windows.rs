@@ -11,15 +11,22 @@ use datafusion::logical_expr::{
 use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_expression::Expression;
+use tarn_sources::scan::TopFilter;
 use tarn_types::datetime::Zone;
-use tarn_types::function::{AggregateKind, WindowKind};
+use tarn_types::function::{AggregateKind, Identity, WindowKind};
 use tarn_types::integer_of;
-use tarn_types::kernel::gauges_in;
+use tarn_types::kernel::{gauges_in, identify};
 use tarn_types::window::FrameOptions;
 
 use super::only_streams;
+use super::runtime_filters::scans_of;
 use super::tuned::Tuner;
-use crate::pipeline::{Edge, Frame, Meter, Pipeline, RangeOffset, Source, Step, Window, WindowCall, WindowFunction};
+use crate::pipeline::{
+    Edge, Frame, Meter, Pipeline, RangeOffset, Source, Step, Thinning, Top, Window, WindowCall, WindowFunction,
+};
+
+/// Beyond this, a top N rejects too little to be worth keeping track of.
+pub(super) const LARGEST_TOP: usize = 100_000;
 
 pub(super) fn as_window_call(expr: &Expr) -> Option<&expr::WindowFunction> {
     match expr {
@@ -152,7 +159,7 @@ impl<'a> Columns<'a> {
         mut input: Pipeline,
         (partition_by, order_by): Keys<'a>,
         calls: Vec<WindowCall>,
-    ) -> Result<Pipeline> {
+    ) -> Result<Window> {
         let partition_by = partition_by.into_iter().map(|key| self.position(key)).collect();
         let order_by = order_by.into_iter().map(|key| self.sort_key(key)).collect();
         let schema = self.input.schema();
@@ -164,7 +171,7 @@ impl<'a> Columns<'a> {
             let computed = Expression::all(self.computed, schema, tuner.state)?;
             input = input.then(Step::Project((0..passed).map(Expression::column).chain(computed).collect()));
         }
-        Ok(Pipeline::new(Source::Window(Arc::new(Window {
+        Ok(Window {
             input: input.into(),
             types,
             passed,
@@ -172,9 +179,10 @@ impl<'a> Columns<'a> {
             order_by,
             calls,
             top: None,
+            fetch: usize::MAX,
             meter: Meter::default(),
             file: Default::default(),
-        }))))
+        })
     }
 }
 
@@ -186,9 +194,36 @@ fn keys<'a>(partition_by: &'a [Expr], order_by: &'a [SortExpr]) -> Keys<'a> {
     (partition_by.iter().filter(|key| key.as_literal().is_none()).collect(), order_by.iter().filter(orders).collect())
 }
 
+fn starting_with(window: Window) -> Pipeline {
+    Pipeline::new(Source::Window(Arc::new(window)))
+}
+
+/// Has the scans of the first key skip what cannot be among the first rows. Gives whether one counts those itself.
+fn filter_scans(input: &mut Pipeline, sort: &logical::Sort, key: &Expr, filter: &Arc<TopFilter>) -> bool {
+    let stored = if let Some((Identity::FloatKey, [value])) = identify(key) { value } else { key };
+    let Some(column) = stored.try_as_col().and_then(|own| sort.input.schema().maybe_index_of_column(own)) else {
+        return false;
+    };
+    let keeps_all =
+        matches!(input.source, Source::Scan(..)) && input.steps.iter().all(|(own, _)| matches!(own, Step::Project(_)));
+    let Some(scans) = scans_of(input, column, false) else { return false };
+    scans.into_iter().for_each(|(scan, column)| scan.add_top_filter(column, filter.clone(), keeps_all));
+    keeps_all
+}
+
 pub(super) async fn sort(tuner: &Tuner<'_>, sort: &logical::Sort) -> Result<Pipeline> {
-    let input = tuner.pipeline(&sort.input).await?;
-    Columns { input: &sort.input, computed: Vec::new() }.into_window(tuner, input, keys(&[], &sort.expr), Vec::new())
+    let mut input = tuner.pipeline(&sort.input).await?;
+    let keys = keys(&[], &sort.expr);
+    let top = sort.fetch.filter(|count| (1..=LARGEST_TOP).contains(count)).zip(keys.1.first()).map(|(count, first)| {
+        let filter = Arc::new(TopFilter::new(count, SortOptions::new(!first.asc, first.nulls_first)));
+        (count, filter_scans(&mut input, sort, &first.expr, &filter), filter)
+    });
+    let window = Columns { input: &sort.input, computed: Vec::new() }.into_window(tuner, input, keys, Vec::new())?;
+    let top = top.map(|(count, is_counted_by_scan, filter)| {
+        let order = window.order_by.clone();
+        Thinning::Top(Arc::new(Top { count, order, filter, is_counted_by_scan, meter: Meter::default() }))
+    });
+    Ok(starting_with(Window { top, fetch: sort.fetch.unwrap_or(usize::MAX), ..window }))
 }
 
 pub(super) async fn window(tuner: &Tuner<'_>, window: &logical::Window) -> Result<Pipeline> {
@@ -210,13 +245,13 @@ pub(super) async fn window(tuner: &Tuner<'_>, window: &logical::Window) -> Resul
     let has_keys = !keys.0.is_empty() || !keys.1.is_empty();
     let only_numbers = !has_keys && calls.iter().all(|call| call.function == WindowFunction::RowNumber);
     if tuner.planner.tuned && !only_numbers && (has_keys || tuner.has_no_order(&window.input)) {
-        return columns.into_window(tuner, tuner.pipeline(&window.input).await?, keys, calls);
+        return columns.into_window(tuner, tuner.pipeline(&window.input).await?, keys, calls).map(starting_with);
     }
     let input =
         tuner.planner.physical_in_one((*window.input).clone(), only_streams(&window.input)?, tuner.common).await?;
     let input = Pipeline::new(Source::Ordered(input));
     match only_numbers {
         true => Ok(calls.iter().fold(input, |input, _| input.then(Step::Number(0.into())))),
-        false => columns.into_window(tuner, input, keys, calls),
+        false => columns.into_window(tuner, input, keys, calls).map(starting_with),
     }
 }

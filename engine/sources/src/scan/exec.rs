@@ -58,8 +58,9 @@ pub(super) struct Run {
     pub scan: Arc<Scan>,
     /// Each with the table column that it tests.
     pub key_filters: Vec<(usize, Arc<KeyFilter>)>,
-    /// With the id of the field that it tests.
-    pub top: Option<(i32, Arc<TopFilter>)>,
+    pub top: Option<(usize, Arc<TopFilter>)>,
+    /// Whether all of its rows reach the top N, so that it can tell the best itself.
+    pub counts_top: bool,
     pub metrics: Metrics,
     predicate: OnceLock<Predicate>,
 }
@@ -67,7 +68,7 @@ pub(super) struct Run {
 impl Run {
     pub(super) fn new(scan: Arc<Scan>) -> Self {
         let (key_filters, top, metrics, predicate) = Default::default();
-        Self { scan, key_filters, top, metrics, predicate }
+        Self { scan, key_filters, top, counts_top: false, metrics, predicate }
     }
 
     /// The scan's own, with what the joins' keys add. Those are known before the scan starts.
@@ -82,7 +83,7 @@ impl Run {
 
     /// Later rows tend to have larger values, so a search for the largest starts at the end.
     pub(super) fn is_backwards(&self) -> bool {
-        self.top.as_ref().is_some_and(|(_, top)| top.descending)
+        self.top.as_ref().is_some_and(|(_, top)| top.options.descending)
     }
 
     /// The places in the plan of the files to read.
@@ -136,10 +137,11 @@ impl ScanExec {
             .for_each(|run| run.key_filters.push((run.scan.projection[column], filter.clone())));
     }
 
-    /// Before it runs: lets it skip row groups and pages that cannot reach a top N.
-    pub fn add_top_filter(&mut self, column: usize, filter: Arc<TopFilter>) {
+    /// Before it runs: lets it skip what cannot reach a top N. If it `counts_rows`, all that it gives must get there.
+    pub fn add_top_filter(&mut self, column: usize, filter: Arc<TopFilter>, counts_rows: bool) {
         if let Some(run) = Arc::get_mut(&mut self.run) {
-            run.top = Some((run.scan.source.schema.fields[run.scan.projection[column]].id, filter));
+            run.top = Some((run.scan.projection[column], filter));
+            run.counts_top = counts_rows;
         }
     }
 

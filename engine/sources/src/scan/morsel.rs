@@ -4,6 +4,9 @@
 //! filter that can fail never sees a deleted row, or one that an earlier filter rejected. One that cannot fail runs on
 //! all rows where that is faster. A loaded column has a slot for every row, but is valid only for those that had
 //! survived when it was loaded.
+//!
+//! Right under a top N, a morsel's few best rows are *postponed* until the others have been read. Most are beaten by
+//! then, and their other columns are never decoded.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -11,6 +14,7 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tarn_common::{Error, Result};
 use tarn_expression::FilterMethod;
 use tarn_storage::{Buffer, Predicate, Prefetch};
@@ -30,6 +34,10 @@ const LARGEST_HELD_ROWS: usize = 2 << 20;
 const SPARSE: usize = 24;
 /// When fewer than one row in this many are dropped, the rest go on under a mask, and not as a list.
 const DENSE: usize = 4;
+
+/// What a thread holds back at most.
+const MOST_POSTPONED_MORSELS: usize = 256;
+const MOST_POSTPONED_ROWS: usize = 4096;
 
 pub(super) struct Morsel {
     pub file: Arc<OpenFile>,
@@ -71,14 +79,53 @@ impl Survivors {
             return Ok(());
         }
         let picks = SelectionVector::of(positions(&self.rows));
-        let mut words = vec![0_u64; rows.div_ceil(64)];
-        for place in positions(&test(&Chunk::picked(&columns, &picks))?) {
-            let row = picks.rows[place as usize] as usize;
-            words[row / 64] |= 1 << (row % 64);
-        }
-        self.keep(&BooleanBuffer::new(words.into(), 0, rows));
+        let passing = positions(&test(&Chunk::picked(&columns, &picks))?);
+        self.keep(&bitmap(passing.into_iter().map(|place| picks.rows[place as usize]), rows));
         Ok(())
     }
+}
+
+/// One thread's morsels that have been filtered, each with its surviving rows and their ranks in the top N.
+#[derive(Clone, Default)]
+pub(super) struct Postponed(Arc<Mutex<Vec<(Morsel, Vec<(u32, i64)>)>>>);
+
+impl Postponed {
+    /// Drops what has been beaten, and gives how many morsels are left.
+    fn prune(&self) -> usize {
+        let mut all = self.0.lock();
+        all.retain_mut(|(morsel, rows)| {
+            let threshold = morsel.file.run.top.as_ref().and_then(|(_, top)| top.threshold());
+            rows.retain(|(_, rank)| threshold.is_none_or(|threshold| *rank <= threshold));
+            !rows.is_empty()
+        });
+        all.len()
+    }
+
+    pub(super) fn read(self) -> Chunks {
+        self.prune();
+        let resumed = |(morsel, rows): (Morsel, Vec<(u32, i64)>)| {
+            guarded(morsel.file.clone(), async move {
+                let count = rows.len();
+                let rows = bitmap(rows.into_iter().map(|(row, _)| row), morsel.rows());
+                let memory = morsel.count_memory()?;
+                morsel.finish(Survivors { rows, count, columns: BTreeMap::new() }, memory).await
+            })
+        };
+        stream::iter(std::mem::take(&mut *self.0.lock())).flat_map(resumed).boxed()
+    }
+}
+
+fn bitmap(set: impl Iterator<Item = u32>, rows: usize) -> BooleanBuffer {
+    let mut words = vec![0_u64; rows.div_ceil(64)];
+    set.for_each(|row| words[row as usize / 64] |= 1 << (row % 64));
+    BooleanBuffer::new(words.into(), 0, rows)
+}
+
+/// Parquet's decoders can panic on damaged pages.
+fn guarded(file: Arc<OpenFile>, output: impl Future<Output = Result<Option<Output>>> + Send + 'static) -> Chunks {
+    let chunks = stream::once(output).map_ok(|output| stream::iter(output.into_iter().flatten())).try_flatten();
+    let failure = move |panic| Err(damaged(&file.footer.location, Error::from_panic(panic)));
+    AssertUnwindSafe(chunks).catch_unwind().map(move |chunk| chunk.unwrap_or_else(&failure)).boxed()
 }
 
 type Output = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
@@ -96,24 +143,15 @@ impl Morsel {
         }
     }
 
-    pub(super) fn read(self) -> Chunks {
-        let file = self.file.clone();
-        let chunks =
-            stream::once(self.open()).map_ok(|output| stream::iter(output.into_iter().flatten())).try_flatten();
-        // Parquet's decoders can panic on damaged pages.
-        let guarded = AssertUnwindSafe(chunks).catch_unwind();
-        guarded
-            .map(move |chunk| {
-                chunk.unwrap_or_else(|panic| Err(damaged(&file.footer.location, Error::from_panic(panic))))
-            })
-            .boxed()
+    pub(super) fn read(self, postponed: Option<Postponed>) -> Chunks {
+        guarded(self.file.clone(), self.open(postponed))
     }
 
-    async fn open(self) -> Result<Option<Output>> {
+    async fn open(self, postponed: Option<Postponed>) -> Result<Option<Output>> {
         let run = self.file.run.clone();
         let group = self.group;
-        let best_so_far =
-            run.top.as_ref().filter(|_| run.scan.source.options.pruning).map(|(id, top)| top.predicate(*id));
+        let top = run.top.as_ref().filter(|_| run.scan.source.options.pruning);
+        let best_so_far = top.map(|(column, top)| top.predicate(&run.scan.source.schema.fields[*column]));
         if best_so_far.as_ref().is_some_and(|predicate| !self.file.may_match(predicate, group..group + 1).value(0)) {
             run.metrics.row_groups_skipped_by_bounds.add(1);
             return Ok(None);
@@ -139,13 +177,45 @@ impl Morsel {
         let candidates = survivors.count;
         run.metrics.rows_deleted.add(before - candidates);
         self.filter(&mut survivors).await?;
+        let best = self.keep_best(&mut survivors).await?;
         run.metrics.rows_kept.add(survivors.count);
         run.metrics.rows_skipped.add(candidates - survivors.count);
-        if survivors.count == 0 {
-            Ok(None)
-        } else {
-            Ok(Some(Box::new(self.output(survivors).await?.inspect(move |_| _ = &memory))))
+        let is_at_hand = |column: &usize| survivors.columns.contains_key(column) || self.is_cached(*column);
+        if let Some((postponed, best)) = postponed.zip(best)
+            && (1..=MOST_POSTPONED_ROWS).contains(&best.len())
+            && !self.file.is_remote
+            && !run.scan.projection.iter().all(is_at_hand)
+            && postponed.prune() < MOST_POSTPONED_MORSELS
+        {
+            postponed.0.lock().push((self, best));
+            return Ok(None);
         }
+        self.finish(survivors, memory).await
+    }
+
+    async fn finish(self, survivors: Survivors, memory: Buffer) -> Result<Option<Output>> {
+        if survivors.count == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(self.output(survivors).await?.inspect(move |_| _ = &memory))))
+    }
+
+    /// If the scan counts a top N's rows, drops those that are beaten, and gives the others with their ranks.
+    async fn keep_best(&self, survivors: &mut Survivors) -> Result<Option<Vec<(u32, i64)>>> {
+        let run = &self.file.run;
+        let Some((column, top)) = run.top.as_ref().filter(|_| run.counts_top && survivors.count > 0) else {
+            return Ok(None);
+        };
+        self.load_all(&[*column], survivors).await?;
+        let picks = SelectionVector::of(positions(&survivors.rows));
+        let Some(ranks) = top.ranks(&Vector::picked(survivors.columns[column].clone(), picks.clone())) else {
+            return Ok(None);
+        };
+        top.count_ranks(ranks.clone());
+        let threshold = top.threshold().unwrap_or(i64::MAX);
+        let best = Vec::from_iter(picks.rows.iter().copied().zip(ranks).filter(|(_, rank)| *rank <= threshold));
+        survivors.keep(&bitmap(best.iter().map(|(row, _)| *row), self.rows()));
+        Ok(Some(best))
     }
 
     /// For the columns that it will decode. A footer can claim any size, so only so much of that is believed.
@@ -218,12 +288,11 @@ impl Morsel {
         // Keys that reject nearly everything leave little for even a kernel to decode.
         let (selective, unselective) =
             key_filters.split_at(key_filters.partition_point(|(.., pass_rate)| *pass_rate < 0.01));
-        if let Some((id, top)) = run.top.as_ref().filter(|(_, top)| top.threshold().is_some())
-            && let Some(column) = run.scan.source.schema.fields.iter().position(|field| field.id == *id)
-            && survivors.count > 0
+        if let Some((column, top)) =
+            run.top.as_ref().filter(|(_, top)| top.threshold().is_some() && survivors.count > 0)
         {
-            self.load_all(&[column], survivors).await?;
-            top.test(&Vector::whole(survivors.columns[&column].clone())).iter().for_each(|good| survivors.keep(good));
+            self.load_all(&[*column], survivors).await?;
+            top.test(&Vector::whole(survivors.columns[column].clone())).iter().for_each(|good| survivors.keep(good));
         }
         for (key_filters, filters) in [(selective, kernels), (unselective, general)] {
             for (column, filter, _) in key_filters {

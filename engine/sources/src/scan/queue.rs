@@ -19,7 +19,7 @@ use tarn_vector::Chunk;
 use tokio::sync::{Mutex, MutexGuard, mpsc};
 
 use super::exec::Run;
-use super::morsel::Morsel;
+use super::morsel::{Morsel, Postponed};
 use super::row_groups;
 
 /// How many batches a thread may decode ahead of an ordered reader.
@@ -85,12 +85,12 @@ impl Queue {
     }
 
     /// Once no morsel is left, a share in the large ones that other threads are still on. Also gives whether more may follow.
-    async fn next_chunks(&self) -> Result<(Chunks, bool)> {
+    async fn next_chunks(&self, postponed: &Postponed) -> Result<(Chunks, bool)> {
         let mut morsels = self.lock().await;
         Ok(match morsels.try_next().await? {
-            Some(morsel) if morsel.rows() < SHARED_ROWS => (morsel.read(), true),
+            Some(morsel) if morsel.rows() < SHARED_ROWS => (morsel.read(Some(postponed.clone())), true),
             Some(morsel) => {
-                let shared = Arc::new(Mutex::new(morsel.read().fuse().boxed()));
+                let shared = Arc::new(Mutex::new(morsel.read(Some(postponed.clone())).fuse().boxed()));
                 let mut large = self.large.lock();
                 large.retain(|own| own.strong_count() > 0);
                 large.push(Arc::downgrade(&shared));
@@ -98,17 +98,17 @@ impl Queue {
             }
             None => {
                 let unfinished = Vec::from_iter(self.large.lock().iter().filter_map(Weak::upgrade));
-                (stream::iter(unfinished).flat_map(share_of).boxed(), false)
+                (stream::iter(unfinished).flat_map(share_of).chain(postponed.clone().read()).boxed(), false)
             }
         })
     }
 
     /// Decodes, on the caller's thread, whichever morsels it gets to first.
     pub(super) fn read_any(self: Arc<Self>) -> Chunks {
-        let parts = stream::try_unfold(Some(self), |queue| async move {
-            let Some(queue) = queue else { return Ok::<_, Error>(None) };
-            let (chunks, has_more) = queue.next_chunks().await?;
-            Ok(Some((chunks, has_more.then_some(queue))))
+        let parts = stream::try_unfold(Some((self, Postponed::default())), |reader| async move {
+            let Some((queue, postponed)) = reader else { return Ok::<_, Error>(None) };
+            let (chunks, has_more) = queue.next_chunks(&postponed).await?;
+            Ok(Some((chunks, has_more.then_some((queue, postponed)))))
         });
         parts.try_flatten().boxed()
     }
@@ -139,7 +139,7 @@ fn read_ahead(morsel: Morsel) -> Batches {
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
     let task = SpawnedTask::spawn(async move {
         let scan = morsel.file.run.scan.clone();
-        let mut chunks = morsel.read();
+        let mut chunks = morsel.read(None);
         let memory = &scan.source.options.memory;
         while let Some(chunk) = chunks.try_next().await? {
             // When memory is short, it stays only one batch ahead.

@@ -3,6 +3,7 @@
 use arrow::buffer::BooleanBuffer;
 use tarn_vector::{CHUNK_ROWS, positions};
 
+use super::alternatives::ByAlternatives;
 use super::index::JoinIndex;
 use super::ranges::{RangeIndex, Window};
 
@@ -32,13 +33,15 @@ impl Pairs {
 pub(super) enum Candidates {
     Key(ByKey),
     Range(ByRange),
+    Alternatives(ByAlternatives),
     All(AllPairs),
 }
 
 impl Candidates {
     pub(super) fn any_left(&self) -> bool {
         match self {
-            Self::Key(own) => own.next < own.places.len(),
+            Self::Key(own) => own.any_left(),
+            Self::Alternatives(own) => own.any_left(),
             Self::Range(own) => !own.windows.is_empty(),
             Self::All(own) => !own.places.is_empty() && !own.rows.is_empty(),
         }
@@ -57,6 +60,10 @@ pub(super) struct ByKey {
 impl ByKey {
     pub(super) fn new((places, ranks): (Vec<u32>, Vec<u32>)) -> Self {
         Self { places, ranks, next: 0, paired: 0 }
+    }
+
+    pub(super) fn any_left(&self) -> bool {
+        self.next < self.places.len()
     }
 
     /// A probe row that `is_settled` needs no more partners.

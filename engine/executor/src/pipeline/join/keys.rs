@@ -1,20 +1,22 @@
 //! A row's join keys as one 64-bit word: exactly, if the build side's bounds leave room, and
 //! otherwise as a hash.
 
-use std::cell::LazyCell;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::BooleanArray;
+use arrow::array::{Array, BooleanArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_sources::scan::{HashedKeys, KeySet};
+use tarn_storage::Value;
 use tarn_vector::kernels::{self, Kernels};
-use tarn_vector::{Column, Data, Vector, is_integer_like};
+use tarn_vector::{Chunk, Column, Data, Vector, is_integer_like};
 
-use super::index::is_dense;
+use super::index::{JoinIndex, is_dense};
+use crate::pipeline::partitions::hash_rows;
+use crate::pipeline::run::Cancellation;
 
 /// The word of a row that can have no partner.
 pub(super) const NO_KEY: u64 = u64::MAX;
@@ -81,6 +83,15 @@ impl KeyPacker {
         self.digits.as_ref().map(|digits| digits.iter().map(|digit| digit.radix).product())
     }
 
+    /// For some `rows` of a table's `keys`.
+    pub(super) fn words_in(&self, keys: &[Arc<Column>], rows: Range<usize>) -> Result<Vec<u64>> {
+        let mut words = Vec::with_capacity(rows.len());
+        for chunk in Chunk::range_of(keys.to_vec(), rows) {
+            words.extend(self.words(&chunk.vectors, chunk.len)?);
+        }
+        Ok(words)
+    }
+
     pub(super) fn words(&self, keys: &[Vector], rows: usize) -> Result<Vec<u64>> {
         let mut words = Vec::new();
         match &self.digits {
@@ -91,12 +102,7 @@ impl KeyPacker {
                 }
             }
             None => {
-                words.resize(rows, 0);
-                create_hashes(
-                    keys.iter().map(Vector::to_array).collect::<Result<Vec<_>>>()?,
-                    &RandomState::default(),
-                    &mut words,
-                )?;
+                words = hash_rows(keys, rows)?;
                 words.iter_mut().for_each(|word| *word >>= 1);
             }
         }
@@ -113,29 +119,44 @@ pub(super) fn are_equal(left: &Vector, right: &Vector) -> Result<BooleanBuffer> 
     Ok(BooleanArray::into_parts(cmp::not_distinct(&left.to_array()?, &right.to_array()?)?).0)
 }
 
-/// What a scan may know of one integer key. `members` is its bitmap, if the index has one.
+/// Whether the rows that have one word all have the same keys, as only a clash of hashes can prevent.
+pub(super) fn are_unmixed(index: &JoinIndex, keys: &[Arc<Column>], cancellation: &Cancellation) -> Result<bool> {
+    let neighbours = index.repeated_rows().flat_map(|rows| rows.windows(2));
+    let (firsts, seconds) = neighbours.map(|pair| (pair[0], pair[1])).unzip();
+    for (first, second) in Chunk::some_of(keys.to_vec(), firsts).zip(Chunk::some_of(keys.to_vec(), seconds)) {
+        cancellation.check()?;
+        for (first, second) in first.vectors.iter().zip(&second.vectors) {
+            if are_equal(first, second)?.count_set_bits() < first.len {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// What a scan may know of one key. `members` is its bitmap, if the index has one.
 pub(super) fn key_set(key: &Vector, members: Option<Arc<[u64]>>) -> KeySet {
-    let Data::Integers { bounds, .. } = key.column.data else {
-        return KeySet {
-            bounds: (i64::MIN, i64::MAX),
-            members: None,
-            hashed: None,
-            listed: (key.len == 0).then(Vec::new),
-        };
+    let listed = || {
+        let all = (key.len <= MOST_LISTED_KEYS).then(|| key.to_array().ok())??;
+        (0..key.len).filter(|row| all.is_valid(*row)).map(|row| Value::from_array(&all, row)).collect()
+    };
+    let bounds = match key.column.data {
+        Data::Integers { bounds, .. } if is_integer_like(&key.column.ty) => bounds,
+        // The scan's column may be of a narrower type, whose words are its integers.
+        _ if key.column.ty.is_primitive() => return KeySet { listed: listed(), ..KeySet::default() },
+        _ => return KeySet { hashed: HashedKeys::new(key), listed: listed(), ..KeySet::default() },
     };
     let span = bounds.1.abs_diff(bounds.0).saturating_add(1);
-    let values = LazyCell::new(|| key.integers().expect("packed integers").values);
     let members = members.or_else(|| {
         let mut members = is_dense(key.len, span).then(|| vec![0_u64; span.div_ceil(64) as usize])?;
-        values
-            .iter()
-            .map(|value| value.abs_diff(bounds.0))
-            .for_each(|offset| members[offset as usize / 64] |= 1 << (offset % 64));
+        for offset in key.integers()?.values.iter().map(|value| value.abs_diff(bounds.0)) {
+            members[offset as usize / 64] |= 1 << (offset % 64);
+        }
         Some(members.into())
     });
-    let hashed = members.is_none().then(|| HashedKeys::new(&values)).flatten();
+    let hashed = members.is_none().then(|| HashedKeys::new(key)).flatten();
     // The days of a month or a year, say, which two comparisons test.
     let members =
         members.filter(|members| members.iter().map(|word| u64::from(word.count_ones())).sum::<u64>() != span);
-    KeySet { bounds, members, hashed, listed: (key.len <= MOST_LISTED_KEYS).then(|| values.to_vec()) }
+    KeySet { bounds: Some(bounds), members, hashed, listed: listed() }
 }

@@ -6,23 +6,25 @@
 //!             `keys`         `index`
 //! ```
 //!
-//! Each thread collects its build rows (`collector`), which are then concatenated and indexed. Integer keys are packed
+//! Each thread collects its build rows (`collector`), which are then concatenated, and indexed in `shards`. Integer keys are packed
 //! exactly into the word if the build side's bounds leave room. Otherwise the word is a hash, and `probe` compares the
 //! keys of each candidate pair. The finished table's keys go to the probe side's scans as runtime filters.
 //!
 //! Without keys every row has the same word, which makes a nested loop of it. With an inequality between the sides,
-//! `ranges` narrows a word's rows to those that can pass.
+//! `ranges` narrows a word's rows to those that can pass. With an `OR` of equalities, `alternatives` does.
 //!
 //! - A row whose key is NULL gets the word `NO_KEY`, which is never indexed, unless NULLs match in that key.
 //! - Probing changes nothing in the table but its `matched` flags. Those are complete only when every probe has ended.
 //! - If any thread's rows, or the index, are refused memory, the whole build side goes to disk (`spilled`).
 
+mod alternatives;
 mod candidates;
 mod collector;
 mod index;
 mod keys;
 mod probe;
 mod ranges;
+mod shards;
 mod spilled;
 
 use std::sync::Arc;
@@ -40,6 +42,7 @@ use tarn_expression::Expression;
 use tarn_sources::scan::KeyFilter;
 use tarn_vector::{Chunk, Column, Vector};
 
+pub use alternatives::Alternative;
 pub(super) use collector::JoinSink;
 pub(super) use probe::Probe;
 pub use ranges::{Bound, Bounds};
@@ -47,9 +50,10 @@ pub(super) use spilled::SpilledJoin;
 
 use super::run::{Cancellation, Context, LazySpillFile, offload, run};
 use super::{Meter, Pipeline};
+use alternatives::AlternativeIndex;
 use collector::Side;
 use index::JoinIndex;
-use keys::{KeyPacker, key_set};
+use keys::{KeyPacker, are_unmixed, key_set};
 use ranges::RangeIndex;
 
 /// A table of more rows is built off the query threads, and its columns in parallel.
@@ -70,6 +74,8 @@ pub struct Join {
     pub conditions: Vec<Expression>,
     /// They follow from the conditions.
     pub bounds: Option<Bounds>,
+    /// Without keys: every pair that passes the conditions passes one of these, if there are any.
+    pub alternatives: Vec<Alternative>,
     /// For each key, the filter that some scan under the probe side applies.
     pub key_filters: Vec<Option<Arc<KeyFilter>>>,
     pub meter: Meter,
@@ -85,6 +91,8 @@ pub(super) struct JoinHashTable {
     packer: KeyPacker,
     index: JoinIndex,
     ranges: Option<RangeIndex>,
+    /// For all of the join's, or for none.
+    alternatives: Vec<AlternativeIndex>,
     /// Empty unless the result depends on which build rows found a partner.
     matched: Vec<AtomicBool>,
     _memory: Vec<MemoryReservation>,
@@ -114,8 +122,10 @@ impl Join {
         !matches!(kind, JoinType::Right | JoinType::Full | JoinType::RightAnti)
     }
 
-    fn range_bytes(&self, rows: usize) -> usize {
-        self.bounds.as_ref().map_or(0, |_| RangeIndex::MOST_BYTES_A_ROW * rows)
+    /// For the indexes beside that of the keys.
+    fn other_index_bytes(&self, rows: usize) -> usize {
+        let of_ranges = self.bounds.as_ref().map_or(0, |_| RangeIndex::MOST_BYTES_A_ROW);
+        rows * (of_ranges + self.alternatives.len() * AlternativeIndex::MOST_BYTES_A_ROW)
     }
 
     pub(super) fn build<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<BuildSide>> {
@@ -126,7 +136,7 @@ impl Join {
             if rows <= JoinHashTable::MOST_ROWS && collectors.iter().all(|own| own.runs.is_none()) {
                 let gathered =
                     offload(rows > LARGE_ROWS, move |cancellation| join.gather(collectors, cancellation)).await?;
-                let bytes = JoinIndex::most_bytes(rows, gathered.packer.span()) + self.range_bytes(rows);
+                let bytes = JoinIndex::most_bytes(rows, gathered.packer.span()) + self.other_index_bytes(rows);
                 if gathered.memory[0].try_grow(bytes).is_ok() {
                     let finish = move |cancellation: &Cancellation| {
                         gathered.index(cancellation)?.publish_key_filters(cancellation)
@@ -164,27 +174,32 @@ impl Join {
 impl BuildColumns {
     fn index(self, cancellation: &Cancellation) -> Result<JoinHashTable> {
         let (started, Self { join, columns, rows, keys, packer, mut memory }) = (Instant::now(), self);
-        let mut words = Vec::with_capacity(rows);
-        for chunk in Chunk::all_of(keys.clone(), rows) {
-            cancellation.check()?;
-            words.extend(packer.words(&chunk.vectors, chunk.len)?);
-        }
         let only_asks = matches!(join.kind, JoinType::RightSemi | JoinType::RightAnti)
             && join.conditions.is_empty()
             && packer.span().is_some();
-        let mut index = JoinIndex::new(&words, packer.span(), !only_asks, cancellation)?;
+        let mut index = JoinIndex::new(&packer, (&keys, rows), !only_asks, cancellation)?;
         let fewest = if keys.is_empty() { 2 } else { FEWEST_SORTED_REPEATS };
-        let ranges = match join.bounds.as_ref().filter(|_| index.repeats() >= fewest) {
+        let mut ranges = match join.bounds.as_ref().filter(|_| index.repeats() >= fewest) {
             Some(bounds) => RangeIndex::new(bounds, &mut index, (&columns, rows), cancellation)?,
             None => None,
         };
+        if let Some(ranges) = ranges.as_mut().filter(|own| own.nearest.is_some() && packer.span().is_none())
+            && !are_unmixed(&index, &keys, cancellation)?
+        {
+            ranges.nearest = None;
+        }
+        let alternatives =
+            join.alternatives.iter().map(|term| AlternativeIndex::new(term, (&columns, rows), cancellation));
+        let alternatives = alternatives.collect::<Result<Option<Vec<_>>>>()?.unwrap_or_default();
         let tracks = matches!(join.kind, JoinType::Left | JoinType::Full | JoinType::LeftSemi | JoinType::LeftAnti);
         let matched: Vec<_> = std::iter::repeat_with(AtomicBool::default).take(if tracks { rows } else { 0 }).collect();
         memory.truncate(1);
-        let indexes = index.bytes() + ranges.as_ref().map_or(0, RangeIndex::bytes);
+        let indexes = index.bytes()
+            + ranges.as_ref().map_or(0, RangeIndex::bytes)
+            + alternatives.iter().map(AlternativeIndex::bytes).sum::<usize>();
         memory[0].resize(columns.iter().map(|column| column.own_bytes()).sum::<usize>() + indexes + matched.len());
         join.meter.add(0, started);
-        Ok(JoinHashTable { join, columns, rows, keys, packer, index, ranges, matched, _memory: memory })
+        Ok(JoinHashTable { join, columns, rows, keys, packer, index, ranges, alternatives, matched, _memory: memory })
     }
 }
 

@@ -10,6 +10,7 @@ use tarn_common::Result;
 use tarn_vector::{Chunk, SelectionVector, Vector};
 
 use super::JoinHashTable;
+use super::alternatives::ByAlternatives;
 use super::candidates::{AllPairs, ByKey, ByRange, Candidates, Pairs};
 use super::keys::are_equal;
 
@@ -44,6 +45,9 @@ impl Probe {
 
     fn candidates_of(&mut self, found: Found) -> Result<Candidates> {
         let table = self.table.clone();
+        if let Some(own) = ByAlternatives::new(&table.join.alternatives, &table.alternatives, &self.chunk) {
+            return Ok(Candidates::Alternatives(own));
+        }
         if let Some((ranges, bounds)) = table.ranges.as_ref().zip(table.join.bounds.as_ref())
             && let Some(windows) = ranges.windows(bounds, &table.index, &self.chunk, &found)
         {
@@ -132,6 +136,7 @@ impl Probe {
         match &mut self.candidates {
             Candidates::Key(own) => own.next(&table.index, is_settled),
             Candidates::Range(own) => own.next(&table.index, table.ranges.as_ref().expect("it gave them"), is_settled),
+            Candidates::Alternatives(own) => own.next(&table.alternatives, is_settled),
             Candidates::All(own) => own.next(is_settled, is_marked),
         }
     }

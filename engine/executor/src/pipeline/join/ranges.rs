@@ -9,16 +9,15 @@
 //!
 //! This only proposes pairs, and the join's conditions still test them. So values need only keep their order as 64-bit
 //! integers, and a bound that fails to evaluate just narrows nothing.
+//!
+//! An as-of join has one bound, and proposes only the rows nearest to it.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use arrow::datatypes::DataType;
 use tarn_common::Result;
-use tarn_expression::Expression;
-use tarn_types::compare::{canonical_float, float_rank};
+use tarn_expression::{Expression, coarse_ranks};
 use tarn_vector::{Chunk, Column, is_integer_like};
 
 use super::index::JoinIndex;
@@ -36,6 +35,8 @@ pub struct Bounds {
     pub upper: Option<Bound>,
     /// It is at least that.
     pub lower: Option<Bound>,
+    /// If one bound is the only condition: how many of its nearest partners a probe row needs, beside their ties.
+    pub nearest: Option<usize>,
 }
 
 pub(super) struct RangeIndex {
@@ -43,6 +44,8 @@ pub(super) struct RangeIndex {
     starts: Vec<i64>,
     /// The same, after one that no floor is above. Empty without a lower bound.
     ends: Vec<End>,
+    /// The bounds', unless some rows with one word have different keys.
+    pub nearest: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,15 +83,7 @@ impl Bound {
 /// Integers in the order of the values. Two different values share one only at the extremes.
 fn ordinals(expr: &Expression, chunk: &Chunk, null: i64) -> Option<Vec<i64>> {
     let vector = expr.evaluate(chunk).ok()?;
-    let mut values: Vec<_> = if vector.column.ty.is_floating() {
-        let floats = cast(&vector.to_array().ok()?, &DataType::Float64).ok()?;
-        floats.as_primitive::<Float64Type>().values().iter().map(|value| float_rank(canonical_float(*value))).collect()
-    } else if let Some(integers) = vector.integers() {
-        integers.values.into()
-    } else {
-        let clamped = |value: &i128| (*value).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        vector.to_array().ok()?.as_primitive_opt::<Decimal128Type>()?.values().iter().map(clamped).collect()
-    };
+    let mut values = coarse_ranks(&vector)?;
     vector.nulls().iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| values[row] = null));
     Some(values)
 }
@@ -141,6 +136,7 @@ impl RangeIndex {
         Ok(Some(Self {
             starts: if starts.is_empty() { starts } else { in_order().map(|row| starts[row]).collect() },
             ends: if ends.is_empty() { Vec::new() } else { linked(in_order().map(|row| ends[row])) },
+            nearest: bounds.nearest,
         }))
     }
 
@@ -160,9 +156,29 @@ impl RangeIndex {
                 let in_time = self.starts[positions.clone()].partition_point(|start| start <= ceiling);
                 positions.end = positions.start + in_time;
             }
-            Window { place: *place, positions, floor: floors.get(*place as usize).copied().unwrap_or(i64::MIN) }
+            let floor = floors.get(*place as usize).copied().unwrap_or(i64::MIN);
+            // Rows that share an extreme with the limit may yet fail the condition.
+            let is_exact = ![i64::MIN, i64::MAX].contains(ceilings.get(*place as usize).unwrap_or(&floor));
+            if let Some(count) = self.nearest.filter(|count| is_exact && positions.len() > *count) {
+                positions = self.nearest_of(positions, floor, count);
+            }
+            Window { place: *place, positions, floor }
         });
         Some(windows.filter(|window| !window.positions.is_empty()).collect())
+    }
+
+    /// `positions` has more than `count`, and none that starts too late.
+    fn nearest_of(&self, Range { start, end }: Range<usize>, floor: i64, count: usize) -> Range<usize> {
+        if !self.starts.is_empty() {
+            let furthest = self.starts[end - count];
+            let ties = self.starts[start..end - count].iter().rev().take_while(|own| **own == furthest).count();
+            return end - count - ties..end;
+        }
+        let ends = &self.ends[start + 1..=end];
+        let first = ends.partition_point(|own| own.value < floor);
+        let Some(furthest) = ends.get(first + count - 1) else { return start + first..end };
+        let ties = ends[first + count..].iter().take_while(|own| own.value == furthest.value).count();
+        start + first..start + first + count + ties
     }
 
     /// Takes the last position of the window that is within its bounds.

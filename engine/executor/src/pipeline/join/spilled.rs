@@ -62,7 +62,7 @@ impl SpilledJoin {
     }
 
     fn index_bytes(&self, rows: usize) -> usize {
-        JoinIndex::MOST_BYTES_A_ROW * rows + self.join.range_bytes(rows)
+        JoinIndex::MOST_BYTES_A_ROW * rows + self.join.other_index_bytes(rows)
     }
 
     /// Ranges of partitions to join together, each as many as fit in the assured memory.

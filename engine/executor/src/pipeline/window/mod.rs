@@ -43,7 +43,7 @@ pub use functions::{WindowCall, WindowFunction};
 pub use ranges::RangeOffset;
 
 use super::run::{Context, LazySpillFile, Morsels, offload, run};
-use super::{GroupTop, Meter, Pipeline};
+use super::{GroupTop, Meter, Pipeline, Top};
 use frames::Morsel;
 use functions::PreparedCall;
 use sink::{Buckets, WindowSink};
@@ -62,10 +62,17 @@ pub struct Window {
     pub partition_by: Vec<usize>,
     pub order_by: Vec<(usize, SortOptions)>,
     pub calls: Vec<WindowCall>,
-    /// Thins the input.
-    pub top: Option<Arc<GroupTop>>,
+    pub top: Option<Thinning>,
+    /// Without `PARTITION BY`: how many of the first rows it gives.
+    pub fetch: usize,
     pub meter: Meter,
     pub file: LazySpillFile,
+}
+
+/// Drops rows of the input that are not wanted.
+pub enum Thinning {
+    Top(Arc<Top>),
+    OfEachGroup(Arc<GroupTop>),
 }
 
 struct PreparedBucket {
@@ -80,7 +87,8 @@ impl Window {
         async move {
             let new_sink = || Ok(WindowSink::new(self, context));
             let sinks = match &self.top {
-                Some(top) => top.run(&self.input, context, new_sink).await?,
+                Some(Thinning::Top(top)) => top.run(&self.input, context, new_sink).await?,
+                Some(Thinning::OfEachGroup(top)) => top.run(&self.input, context, new_sink).await?,
                 None => run(&self.input, context, new_sink).await?,
             };
             let buckets = Arc::new(Buckets::of(sinks, self, context).await?);
@@ -116,16 +124,25 @@ async fn morsels_of(buckets: Arc<Buckets>, range: Range<usize>) -> Result<Morsel
         Ok(Arc::new(PreparedBucket { window, sorted, calls }))
     });
     let bucket = bucket.await?;
-    let morsels = Vec::from_iter(bucket.sorted.chunk_ranges().chunks(MORSEL_CHUNKS).map(<[_]>::to_vec));
+    let wanted = bucket.sorted.chunk_ranges().into_iter().map(|rows| rows.start..rows.end.min(bucket.window.fetch));
+    let wanted = Vec::from_iter(wanted.take_while(|rows| !rows.is_empty()));
+    let morsels = Vec::from_iter(wanted.chunks(MORSEL_CHUNKS).map(<[_]>::to_vec));
     Ok(stream::iter(morsels).map(move |ranges| Ok(bucket.clone().chunks(ranges))).boxed())
 }
 
 impl Window {
     fn passing_on(self: Arc<Self>, chunks: Chunks) -> Chunks {
-        let passed = chunks.map_ok(move |mut chunk| {
-            self.meter.add(chunk.len, Instant::now());
-            chunk.vectors.truncate(self.passed);
-            chunk
+        let passed = stream::try_unfold((chunks, self.fetch, self), |(mut chunks, wanted, window)| async move {
+            let Some(mut chunk) = (if wanted > 0 { chunks.try_next().await? } else { None }) else {
+                return Result::<_>::Ok(None);
+            };
+            chunk.vectors.truncate(window.passed);
+            if chunk.len > wanted {
+                chunk = chunk.select((0..wanted as u32).collect());
+            }
+            window.meter.add(chunk.len, Instant::now());
+            let left = wanted - chunk.len;
+            Ok(Some((chunk, (chunks, left, window))))
         });
         passed.boxed()
     }

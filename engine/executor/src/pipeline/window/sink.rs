@@ -5,9 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::future::try_join_all;
 use tarn_common::Result;
 use tarn_common::memory::{assured_bytes, reserve_to_spill};
 use tarn_vector::{Chunk, Column, Vector};
@@ -15,7 +13,7 @@ use tarn_vector::{Chunk, Column, Vector};
 use super::Window;
 use super::sorted::SortedRows;
 use crate::pipeline::partitions::{PartitionedRows, owners_by_hash};
-use crate::pipeline::run::{Cancellation, Context, Sink, TimeSlice};
+use crate::pipeline::run::{Cancellation, Context, Sink, TimeSlice, each_in_parallel};
 
 const BUCKETS: usize = 256;
 /// Small buckets are sorted together, up to about what fits the processor's cache.
@@ -118,18 +116,16 @@ impl Sink for WindowSink {
 }
 
 impl Buckets {
-    pub(super) async fn of(mut sinks: Vec<WindowSink>, window: &Arc<Window>, context: &Context) -> Result<Self> {
+    pub(super) async fn of(sinks: Vec<WindowSink>, window: &Arc<Window>, context: &Context) -> Result<Self> {
         let is_small = sinks.iter().all(|sink| sink.runs.is_empty())
             && sinks.iter().map(|sink| sink.piece_rows).sum::<usize>() <= SORTED_AT_ONCE;
         let count = if is_small { 1 } else { window.buckets() };
-        if is_small {
-            sinks.iter_mut().try_for_each(|sink| sink.end_run(count))?;
-        } else {
-            sinks = in_parallel(sinks, |mut sink| async move { sink.end_run(count).map(|()| sink) }).await?;
-        }
+        let sinks =
+            each_in_parallel(sinks, !is_small, |mut sink| async move { sink.end_run(count).map(|()| sink) }).await?;
         let mut buckets = Self { window: window.clone(), context: context.clone(), count, sinks };
         if buckets.sinks.iter().any(|sink| sink.is_spilling) || !buckets.has_room_to_sort() {
-            buckets.sinks = in_parallel(buckets.sinks, |mut sink| async { sink.spill().await.map(|()| sink) }).await?;
+            buckets.sinks =
+                each_in_parallel(buckets.sinks, true, |mut sink| async { sink.spill().await.map(|()| sink) }).await?;
         }
         Ok(buckets)
     }
@@ -174,12 +170,4 @@ impl Buckets {
     pub(super) fn chunks(&self, buckets: Range<usize>) -> impl Iterator<Item = Result<Chunk>> + Send + use<> {
         Vec::from_iter(self.runs().map(|run| run.chunks(buckets.clone()))).into_iter().flatten()
     }
-}
-
-async fn in_parallel<F: Future<Output = Result<WindowSink>> + Send + 'static>(
-    sinks: Vec<WindowSink>,
-    work: impl Fn(WindowSink) -> F,
-) -> Result<Vec<WindowSink>> {
-    let tasks = Vec::from_iter(sinks.into_iter().map(|sink| SpawnedTask::spawn(work(sink))));
-    try_join_all(tasks.into_iter().map(|task| async { task.await? })).await
 }

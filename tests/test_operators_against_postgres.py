@@ -1,0 +1,120 @@
+"""The operators' shortcuts must give PostgreSQL's rows: top Ns, as-of joins, joins on OR, and joins' filters."""
+
+import os
+import random
+import re
+
+import pytest
+from typed_table import COLUMNS, rows_between
+
+SEED = int(os.environ.get("TARN_SEED", "1"))
+QUERIES = int(os.environ.get("TARN_QUERIES", "80"))
+KEYS = [*COLUMNS, "x::real", "-k", "right(s, 2)", "ARRAY[k % 2, k]", "ts - d", "i / 700"]
+
+
+@pytest.fixture
+def compare(db, postgres):
+    """Both have `t` in several files, and a small `u`."""
+    for connection in (db, postgres):
+        connection.execute(f"CREATE TABLE u AS {rows_between(9000, 9150)}; CREATE TABLE t AS {rows_between(1, 40)}")
+        for first in range(41, 4000, 700):
+            connection.execute(f"INSERT INTO t {rows_between(first, first + 699)}")
+    postgres.execute("ANALYZE")
+
+    def compare_queries(new_query):
+        generator = random.Random(SEED)
+        for number in range(QUERIES):
+            query = new_query(generator.choice)
+            db.execute(f"SET tarn.max_memory = '{'1GB' if number % 4 else '300kB'}'")
+            db.execute(f"SET tarn.column_cache = {'on' if number % 3 else 'off'}")
+            assert db.execute(query).fetchall() == postgres.execute(query).fetchall(), f"TARN_SEED={SEED}: {query}"
+
+    return compare_queries
+
+
+def test_top_ns(compare):
+    def query(pick):
+        directions = ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]
+        keys = ", ".join(f"{pick(KEYS)} {pick(directions)}" for _ in range(pick([1, 1, 2, 3])))
+        source = pick(
+            [
+                "t",
+                "t WHERE flag",
+                "t WHERE i % 100 = 7",
+                "t WHERE k IN (SELECT k FROM u)",
+                "(TABLE t UNION ALL TABLE u) v",
+                "(SELECT * FROM t WHERE k NOT IN (SELECT k FROM u WHERE flag AND k < 0) UNION ALL TABLE u) v",
+            ]
+        )
+        limit = f"LIMIT {pick([1, 3, 50, 900, 200000])} OFFSET {pick([0, 0, 2, 700])}"
+        return f"SELECT i, s, n + 1 FROM {source} ORDER BY {keys}, i {limit}"
+
+    compare(query)
+
+
+def test_as_of_joins(compare):
+    def query(pick):
+        outer, history = pick([("u", "t"), ("u", "t"), ("(SELECT * FROM t WHERE i < 900)", "u")])
+        key = pick(["k", "big", "n", "wide", "x", "odd", "d", "ts", "s"])
+        same = pick(["", "h.flag = o.flag AND", "left(h.s, 18) = left(o.s, 18) AND", "h.i % 3 = o.i % 3 AND"])
+        partners = f"FROM {history} h WHERE {same} h.{key} {pick(['<', '<=', '>', '>='])} o.{key}"
+        partners += pick(["", "", "", " AND h.i % 2 <> o.i % 2"])
+        nearest = f"SELECT h.i {partners} ORDER BY h.{key} {pick(['', 'DESC'])}, h.i {pick(['', 'DESC'])}"
+        return pick(
+            [
+                f"SELECT i, ({nearest} LIMIT 1) FROM {outer} o ORDER BY 1",
+                f"SELECT o.i, h.i FROM {outer} o LEFT JOIN LATERAL ({nearest} LIMIT 3) h ON true ORDER BY 1, 2",
+                f"SELECT i, (SELECT {pick(['min', 'max'])}(h.{key}) {partners})::text FROM {outer} o ORDER BY 1",
+            ]
+        )
+
+    compare(query)
+
+
+def test_joins_on_any_of_several_keys(compare):
+    def query(pick):
+        terms = [f"t.{key} = u.{key}" for key in COLUMNS if key != "flag"]
+        terms += ["t.k IN (u.k + 1, u.big)", "t.flag = u.flag AND t.d = u.d", "t.s IS NOT DISTINCT FROM u.s"]
+        terms += ["t.k = u.k AND t.i % 2 = 0", "u.k <> 0 AND t.k = 100 / nullif(u.k, 0)"]
+        condition = " OR ".join(pick(terms) for _ in range(pick([1, 2, 2, 3])))
+        rows = pick(["u", "(SELECT * FROM u WHERE i % 30 = 0) u"])
+        return pick(
+            [
+                f"SELECT count(*), sum(t.i * u.i) FROM t {pick(['', 'LEFT', 'RIGHT'])} JOIN {rows} ON {condition}",
+                f"SELECT count(*), sum(i) FROM t WHERE {pick(['', 'NOT'])} EXISTS (SELECT FROM {rows} WHERE {condition})",
+                f"SELECT count(*), sum(i) FROM {rows} WHERE {pick(['', 'NOT'])} EXISTS (SELECT FROM t WHERE {condition})",
+            ]
+        )
+
+    compare(query)
+
+
+@pytest.mark.parametrize(
+    "key", ["{}", "{} * 7919 % 130000", "{} * 1000000007", "({} % 110000)::text", "nullif({} % 3, 0)"]
+)
+def test_large_tables_are_indexed_in_shards(db, postgres, key):
+    last = 3 if "nullif" in key else 400000
+    query = f"""SELECT count(*), count(b.i), sum(a.i % 1000 * b.i) FROM a LEFT JOIN b ON a.k = b.k
+                WHERE a.i <= {last} OR a.i + b.i IS NULL"""
+    for connection in (db, postgres):
+        connection.execute(f"CREATE TABLE b AS SELECT i, {key.format('i')} k FROM generate_series(1::bigint, 150000) i")
+        other = f"CASE WHEN i <= {last} THEN {key.format('i')} END"
+        connection.execute(f"CREATE TABLE a AS SELECT i, {other} k FROM generate_series(1::bigint, 200000) i")
+        connection.execute("ANALYZE")
+    assert db.execute(query).fetchall() == postgres.execute(query).fetchall()
+
+
+def rows_of(db, step, query):
+    plan = "\n".join(line for (line,) in db.execute(f"EXPLAIN ANALYZE {query}"))
+    return int(re.search(rf"{step}.*?[ (]rows=(\d+)", plan)[1])
+
+
+@pytest.mark.tarn_only
+def test_the_shortcuts_are_taken(db):
+    db.execute("CREATE TABLE h AS SELECT i, i % 5 AS k, md5(i::text) AS s FROM generate_series(1, 20000) i")
+    db.execute("CREATE TABLE o AS SELECT i * 100 AS i, md5(i::text) AS s FROM generate_series(1, 200) i")
+    nearest = "SELECT s FROM h WHERE k = o.i % 5 AND h.i <= o.i ORDER BY h.i DESC LIMIT 1"
+    assert rows_of(db, "Join: Inner", f"SELECT ({nearest}) FROM o") == 200
+    assert rows_of(db, "Scan: public.h", "SELECT * FROM h ORDER BY s LIMIT 5") == 5
+    assert rows_of(db, "Scan: public.h", "SELECT count(*) FROM h JOIN o USING (s)") < 400
+    assert rows_of(db, "Join: Inner", "SELECT count(*) FROM h JOIN o ON h.s = o.s OR h.i = o.i") == 400
