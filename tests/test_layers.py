@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 
 ORDER = {
     "engine": "login engine session govern command",
-    "engine/executor": "explain cluster resources planner pipeline operators",
+    "engine/executor": "explain cluster resources planner pipeline operators row_order",
     "engine/sources": "copy history federation scan",
     "storage": """
         upkeep transaction portable warehouse

@@ -1,4 +1,4 @@
-"""The operators' shortcuts must give PostgreSQL's rows: top Ns, as-of joins, joins on OR, and joins' filters."""
+"""The operators' shortcuts must give PostgreSQL's rows: top Ns, as-of joins, joins on OR, and groupings."""
 
 import os
 import random
@@ -104,6 +104,46 @@ def test_large_tables_are_indexed_in_shards(db, postgres, key):
     assert db.execute(query).fetchall() == postgres.execute(query).fetchall()
 
 
+def test_several_distinct_counts(compare):
+    def query(pick):
+        values = [*COLUMNS, "(k, flag)", "(s, d)", "(x, odd)", "1", "CASE WHEN flag THEN s END"]
+        filters = ["", "", "FILTER (WHERE flag)", "FILTER (WHERE k > 100)", "FILTER (WHERE k > 999)"]
+        few = [pick(values), pick(values)]
+        calls = [f"count(DISTINCT {pick(few)}) {pick(filters)}" for _ in range(pick([1, 2, 4]))]
+        calls += pick([[], ["count(*)"], ["sum(n)", "max(s)"], ["count(DISTINCT 9 / k) FILTER (WHERE k <> 0)"]])
+        keys = pick(["()", "flag", "s, flag", "odd", "ARRAY[k % 2]"])
+        rows = f"SELECT {', '.join(calls)} FROM {pick(['t', 'u', 'u WHERE i < 0'])} GROUP BY {keys}"
+        return f"{rows} ORDER BY {', '.join(str(place + 1) for place in range(len(calls)))}"
+
+    compare(query)
+
+
+def test_many_groups_of_texts_are_partitioned_before_they_are_grouped(db, postgres):
+    texts = "nullif(repeat('x', i % 250000 % 19) || i * 7 % 250000, '0')"
+    for connection in (db, postgres):
+        connection.execute(f"CREATE TABLE w AS SELECT i, {texts} AS s FROM generate_series(1, 600000) i")
+    for keys in ["s", "s, (i % 2)::text", "ARRAY[s]"]:
+        groups = f"SELECT ({keys})::text AS key, count(*) AS n, sum(i::float8) AS total FROM w GROUP BY {keys}"
+        query = f"SELECT count(*), sum(n * length(key)), sum(total * n), min(key), max(key) FROM ({groups}) g"
+        assert db.execute(query).fetchall() == postgres.execute(query).fetchall()
+
+
+def test_distinct_stops_at_its_limit(db):
+    rows = db.execute("SELECT DISTINCT i % 7 FROM generate_series(1, 9000000) i LIMIT 4 OFFSET 3").fetchall()
+    assert len(set(rows)) == 4
+    unmatched = "FROM generate_series(1, 50000) a LEFT JOIN generate_series(1, 900000) b ON a = b"
+    assert (None,) not in db.execute(f"SELECT DISTINCT b {unmatched} LIMIT 4500").fetchall()
+
+
+def test_floats_and_long_decimals_are_rounded_a_column_at_a_time(compare):
+    def query(pick):
+        value = f"{pick(['x', 'x * 4', 'x * 1e8', 'i + 0.5::float8'])}"
+        rounded = f"{pick(['round', 'trunc', 'floor', 'ceil'])}({pick(['-wide * 0.7', 'k / 8.0', 'n / -7'])})"
+        return f"SELECT sum(i * ({value})::{pick(['int', 'bigint'])}::numeric), sum(i * {rounded}) FROM t"
+
+    compare(query)
+
+
 def rows_of(db, step, query):
     plan = "\n".join(line for (line,) in db.execute(f"EXPLAIN ANALYZE {query}"))
     return int(re.search(rf"{step}.*?[ (]rows=(\d+)", plan)[1])
@@ -116,5 +156,6 @@ def test_the_shortcuts_are_taken(db):
     nearest = "SELECT s FROM h WHERE k = o.i % 5 AND h.i <= o.i ORDER BY h.i DESC LIMIT 1"
     assert rows_of(db, "Join: Inner", f"SELECT ({nearest}) FROM o") == 200
     assert rows_of(db, "Scan: public.h", "SELECT * FROM h ORDER BY s LIMIT 5") == 5
+    assert rows_of(db, "Scan: public.h", "SELECT DISTINCT s FROM h LIMIT 5") < 20000
     assert rows_of(db, "Scan: public.h", "SELECT count(*) FROM h JOIN o USING (s)") < 400
     assert rows_of(db, "Join: Inner", "SELECT count(*) FROM h JOIN o ON h.s = o.s OR h.i = o.i") == 400

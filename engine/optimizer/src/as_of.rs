@@ -4,7 +4,7 @@
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
 use tarn_common::Result;
 
 use super::estimate;
@@ -21,20 +21,39 @@ pub struct Nearest {
     pub is_greatest: bool,
 }
 
+/// An expression of the projection's columns, as one of its input's.
+fn beneath(projection: &Projection, expr: Expr) -> Result<Expr> {
+    let defined = |part: Expr| {
+        let place = part.try_as_col().and_then(|own| projection.schema.maybe_index_of_column(own));
+        Ok(place
+            .map_or(Transformed::no(part), |at| Transformed::yes(projection.expr[at].clone().unalias_nested().data)))
+    };
+    Ok(expr.transform_up(defined)?.data)
+}
+
+/// Whether two expressions of a plan's columns are one, or copies of one.
+fn are_same(mut plan: &LogicalPlan, mut both: [Expr; 2]) -> bool {
+    while both[0] != both[1] {
+        match plan {
+            LogicalPlan::Projection(own) if let [Ok(a), Ok(b)] = both.clone().map(|expr| beneath(own, expr)) => {
+                both = [a, b]
+            }
+            LogicalPlan::Filter(_) => {}
+            _ => return false,
+        }
+        plan = plan.inputs()[0];
+    }
+    !both[0].is_volatile()
+}
+
 impl Nearest {
     /// If `plan` is an as-of join under projections: the same plan, with the history as the join's left input.
     #[recursive::recursive]
     pub fn oriented(self, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
         match plan {
             LogicalPlan::Projection(projection) if !projection.expr.iter().any(Expr::is_volatile) => {
-                let defined = |part: Expr| {
-                    let place = part.try_as_col().and_then(|own| projection.schema.maybe_index_of_column(own));
-                    Ok(place
-                        .map_or(Transformed::no(part), |at| Transformed::yes(projection.expr[at].clone().unalias())))
-                };
-                let below = |expr: Expr| Ok(expr.transform_up(defined)?.data);
-                let groups = self.groups.into_iter().map(below).collect::<Result<_>>()?;
-                let input = Self { groups, key: below(self.key)?, ..self }.oriented(&projection.input)?;
+                let groups = self.groups.into_iter().map(|key| beneath(projection, key)).collect::<Result<_>>()?;
+                let input = Self { groups, key: beneath(projection, self.key)?, ..self }.oriented(&projection.input)?;
                 let over = |input: LogicalPlan| plan.clone().map_children(|_| Ok(Transformed::yes(input.clone())));
                 Ok(input.map(over).transpose()?.map(|own| own.data))
             }
@@ -63,6 +82,6 @@ impl Nearest {
         let others = hash_keys(join).1;
         let [upper, lower] = range_keys(join, &others, |_| true);
         let bound = if self.is_greatest { upper } else { lower };
-        others.len() == 1 && bound.is_some_and(|bound| bound.left == self.key)
+        others.len() == 1 && bound.is_some_and(|bound| are_same(&join.left, [bound.left, self.key.clone()]))
     }
 }

@@ -8,6 +8,8 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, expr::Placeholder, lit};
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
+use tarn_vector::Integers;
+use tarn_vector::kernels::{self, Kernels};
 
 use super::coerce::{as_numeric, is_assignable, parts_all};
 use super::datetime::{DAY, Zone, checked_timestamp, interval};
@@ -371,10 +373,32 @@ impl Conversion {
                 self.make_numeric::<Float64Type>(array, to, |value| numeric_text::from_float(value, significant, to))
             }
             SqlType::Float4 => self.map::<Float64Type, Float32Type>(array, narrow_float),
+            _ if let Some(whole) = ordinary_integers(array, &self.to) => Ok(whole),
             _ => self
                 .make_integer::<Float64Type>(array, |value| value.is_finite().then(|| value.round_ties_even() as i128)),
         }
     }
+}
+
+/// All `floats` rounded at once, if each is well within the range of `to`.
+fn ordinary_integers(floats: &ArrayRef, to: &SqlType) -> Option<ArrayRef> {
+    /// Adding it rounds to even, and leaves a small integer in the low bits.
+    const SHIFT: f64 = (3_u64 << 51) as f64;
+    let limit = match to {
+        SqlType::Int4 => f64::from(i32::MAX),
+        SqlType::Int8 => (1_u64 << 50) as f64,
+        _ => return None,
+    };
+    let values = floats.as_primitive::<Float64Type>().values();
+    let whole = Kernels::best().run(
+        #[inline(always)]
+        || {
+            let is_ordinary = values.iter().fold(true, |all, value| all & (value.abs() < limit));
+            is_ordinary
+                .then(|| kernels::map(values, |value| (value + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i64))
+        },
+    )?;
+    Some(Integers::new(whole, floats.nulls().cloned()).into_array(&to.to_arrow()))
 }
 
 pub(crate) fn without_padding(texts: &ArrayRef) -> StringViewArray {

@@ -282,15 +282,26 @@ pub enum Rounding {
 }
 
 impl Rounding {
-    /// As [`Self::divide`], of many `values` by a positive `divisor`, all below half of [`kernels::QUOTIENT_LIMIT`].
-    pub(crate) fn divide_all(self, values: &[i64], divisor: i64) -> Vec<i64> {
-        // What is added to a value that is not negative, and to one that is, before the quotient is cut off.
-        let (above, below) = match self {
+    /// What is added to a value that is not negative, and to one that is, before its quotient is cut off.
+    fn nudges(self, divisor: i128) -> (i128, i128) {
+        match self {
             Self::Nearest => (divisor / 2, -(divisor / 2)),
             Self::TowardZero => (0, 0),
             Self::Down => (0, 1 - divisor),
             Self::Up => (divisor - 1, 0),
-        };
+        }
+    }
+
+    /// As [`Self::divide`], of `values` of at most 38 digits by a positive `divisor` of fewer.
+    pub(crate) fn divide_narrow(self, values: &[i128], divisor: i128) -> Vec<i128> {
+        let (above, below) = self.nudges(divisor);
+        values.iter().map(|value| value.wrapping_add(if *value < 0 { below } else { above }) / divisor).collect()
+    }
+
+    /// The same, for numbers that are all below half of [`kernels::QUOTIENT_LIMIT`].
+    pub(crate) fn divide_all(self, values: &[i64], divisor: i64) -> Vec<i64> {
+        let (above, below) = self.nudges(divisor.into());
+        let (above, below) = (above as i64, below as i64);
         Kernels::best().run(
             #[inline(always)]
             || kernels::map(values, |value| kernels::quotient(value + if value < 0 { below } else { above }, divisor)),

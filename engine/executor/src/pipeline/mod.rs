@@ -104,6 +104,17 @@ impl Pipeline {
         }
     }
 
+    /// Any `rows` of its rows will do.
+    pub fn needing_only(mut self, rows: usize) -> Self {
+        if let Source::Groups(groups) = &mut self.source
+            && self.steps.iter().all(|(step, _)| matches!(step, Step::Project(_)))
+            && let Some(groups) = Arc::get_mut(groups).filter(|groups| groups.calls.is_empty())
+        {
+            groups.enough = Some(rows);
+        }
+        self
+    }
+
     /// Notes that its rows, as it now stands, are those of `node`.
     pub fn giving(mut self, node: Option<LogicalPlan>) -> Self {
         self.nodes.extend(node.map(|node| (self.steps.len(), node)));

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::datatypes::DataType;
 use tarn_common::Result;
 use tarn_expression::hash_words;
 use tarn_storage::SpillFile;
@@ -63,6 +65,18 @@ impl PartitionedRows {
         let starts = place_by_partition(&mut owners, partitions);
         let placed = columns.into_iter().map(|column| cancellation.check().and_then(|()| column.scattered(&owners)));
         Ok(Self { columns: placed.map(|column| column.map(Arc::new)).collect::<Result<_>>()?, starts, spilled: None })
+    }
+
+    /// Copies the texts of a dictionary that has about one for each row, so that a partition's lie side by side.
+    pub(super) fn with_texts_in_order(mut self, cancellation: &Cancellation) -> Result<Self> {
+        for column in self.columns.iter_mut().filter(|_| self.starts.len() > 8) {
+            let rows = Vector::whole(column.clone());
+            if column.ty == DataType::Utf8View && rows.entries().is_some_and(|entries| 2 * entries.len() > rows.len) {
+                cancellation.check()?;
+                *column = Column::of_array(Arc::new(rows.to_array()?.as_string_view().gc())).into();
+            }
+        }
+        Ok(self)
     }
 
     /// What it holds in memory.

@@ -76,6 +76,11 @@ pub(super) type Morsels = stream::BoxStream<'static, Result<Chunks>>;
 /// Each thread has its own.
 pub(super) trait Sink: Send + 'static {
     fn accept(&mut self, chunk: Chunk) -> impl Future<Output = Result<()>> + Send;
+
+    /// Whether it wants no more rows. It is then so for all threads, because a join's last rows could be wrong.
+    fn is_full(&self) -> bool {
+        false
+    }
 }
 
 /// Tells work that runs [`offload`] whether anyone still waits for it.
@@ -326,7 +331,7 @@ impl BuiltPipeline {
         let mut time_slice = TimeSlice::start();
         let mut parked = BTreeMap::<usize, JoinSink>::new();
         let mut deferred = Vec::<DeferredRows>::new();
-        loop {
+        while !sink.is_full() {
             time_slice.yield_if_due().await;
             let started = Instant::now();
             let rest = deferred.pop_if(|rest| rest.open_expansions == expansions.len());

@@ -1,121 +1,101 @@
-//! Distinct counts of several expressions as two plain aggregates, which pipelines can run and spill. DataFusion would
-//! keep a hash set for each count of each group.
+//! Distinct counts that one grouping cannot give, as plain aggregates, which pipelines can run and spill.
 //!
-//! Each row is paired with a number for each counted expression, and keeps only that one's value. Grouping by the keys
-//! and the values then leaves each distinct value once, to be counted. The aggregate's other calls get a number of their
-//! own, with no value, so each of their groups is whole already, and its results are only passed on.
+//! The input runs once and is kept. Each counted expression groups it by the keys and that value, and then by the keys
+//! alone. The other calls are an aggregate of their own. All have the same groups, and are joined on the keys.
 
-use arrow::datatypes::DataType;
-use datafusion::common::{Column, JoinType};
+use datafusion::common::JoinType;
 use datafusion::functions_aggregate::count::count_udaf;
-use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::functions_aggregate::min_max::max_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when,
-};
+use datafusion::logical_expr::utils::disjunction;
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, ident, lit, when};
 use tarn_common::Result;
-use tarn_optimizer::estimate;
-use tarn_plan::build::project;
-use tarn_vector::is_integer_like;
+use tarn_plan::build::{grouped, joined, project};
+use tarn_types::function::Identity;
+use tarn_types::kernel::identify;
 
-use super::tuned_aggregates::{as_function, is_count};
+use super::grouping_sets::{key, named, part, take_values};
+use super::reread::Reread;
+use super::tuned::Tuner;
+use super::tuned_aggregates::{as_function, is_count, is_tunable};
+use crate::pipeline::{GroupKeys, Pipeline};
 
-/// A set takes kilobytes even when it is empty.
-const MOST_GROUPS: f64 = 1000.0;
-/// Statistics do not say how long texts are.
-const MOST_TEXTS: f64 = 10_000.0;
-/// The share of the memory limit that a set's entry is given: 32 bytes of a sixteenth.
-const LIMIT_PER_ENTRY: f64 = 512.0;
-
-/// Whether the tables' statistics show that DataFusion's sets would be few and small. They are several times quicker.
-pub(super) fn fit_in_sets(aggregate: &Aggregate, memory_limit: usize) -> bool {
-    let calls = aggregate.aggr_expr.iter().filter_map(as_function).filter(|call| call.params.distinct);
-    let counted = Vec::from_iter(calls.flat_map(|call| &call.params.args));
-    if counted.is_empty() {
-        return false;
-    }
-    let input = estimate::of(&aggregate.input);
-    let groups = aggregate.group_expr.iter().map(|key| input.distinct(key)).product::<Option<f64>>();
-    let entries = counted.into_iter().map(|value| {
-        let is_short = value.get_type(aggregate.input.schema()).ok()?.is_primitive();
-        Some(groups? * input.distinct(value)?).filter(|entries| is_short || *entries <= MOST_TEXTS)
-    });
-    groups.is_some_and(|groups| groups <= MOST_GROUPS)
-        && entries.sum::<Option<f64>>().is_some_and(|entries| entries * LIMIT_PER_ENTRY <= memory_limit as f64)
+/// The fields of a `ROW`, which is never NULL, and groups faster without being made.
+fn fields_of(call: &AggregateFunction) -> Option<&[Expr]> {
+    let (identity, fields) = identify(call.params.args.first()?)?;
+    (matches!(identity, Identity::Row) && (2..GroupKeys::MOST_KEYS / 2).contains(&fields.len())).then_some(fields)
 }
 
-/// The same columns as `aggregate`, by position. `None` unless it has distinct calls, and all of those are counts.
-pub(super) fn expanded(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
-    let Some(calls) = aggregate.aggr_expr.iter().map(as_function).collect::<Option<Vec<_>>>() else { return Ok(None) };
-    let (counts, others): (Vec<&AggregateFunction>, Vec<_>) = calls.iter().partition(|call| call.params.distinct);
-    let is_count = |call: &AggregateFunction| is_count(call) && call.params.args.len() == 1;
-    let has_sets = aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)));
-    if counts.is_empty() || !counts.iter().all(|call| is_count(call)) || has_sets {
-        return Ok(None);
-    }
-    let key = |at: usize| format!("distinct key {at}");
-    let keys = || (0..aggregate.group_expr.len()).map(|at| ident(key(at)));
-    let is_number = |number: usize| ident("distinct number").eq(lit(number as i64));
-    let only_for = |number: usize, call: &AggregateFunction| match &call.params.filter {
-        Some(filter) => is_number(number).and(filter.as_ref().clone()),
-        None => is_number(number),
+fn is_distinct_count(call: &AggregateFunction) -> bool {
+    call.params.distinct && is_count(call) && call.params.args.len() == 1
+}
+
+pub(super) fn are_apart(aggregate: &Aggregate) -> bool {
+    let schema = aggregate.input.schema();
+    let is_flat = |key: &Expr| {
+        !matches!(key, Expr::GroupingSet(_)) && key.get_type(schema).is_ok_and(|ty| !ty.is_nested() && !ty.is_null())
     };
+    let Some(calls) = aggregate.aggr_expr.iter().map(as_function).collect::<Option<Vec<_>>>() else { return false };
+    calls
+        .into_iter()
+        .filter(|call| is_distinct_count(call))
+        .any(|call| fields_of(call).is_some() || !is_tunable(aggregate))
+        && aggregate.group_expr.iter().all(is_flat)
+}
 
-    // Keys and the other calls' arguments are computed before the pairing: once a row, as one may be random or slow.
-    let argument = |call: usize, at: usize| format!("distinct argument {at} of {call}");
-    let arguments = calls.iter().enumerate().filter(|(_, call)| !call.params.distinct).flat_map(|(number, call)| {
-        let computed = call.params.args.iter().enumerate().filter(|(_, expr)| expr.as_literal().is_none());
-        computed.map(move |(at, expr)| expr.clone().unalias().alias(argument(number, at)))
+fn count_where(value: Expr, filter: Option<Expr>) -> Expr {
+    let call = AggregateFunction::new_udf(count_udaf(), vec![value], false, filter.map(Box::new), Vec::new(), None);
+    Expr::AggregateFunction(call)
+}
+
+/// The keys, and a part for each of these calls, which count the same thing.
+fn counted(rows: LogicalPlan, keys: usize, calls: &[(usize, &AggregateFunction)]) -> Result<LogicalPlan> {
+    let filter_of = |call: &AggregateFunction| call.params.filter.as_deref().cloned();
+    let is_wanted = calls.iter().map(|(_, call)| filter_of(call)).collect::<Option<Vec<_>>>().and_then(disjunction);
+    let values = &calls[0].1.params.args;
+    let masked = |value: &Expr| is_wanted.clone().map_or(Ok(value.clone()), |own| when(own, value.clone()).end());
+    let members = named("member", values.iter().map(masked).collect::<Result<Vec<_>, _>>()?);
+    let passes = |at: usize| format!("passes {at}");
+    let tallies =
+        calls.iter().filter_map(|(at, call)| Some(count_where(lit(1_i64), Some(filter_of(call)?)).alias(passes(*at))));
+    let distinct = grouped(rows, (0..keys).map(key).chain(members).collect(), tallies.collect())?;
+    let counts = calls.iter().map(|(at, call)| {
+        let member = if values.len() == 1 { ident("member 0") } else { lit(1_i64) };
+        count_where(member, filter_of(call).map(|_| ident(passes(*at)).gt(lit(0_i64)))).alias(format!("part {at}"))
     });
-    let columns = aggregate.input.schema().columns().into_iter().map(Expr::Column);
-    let computed = aggregate.group_expr.iter().enumerate().map(|(at, expr)| expr.clone().unalias().alias(key(at)));
-    let columns = columns.chain(computed).chain(arguments).chain([lit(1_i64).alias("distinct row")]);
-    let rows = project(aggregate.input.clone(), columns.collect())?;
-    let numbers =
-        (0..counts.len() + usize::from(!others.is_empty())).map(|number| vec![lit(number as i64), lit(1_i64)]);
-    let on = (vec![Column::from_name("distinct one")], vec![Column::from_name("distinct row")]);
-    let pairs = LogicalPlanBuilder::values(numbers.collect())?
-        .project([ident("column1").alias("distinct number"), ident("column2").alias("distinct one")])?
-        .join(rows, JoinType::Inner, on, None)?
-        .build()?;
+    grouped(distinct, (0..keys).map(key).collect(), counts.collect())
+}
 
-    let mut groups = Vec::from_iter(keys().chain([ident("distinct number")]));
-    let (mut partial, mut merged) = (Vec::new(), Vec::new());
-    let mut counted = 0;
-    for (at, call) in calls.iter().enumerate() {
-        let part = format!("part {at}");
-        let (function, filter) = if call.params.distinct {
-            groups.push(when(only_for(counted, call), call.params.args[0].clone()).end()?.alias(&part));
-            counted += 1;
-            (count_udaf(), None)
-        } else {
-            let mut call = (*call).clone();
-            for (position, expr) in call.params.args.iter_mut().enumerate() {
-                if expr.as_literal().is_none() {
-                    *expr = ident(argument(at, position));
-                }
-            }
-            call.params.filter = Some(only_for(counts.len(), &call).into());
-            let call = Expr::AggregateFunction(call);
-            let ty = call.get_type(pairs.schema())?;
-            partial.push(call.alias(&part));
-            let is_exact = is_integer_like(&ty) || matches!(ty, DataType::Decimal128(..));
-            (if is_exact { max_udaf() } else { first_value_udaf() }, Some(is_number(counts.len()).into()))
-        };
-        let call = AggregateFunction::new_udf(function, vec![ident(part)], false, filter, Vec::new(), None);
-        merged.push(Expr::AggregateFunction(call).alias(format!("result {at}")));
+/// It gives the columns of `aggregate`, whose counts [`are_apart`].
+pub(super) async fn pipeline(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
+    let mut calls = Vec::from_iter(aggregate.aggr_expr.iter().filter_map(as_function).cloned());
+    let is_counted = Vec::from_iter(calls.iter().map(is_distinct_count));
+    for call in calls.iter_mut().filter(|call| is_distinct_count(call)) {
+        call.params.args = fields_of(call).unwrap_or(&call.params.args).to_vec();
     }
-    let values = LogicalPlan::Aggregate(Aggregate::try_new(pairs.into(), groups, partial)?);
-    let groups = LogicalPlan::Aggregate(Aggregate::try_new(values.into(), keys().collect(), merged)?);
+    let values = take_values(&mut calls)?;
+    let keys = aggregate.group_expr.len();
+    let input = project(aggregate.input.clone(), [named("key", aggregate.group_expr.clone()), values].concat())?;
 
-    let results = calls.iter().enumerate().map(|(at, call)| match ident(format!("result {at}")) {
-        // With no keys, there is a row even for no rows.
-        count if is_count(call) => when(count.clone().is_null(), lit(0_i64)).otherwise(count),
-        result => Ok(result),
-    });
-    let columns = keys().map(Ok).chain(results).zip(aggregate.schema.fields()).enumerate();
-    let typed =
-        columns.map(|(at, (expr, field))| Ok(cast(expr?, field.data_type().clone()).alias(format!("column {at}"))));
-    Ok(Some(project(groups, typed.collect::<Result<_>>()?)?))
+    let mut by_value = Vec::<Vec<(usize, &AggregateFunction)>>::new();
+    let mut others = Vec::new();
+    for (at, call) in calls.iter().enumerate() {
+        match by_value.iter_mut().find(|own| own[0].1.params.args == call.params.args) {
+            _ if !is_counted[at] => others.push(Expr::AggregateFunction(call.clone()).alias(format!("part {at}"))),
+            Some(same) => same.push((at, call)),
+            None => by_value.push(vec![(at, call)]),
+        }
+    }
+    let input = Reread::new(tuner, input, by_value.len() + usize::from(!others.is_empty())).await?;
+    let mut all = match others.is_empty() {
+        true => counted(input.read(tuner)?, keys, &by_value.remove(0))?,
+        false => grouped(input.read(tuner)?, (0..keys).map(key).collect(), others)?,
+    };
+    for (number, own) in by_value.iter().enumerate() {
+        let name = |at: usize| format!("key {at} of {number}");
+        let columns = (0..keys).map(|at| key(at).alias(name(at))).chain(own.iter().map(|(at, _)| part(*at)));
+        let counts = project(counted(input.read(tuner)?, keys, own)?, columns.collect())?;
+        let same_keys = (0..keys).map(|at| binary_expr(ident(name(at)), Operator::IsNotDistinctFrom, key(at)));
+        all = joined(counts, all, JoinType::Inner, same_keys)?;
+    }
+    tuner.pipeline(&project(all, (0..keys).map(key).chain((0..calls.len()).map(part)).collect())?).await
 }

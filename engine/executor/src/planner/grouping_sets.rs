@@ -37,20 +37,20 @@ struct Set {
     is_wanted: bool,
 }
 
-fn key(at: usize) -> Expr {
+pub(super) fn key(at: usize) -> Expr {
     ident(format!("key {at}"))
 }
 
-fn part(at: usize) -> Expr {
+pub(super) fn part(at: usize) -> Expr {
     ident(format!("part {at}"))
 }
 
-fn named(stem: &str, exprs: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+pub(super) fn named(stem: &str, exprs: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
     exprs.into_iter().enumerate().map(|(at, expr)| expr.alias(format!("{stem} {at}"))).collect()
 }
 
 /// What the calls read. They then read it as columns.
-fn take_values(calls: &mut [AggregateFunction]) -> Result<Vec<Expr>> {
+pub(super) fn take_values(calls: &mut [AggregateFunction]) -> Result<Vec<Expr>> {
     let mut values: Vec<Expr> = Vec::new();
     let mut column_for = |expr: Expr| {
         let known = values.iter().position(|own| *own == expr);

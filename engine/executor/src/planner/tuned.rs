@@ -11,7 +11,7 @@ use datafusion::execution::context::SessionState;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{self as logical, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{self as logical, ExprSchemable, FetchType, LogicalPlan, SkipType};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tarn_common::Result;
@@ -67,18 +67,13 @@ fn unnest_step(unnest: &logical::Unnest) -> Option<Unnest> {
         .then_some(Unnest { arrays, keeps_empty: handling == NullHandling::PreserveAndExpandEmpty })
 }
 
-/// An aggregate that a pipeline cannot run, as others that one can.
-fn restated(aggregate: &logical::Aggregate) -> Option<LogicalPlan> {
-    if is_tunable(aggregate) {
-        return None;
+/// Of a limit's input.
+fn rows_wanted(plan: &LogicalPlan) -> Option<usize> {
+    let LogicalPlan::Limit(limit) = plan else { return None };
+    match (limit.get_skip_type().ok()?, limit.get_fetch_type().ok()?) {
+        (SkipType::Literal(skip), FetchType::Literal(fetch)) => skip.checked_add(fetch?),
+        _ => None,
     }
-    let plain = distinct_counts::expanded(aggregate).ok()??;
-    let outer = beneath(&plain);
-    (is_aggregate_tunable(outer) && is_aggregate_tunable(outer.inputs()[0])).then_some(plain)
-}
-
-fn is_aggregate_tunable(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Aggregate(groups) if is_tunable(groups) || restated(groups).is_some())
 }
 
 /// What is under a plan's filters and projections.
@@ -113,15 +108,11 @@ impl Tuner<'_> {
             LogicalPlan::Window(window) => self.planner.tuned || !windows::has_general_form(window),
             _ if !self.planner.tuned => false,
             LogicalPlan::Join(join) => is_join_tunable(join),
-            LogicalPlan::Aggregate(groups) if grouping_sets::sets_of(groups).is_some() => true,
-            LogicalPlan::Aggregate(groups) if !is_tunable(groups) && self.leaves_to_sets(groups) => false,
-            other => is_aggregate_tunable(other),
+            LogicalPlan::Aggregate(groups) => {
+                is_tunable(groups) || grouping_sets::sets_of(groups).is_some() || distinct_counts::are_apart(groups)
+            }
+            _ => false,
         }
-    }
-
-    fn leaves_to_sets(&self, aggregate: &logical::Aggregate) -> bool {
-        let MemoryLimit::Finite(limit) = self.state.runtime_env().memory_pool.memory_limit() else { return false };
-        distinct_counts::fit_in_sets(aggregate, limit)
     }
 
     /// Whether its rows would come in no particular order, whoever ran it.
@@ -191,7 +182,10 @@ impl Tuner<'_> {
             }
             let mut inputs = Vec::new();
             for input in plan.inputs() {
-                inputs.push(self.rewrite(input.clone()).await?);
+                inputs.push(match rows_wanted(&plan).filter(|_| self.is_ours(beneath(input))) {
+                    Some(rows) => self.leaf(self.pipeline(input).await?.needing_only(rows), input)?,
+                    None => self.rewrite(input.clone()).await?,
+                });
             }
             let mut inputs = inputs.into_iter();
             Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
@@ -244,11 +238,8 @@ impl Tuner<'_> {
                     self.common.pipeline(plan, grouping_sets::pipeline(self, groups)).await?
                 }
                 _ if let Some(rows) = shared_rows(plan) => Pipeline::new(Source::Shared(rows)),
-                LogicalPlan::Aggregate(groups)
-                    if self.is_ours(plan)
-                        && let Some(plain) = restated(groups) =>
-                {
-                    self.common.pipeline(plan, self.pipeline(&plain)).await?
+                LogicalPlan::Aggregate(groups) if self.is_ours(plan) && distinct_counts::are_apart(groups) => {
+                    self.common.pipeline(plan, distinct_counts::pipeline(self, groups)).await?
                 }
                 LogicalPlan::Aggregate(groups) if self.is_ours(plan) => match from_metadata::totals(groups).await? {
                     Some(known) => Pipeline::new(known),

@@ -148,6 +148,8 @@ fn grouped(input: Pipeline, keys: Vec<(Expression, DataType)>, calls: Vec<Call>)
         input: Arc::new(input),
         keys,
         calls,
+        enough: None,
+        has_enough: Default::default(),
         meter: Meter::default(),
         file: Default::default(),
     })))

@@ -31,24 +31,35 @@ impl HashedKeys {
     /// For more keys, the bits are no nearer at hand than the join's own table.
     const MOST_KEYS: usize = 1 << 19;
 
-    pub fn new(keys: &Vector) -> Option<Self> {
-        let words = (keys.len <= Self::MOST_KEYS).then(|| (keys.len * Self::BITS_A_KEY / 64).max(1024))?;
-        let mut set = Self(vec![0; words.next_power_of_two()]);
-        set.places(keys)?.into_iter().for_each(|place| set.0[place as usize / 64] |= 1 << (place % 64));
-        Some(set)
+    /// With room for so many `keys`, if they are few enough.
+    pub fn new(keys: usize) -> Option<Self> {
+        let words = (keys <= Self::MOST_KEYS).then(|| (keys * Self::BITS_A_KEY / 64).max(1024))?;
+        Some(Self(vec![0; words.next_power_of_two()]))
     }
 
-    fn places(&self, values: &Vector) -> Option<Vec<u32>> {
+    pub fn of(keys: &Vector) -> Option<Self> {
+        Some(Self::new(keys.len)?.with(&hash_words(keys).ok()?))
+    }
+
+    pub fn with(mut self, words: &[u64]) -> Self {
+        self.places(words).into_iter().for_each(|place| self.0[place as usize / 64] |= 1 << (place % 64));
+        self
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.0.as_slice())
+    }
+
+    fn places(&self, words: &[u64]) -> Vec<u32> {
         let bits = 64 * self.0.len();
-        let words = hash_words(values).ok()?;
-        Some(Kernels::best().run(
+        Kernels::best().run(
             #[inline(always)]
-            || kernels::map(&words, |word| kernels::hashed_place(word, bits) as u32),
-        ))
+            || kernels::map(words, |word| kernels::hashed_place(word, bits) as u32),
+        )
     }
 
-    fn test(&self, values: &Vector) -> Option<BooleanBuffer> {
-        Some(Kernels::best().in_bitmap(&self.places(values)?, 0, &self.0))
+    pub fn test(&self, words: &[u64]) -> BooleanBuffer {
+        Kernels::best().in_bitmap(&self.places(words), 0, &self.0)
     }
 }
 
@@ -87,7 +98,7 @@ impl KeyFilter {
     pub(super) fn test(&self, values: &Vector) -> BooleanBuffer {
         let passing = self.keys.get().and_then(|set| match (set.bounds, &set.members, &set.hashed) {
             (Some((low, _)), Some(members), _) => values.in_bitmap(low, members),
-            (.., Some(hashed)) => hashed.test(values),
+            (.., Some(hashed)) => hash_words(values).ok().map(|words| hashed.test(&words)),
             (bounds, ..) => bounds.and_then(|(low, high)| values.between(low.into(), high.into())),
         });
         passing.unwrap_or_else(|| BooleanBuffer::new_set(values.len))

@@ -28,6 +28,7 @@ mod morsel;
 mod page_index;
 mod page_limit;
 mod plain;
+mod postponed;
 mod predicate;
 mod prefetch;
 mod provider;

@@ -4,9 +4,6 @@
 //! filter that can fail never sees a deleted row, or one that an earlier filter rejected. One that cannot fail runs on
 //! all rows where that is faster. A loaded column has a slot for every row, but is valid only for those that had
 //! survived when it was loaded.
-//!
-//! Right under a top N, a morsel's few best rows are *postponed* until the others have been read. Most are beaten by
-//! then, and their other columns are never decoded.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -14,7 +11,6 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use tarn_common::{Error, Result};
 use tarn_expression::FilterMethod;
 use tarn_storage::{Buffer, Predicate, Prefetch};
@@ -25,6 +21,7 @@ use super::Scanned;
 use super::deletes::surviving;
 use super::fetch::{self, Selection};
 use super::footer::damaged;
+use super::postponed::{Postponed, RankedRows};
 use super::queue::Chunks;
 use super::row_groups::{OpenFile, page_rows};
 
@@ -34,10 +31,6 @@ const LARGEST_HELD_ROWS: usize = 2 << 20;
 const SPARSE: usize = 24;
 /// When fewer than one row in this many are dropped, the rest go on under a mask, and not as a list.
 const DENSE: usize = 4;
-
-/// What a thread holds back at most.
-const MOST_POSTPONED_MORSELS: usize = 256;
-const MOST_POSTPONED_ROWS: usize = 4096;
 
 pub(super) struct Morsel {
     pub file: Arc<OpenFile>,
@@ -82,36 +75,6 @@ impl Survivors {
         let passing = positions(&test(&Chunk::picked(&columns, &picks))?);
         self.keep(&bitmap(passing.into_iter().map(|place| picks.rows[place as usize]), rows));
         Ok(())
-    }
-}
-
-/// One thread's morsels that have been filtered, each with its surviving rows and their ranks in the top N.
-#[derive(Clone, Default)]
-pub(super) struct Postponed(Arc<Mutex<Vec<(Morsel, Vec<(u32, i64)>)>>>);
-
-impl Postponed {
-    /// Drops what has been beaten, and gives how many morsels are left.
-    fn prune(&self) -> usize {
-        let mut all = self.0.lock();
-        all.retain_mut(|(morsel, rows)| {
-            let threshold = morsel.file.run.top.as_ref().and_then(|(_, top)| top.threshold());
-            rows.retain(|(_, rank)| threshold.is_none_or(|threshold| *rank <= threshold));
-            !rows.is_empty()
-        });
-        all.len()
-    }
-
-    pub(super) fn read(self) -> Chunks {
-        self.prune();
-        let resumed = |(morsel, rows): (Morsel, Vec<(u32, i64)>)| {
-            guarded(morsel.file.clone(), async move {
-                let count = rows.len();
-                let rows = bitmap(rows.into_iter().map(|(row, _)| row), morsel.rows());
-                let memory = morsel.count_memory()?;
-                morsel.finish(Survivors { rows, count, columns: BTreeMap::new() }, memory).await
-            })
-        };
-        stream::iter(std::mem::take(&mut *self.0.lock())).flat_map(resumed).boxed()
     }
 }
 
@@ -181,16 +144,27 @@ impl Morsel {
         run.metrics.rows_kept.add(survivors.count);
         run.metrics.rows_skipped.add(candidates - survivors.count);
         let is_at_hand = |column: &usize| survivors.columns.contains_key(column) || self.is_cached(*column);
-        if let Some((postponed, best)) = postponed.zip(best)
-            && (1..=MOST_POSTPONED_ROWS).contains(&best.len())
-            && !self.file.is_remote
-            && !run.scan.projection.iter().all(is_at_hand)
-            && postponed.prune() < MOST_POSTPONED_MORSELS
-        {
-            postponed.0.lock().push((self, best));
-            return Ok(None);
+        match postponed.zip(best) {
+            Some((postponed, best))
+                if !self.file.is_remote
+                    && !run.scan.projection.iter().all(is_at_hand)
+                    && postponed.has_room_for(&best) =>
+            {
+                postponed.push(self, best);
+                Ok(None)
+            }
+            _ => self.finish(survivors, memory).await,
         }
-        self.finish(survivors, memory).await
+    }
+
+    /// The `rows` that are left of it, since it was filtered and postponed.
+    pub(super) fn resume(self, rows: Vec<u32>) -> Chunks {
+        guarded(self.file.clone(), async move {
+            let count = rows.len();
+            let survivors = Survivors { rows: bitmap(rows.into_iter(), self.rows()), count, columns: BTreeMap::new() };
+            let memory = self.count_memory()?;
+            self.finish(survivors, memory).await
+        })
     }
 
     async fn finish(self, survivors: Survivors, memory: Buffer) -> Result<Option<Output>> {
@@ -201,7 +175,7 @@ impl Morsel {
     }
 
     /// If the scan counts a top N's rows, drops those that are beaten, and gives the others with their ranks.
-    async fn keep_best(&self, survivors: &mut Survivors) -> Result<Option<Vec<(u32, i64)>>> {
+    async fn keep_best(&self, survivors: &mut Survivors) -> Result<Option<RankedRows>> {
         let run = &self.file.run;
         let Some((column, top)) = run.top.as_ref().filter(|_| run.counts_top && survivors.count > 0) else {
             return Ok(None);

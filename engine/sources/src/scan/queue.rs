@@ -19,7 +19,8 @@ use tarn_vector::Chunk;
 use tokio::sync::{Mutex, MutexGuard, mpsc};
 
 use super::exec::Run;
-use super::morsel::{Morsel, Postponed};
+use super::morsel::Morsel;
+use super::postponed::Postponed;
 use super::row_groups;
 
 /// How many batches a thread may decode ahead of an ordered reader.
@@ -98,7 +99,7 @@ impl Queue {
             }
             None => {
                 let unfinished = Vec::from_iter(self.large.lock().iter().filter_map(Weak::upgrade));
-                (stream::iter(unfinished).flat_map(share_of).chain(postponed.clone().read()).boxed(), false)
+                (stream::iter(unfinished).flat_map(share_of).chain(postponed.read()).boxed(), false)
             }
         })
     }

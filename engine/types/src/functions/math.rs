@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::compute::kernels::{cmp, numeric, zip};
 use arrow::datatypes::{Decimal128Type, Float64Type, Int32Type, Int64Type, i256};
 use datafusion::common::ScalarValue;
@@ -268,13 +268,16 @@ const FEW_PLACES: u8 = 12;
 fn round_small(a: &Arguments, (from, to): (Numeric, Numeric), mode: Rounding) -> Option<ArrayRef> {
     let drops_decimals = integer_of(a.constant(1)?)? == to.scale.into() && to.integer_digits() > from.integer_digits();
     (drops_decimals && !to.is_wide() && !from.is_wide()).then_some(())?;
-    let unit = i64::try_from(pow10(from.scale.checked_sub(to.scale)?)).ok()?;
-    let values = Integers::of_array(&a.array(0).ok()?)?;
-    [values.bounds.0, values.bounds.1, unit]
-        .iter()
-        .all(|own| own.unsigned_abs() < QUOTIENT_LIMIT as u64 / 2)
-        .then_some(())?;
-    Some(a.finish::<Decimal128Type>(mode.divide_all(&values.values, unit).into_iter().map(i128::from).collect()))
+    let unit = pow10(from.scale.checked_sub(to.scale).filter(|dropped| *dropped < MAX_DIGITS)?);
+    let array = a.array(0).ok()?;
+    let is_small = |own: i128| own.unsigned_abs() < QUOTIENT_LIMIT as u128 / 2;
+    let small = is_small(unit).then(|| Integers::of_array(&array)).flatten();
+    Some(a.finish::<Decimal128Type>(
+        match small.filter(|own| is_small(own.bounds.0.into()) && is_small(own.bounds.1.into())) {
+            Some(small) => mode.divide_all(&small.values, unit as i64).into_iter().map(i128::from).collect(),
+            None => mode.divide_narrow(array.as_primitive::<Decimal128Type>().values(), unit),
+        },
+    ))
 }
 
 fn round(call: &Call, value: &Typed, places: Typed, mode: Rounding) -> Result<Typed> {

@@ -20,6 +20,7 @@ use crate::{Typed, quote_name};
 /// PostgreSQL's limit on one value.
 const LONGEST_TEXT_BYTES: usize = 1 << 30;
 const LARGE_TEXT_BYTES: usize = 1 << 20;
+const SHORT_PADDING: i128 = 256;
 
 const PLAIN: Properties = Properties::TOTAL.converting();
 const SWELLING: Properties = Properties { may_swell: true, ..Properties::STRICT.converting() };
@@ -106,7 +107,13 @@ pub(super) fn resolve(call: &Call) -> Resolved {
         }),
         "lpad" | "rpad" => {
             let on_left = call.name == "lpad";
-            call.declared(SWELLING).kernel(call.leading(2, &[Text, Int4, Text]), Text, move |a| pad(a, on_left))
+            let is_short =
+                call.arguments.get(1).and_then(Typed::literal_integer).is_some_and(|own| own <= SHORT_PADDING);
+            call.declared(Properties { may_swell: !is_short, ..SWELLING }).kernel(
+                call.leading(2, &[Text, Int4, Text]),
+                Text,
+                move |a| pad(a, on_left),
+            )
         }
         "substr" | "substring" => {
             let has_valid_length = call.arguments.get(2).is_none_or(|length| length.literal_integer() >= Some(0));

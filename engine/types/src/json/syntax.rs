@@ -1,8 +1,9 @@
 //! JSON's tokens and grammar. Nothing here recurses.
 
+use serde::de::IgnoredAny;
 use tarn_common::{Error, Result, SqlState};
 
-use super::check_depth;
+use super::{DEEPEST, check_depth};
 
 pub(super) const SPACE: [char; 4] = [' ', '\t', '\n', '\r'];
 
@@ -176,5 +177,9 @@ fn walk_with<'a>(
 }
 
 pub fn validate(text: &str) -> Result<()> {
+    // The library is quicker, but has neither our limit on depth nor PostgreSQL's errors.
+    if text.len() <= DEEPEST && serde_json::from_str::<IgnoredAny>(text).is_ok() {
+        return Ok(());
+    }
     walk(text, |_, _| Ok(()))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Decimal128Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::datatypes::{DataType, Decimal128Type};
+use arrow::datatypes::{DataType, Decimal128Type, FieldRef};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -38,6 +38,21 @@ pub enum Function {
     Max,
     Collect(Arc<Collection>),
     Other(Arc<AggregateFunctionExpr>),
+}
+
+impl Function {
+    /// Whether a state for each row would cost little.
+    pub(super) fn has_small_state(&self) -> bool {
+        match self {
+            Self::Collect(_) => false,
+            Self::Other(call) => {
+                let is_fixed =
+                    |field: &FieldRef| field.data_type().is_primitive() || *field.data_type() == DataType::Boolean;
+                call.groups_accumulator_supported() && call.state_fields().is_ok_and(|all| all.iter().all(is_fixed))
+            }
+            _ => true,
+        }
+    }
 }
 
 pub(super) struct Accumulators {

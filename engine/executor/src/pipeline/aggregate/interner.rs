@@ -25,6 +25,8 @@ pub(super) struct Interner {
     /// The last dictionary seen, and the number of each of its entries that has been used.
     translation: Option<(Arc<Column>, Vec<u32>)>,
     revisits: ReuseDetector,
+    /// Whether a value may get a second number, which saves looking for its first.
+    pub only_copies: bool,
 }
 
 enum Values {
@@ -56,7 +58,14 @@ impl Interner {
                 Values::Rows(converter, null)
             }
         };
-        Ok(Self { values, hashes: vec![0], slots: Vec::new(), translation: None, revisits: ReuseDetector::default() })
+        Ok(Self {
+            values,
+            hashes: vec![0],
+            slots: Vec::new(),
+            translation: None,
+            revisits: ReuseDetector::default(),
+            only_copies: false,
+        })
     }
 
     pub(super) fn count(&self) -> usize {
@@ -120,10 +129,18 @@ impl Interner {
     fn intern(&mut self, array: &ArrayRef) -> Result<Vec<i64>> {
         let (rows, nulls) = (array.len(), array.logical_nulls());
         let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-        let (Self { values, hashes: known, slots, .. }, mut numbers) = (self, Vec::with_capacity(rows));
-        reserve(slots, known.len() + rows);
+        let Self { values, hashes: known, slots, only_copies, .. } = self;
+        let mut numbers = Vec::with_capacity(rows);
+        let searches = !*only_copies;
+        if searches {
+            reserve(slots, known.len() + rows);
+        }
         let mut number_of = |slots: &mut [u64], row, hash, is_it: &dyn Fn(usize) -> bool| {
-            let number = if is_null(row) { Self::NULL as usize } else { find_or_add(slots, hash, known.len(), is_it) };
+            let number = match searches {
+                _ if is_null(row) => Self::NULL as usize,
+                true => find_or_add(slots, hash, known.len(), is_it),
+                false => known.len(),
+            };
             numbers.push(number as i64);
             let is_new = number == known.len();
             known.extend(is_new.then_some(hash));
@@ -135,7 +152,7 @@ impl Interner {
                 let hashes: Vec<_> = (0..rows).map(|row| hash_of(given.value(row).as_bytes())).collect();
                 for (first, hashes) in (0..).step_by(WARMED_AT_ONCE).zip(hashes.chunks(WARMED_AT_ONCE)) {
                     warm(slots, hashes);
-                    if texts.len() > 1 << 13 {
+                    if searches && texts.len() > 1 << 13 {
                         // The same for the texts that the slots lead to.
                         texts.warm(
                             hashes

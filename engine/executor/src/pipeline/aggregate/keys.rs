@@ -99,9 +99,24 @@ impl GroupKeys {
         hashes
     }
 
-    /// The distinct values of the keys that are interned.
-    pub(super) fn interned(&self) -> usize {
-        self.keys.iter().filter_map(|(_, encoding)| encoding.interner()).map(Interner::count).sum()
+    /// By key, whether it is interned and has a value for every few groups.
+    pub(super) fn varied(&self) -> impl Iterator<Item = bool> {
+        self.keys.iter().map(|(_, encoding)| encoding.interner().is_some_and(|own| 4 * own.count() > self.count()))
+    }
+
+    /// Whether each row takes a search of a hash table that grows with the groups.
+    pub(super) fn is_searched(&self) -> bool {
+        self.groups.is_hashed() || self.varied().any(|own| own)
+    }
+
+    /// Makes each row a group, for a later merge to put together. The `varied` keys are then only copied.
+    pub(super) fn stop_grouping(&mut self, varied: &[bool]) {
+        self.groups.stop_grouping();
+        for ((_, encoding), varied) in self.keys.iter_mut().zip(varied) {
+            if let KeyEncoding::Interned(interner) = encoding {
+                interner.only_copies = *varied;
+            }
+        }
     }
 
     pub(super) fn into_columns(self) -> Result<Vec<Column>> {

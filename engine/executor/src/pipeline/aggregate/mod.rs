@@ -21,6 +21,7 @@ mod slots;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use arrow::datatypes::DataType;
@@ -52,6 +53,9 @@ pub struct Aggregation {
     pub input: Arc<Pipeline>,
     pub keys: Vec<(Expression, DataType)>,
     pub calls: Vec<Call>,
+    /// Without calls: the number of groups after which no more rows need be read.
+    pub enough: Option<usize>,
+    pub has_enough: AtomicBool,
     pub meter: Meter,
     pub file: LazySpillFile,
 }

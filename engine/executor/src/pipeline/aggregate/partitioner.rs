@@ -67,6 +67,7 @@ impl RadixPartitioner {
         let (columns, memory) = table.into_states(cancellation)?;
         let rows =
             PartitionedRows::new(columns.into_iter().map(Arc::new).collect(), owners, self.partitions, cancellation)?;
+        let rows = rows.with_texts_in_order(cancellation)?;
         memory.resize(rows.bytes());
         aggregation.meter.add(0, started);
         Ok(PartitionedGroups { rows, sample, memory })

@@ -6,15 +6,16 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use tarn_common::Result;
 use tarn_common::memory::{assured_bytes, reserve_to_spill};
 use tarn_vector::Chunk;
 
+use super::Aggregation;
 use super::partitioner::{PartitionedGroups, RadixPartitioner};
 use super::table::AggregateHashTable;
-use super::{Aggregation, Function};
 use crate::pipeline::run::{Cancellation, Context, Sink, offload};
 
 /// The number of hashed groups at which the strategy is chosen.
@@ -23,6 +24,8 @@ const DECISION_GROUPS: usize = 1 << 16;
 const MIN_ROWS_PER_GROUP: usize = 3;
 /// Enough rows to give each partition a fair piece.
 const PARTITIONED_ROWS: usize = 120_000;
+/// How many times the size of their groups the partitioned rows may take.
+const MOST_EXCESS: usize = 4;
 
 pub(super) struct AggregateSink {
     pub table: AggregateHashTable,
@@ -37,6 +40,8 @@ enum Strategy {
     Partitioning {
         sample: HashSet<u64>,
         group_bytes: usize,
+        /// By key, whether it has too many values to look them up.
+        varied: Vec<bool>,
     },
     Preaggregating,
 }
@@ -48,14 +53,17 @@ impl AggregateSink {
     }
 
     fn choose(&mut self) -> Strategy {
-        self.table.keys.groups.retry_dense();
+        if self.table.keys.groups.is_hashed() {
+            self.table.keys.groups.retry_dense();
+        }
         let keys = &self.table.keys;
-        let calls = &self.table.aggregation.calls;
-        // Texts would be copied and compared twice, and other functions' states can be large.
-        let is_light = 4 * keys.interned() < keys.count()
-            && !calls.iter().any(|call| matches!(call.function, Function::Collect(_) | Function::Other(_)));
-        match keys.groups.is_hashed() && is_light && keys.rows_seen() < MIN_ROWS_PER_GROUP * keys.count() {
-            true => Strategy::Partitioning { sample: HashSet::new(), group_bytes: self.table.bytes() / keys.count() },
+        let is_light = self.table.aggregation.calls.iter().all(|call| call.function.has_small_state());
+        match keys.is_searched() && is_light && keys.rows_seen() < MIN_ROWS_PER_GROUP * keys.count() {
+            true => Strategy::Partitioning {
+                sample: HashSet::new(),
+                group_bytes: self.table.bytes() / keys.count(),
+                varied: keys.varied().collect(),
+            },
             false => Strategy::Preaggregating,
         }
     }
@@ -69,8 +77,8 @@ impl AggregateSink {
     /// Writes out all that it holds, and starts again.
     async fn spill(&mut self) -> Result<()> {
         let mut fresh = AggregateHashTable::new(&self.table.aggregation, &self.context, false)?;
-        if let Strategy::Partitioning { .. } = self.strategy {
-            fresh.keys.groups.stop_grouping();
+        if let Strategy::Partitioning { varied, .. } = &self.strategy {
+            fresh.keys.stop_grouping(varied);
         }
         let file = self.context.spill_file(&self.table.aggregation.file)?;
         let table = std::mem::replace(&mut self.table, fresh);
@@ -86,9 +94,10 @@ impl AggregateSink {
         Ok(())
     }
 
-    /// Goes back to grouping once the partitioned rows take more memory than a table of their groups would.
+    /// Goes back to grouping once the partitioned rows take far more memory than a table of their groups would, or
+    /// any more when memory is short.
     fn repartition(&mut self) -> Result<()> {
-        let Strategy::Partitioning { sample, group_bytes } = &mut self.strategy else { return Ok(()) };
+        let Strategy::Partitioning { sample, group_bytes, varied } = &mut self.strategy else { return Ok(()) };
         let fresh = AggregateHashTable::new(&self.table.aggregation, &self.context, false)?;
         let partitioner = RadixPartitioner::EARLY;
         let partitioned = self
@@ -96,25 +105,35 @@ impl AggregateSink {
             .push_mut(partitioner.repartition(std::mem::replace(&mut self.table, fresh), &Cancellation::default())?);
         sample.extend(std::mem::take(&mut partitioned.sample));
         let held: usize = self.partitioned.iter().map(|partitioned| partitioned.memory.size()).sum();
-        match held > sample.len() * partitioner.partitions * *group_bytes {
+        let grouped = sample.len() * partitioner.partitions * *group_bytes;
+        let has_room = || reserve_to_spill(&self.context.task, "an aggregate's groups").try_grow(2 * held).is_ok();
+        match held > MOST_EXCESS * grouped || held > grouped && !has_room() {
             true => self.strategy = Strategy::Preaggregating,
-            false => self.table.keys.groups.stop_grouping(),
+            false => self.table.keys.stop_grouping(varied),
         }
         Ok(())
     }
 }
 
 impl Sink for AggregateSink {
+    fn is_full(&self) -> bool {
+        self.table.aggregation.has_enough.load(Ordering::Relaxed)
+    }
+
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
         let started = Instant::now();
         self.table.update(&chunk)?;
         self.table.aggregation.meter.add(0, started);
+        let is_grouping = !matches!(self.strategy, Strategy::Partitioning { .. });
+        if is_grouping && self.table.aggregation.enough.is_some_and(|enough| self.table.keys.count() >= enough) {
+            self.table.aggregation.has_enough.store(true, Ordering::Relaxed);
+        }
         match self.table.count_memory() {
             Err(_) if !self.table.aggregation.keys.is_empty() => return self.spill().await,
             counted => counted?,
         }
         match (&self.strategy, self.table.keys.count()) {
-            (Strategy::Undecided, DECISION_GROUPS..) if self.table.keys.groups.is_hashed() => {
+            (Strategy::Undecided, DECISION_GROUPS..) if self.table.keys.is_searched() => {
                 self.strategy = self.choose();
                 self.repartition()
             }

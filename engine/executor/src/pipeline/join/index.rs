@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use tarn_common::Result;
+use tarn_sources::scan::HashedKeys;
 use tarn_vector::kernels::{Kernels, hashed_place};
 use tarn_vector::{Column, positions};
 
@@ -27,7 +28,12 @@ pub(super) enum Ranks {
     /// With the number of set bits before each of its words.
     Dense { members: Arc<[u64]>, before: Vec<u32> },
     /// A power of two of slots, each with a word and its rank. So has each shard, of which no one is full.
-    Hashed { slots: Vec<(u64, u32)>, shard_slots: usize },
+    Hashed {
+        slots: Vec<(u64, u32)>,
+        shard_slots: usize,
+        /// Turns away most words that are not there, without a branch.
+        present: Option<HashedKeys>,
+    },
 }
 
 /// Whether a bitmap of `span` bits is the better way to hold `keys` keys.
@@ -66,7 +72,9 @@ impl JoinIndex {
         4 * (self.rows.len() + self.starts.as_ref().map_or(0, Vec::len))
             + match &self.ranks {
                 Ranks::Dense { members, .. } => 12 * members.len(),
-                Ranks::Hashed { slots, .. } => 16 * slots.len(),
+                Ranks::Hashed { slots, present, .. } => {
+                    16 * slots.len() + present.as_ref().map_or(0, HashedKeys::bytes)
+                }
             }
     }
 
@@ -112,16 +120,20 @@ impl JoinIndex {
                 );
                 (found, ranks)
             }
-            Ranks::Hashed { slots, shard_slots } => {
-                let start = |word: &u64| hashed_place(*word, slots.len());
-                let mut found = vec![0; words.len()];
-                let mut ranks = vec![0; words.len()];
+            Ranks::Hashed { slots, shard_slots, present } => {
+                let start = |place: &u32| hashed_place(words[*place as usize], slots.len());
+                let places = match present {
+                    Some(present) => positions(&present.test(words)),
+                    None => (0..words.len() as u32).collect(),
+                };
+                let mut found = vec![0; places.len()];
+                let mut ranks = vec![0; places.len()];
                 let mut count = 0;
-                for (first, words) in (0..).step_by(WARMED_AT_ONCE).zip(words.chunks(WARMED_AT_ONCE)) {
-                    warm(slots, words.iter().map(start));
-                    for (place, word) in (first..).zip(words) {
-                        let (held, rank) = slots[slot_of(slots, start(word), *shard_slots, *word)];
-                        (found[count], ranks[count]) = (place, rank);
+                for places in places.chunks(WARMED_AT_ONCE) {
+                    warm(slots, places.iter().map(start));
+                    for place in places {
+                        let (held, rank) = slots[slot_of(slots, start(place), *shard_slots, words[*place as usize])];
+                        (found[count], ranks[count]) = (*place, rank);
                         count += usize::from(held != NO_KEY);
                     }
                 }

@@ -144,7 +144,7 @@ pub(super) fn key_set(key: &Vector, members: Option<Arc<[u64]>>) -> KeySet {
         Data::Integers { bounds, .. } if is_integer_like(&key.column.ty) => bounds,
         // The scan's column may be of a narrower type, whose words are its integers.
         _ if key.column.ty.is_primitive() => return KeySet { listed: listed(), ..KeySet::default() },
-        _ => return KeySet { hashed: HashedKeys::new(key), listed: listed(), ..KeySet::default() },
+        _ => return KeySet { hashed: HashedKeys::of(key), listed: listed(), ..KeySet::default() },
     };
     let span = bounds.1.abs_diff(bounds.0).saturating_add(1);
     let members = members.or_else(|| {
@@ -154,7 +154,7 @@ pub(super) fn key_set(key: &Vector, members: Option<Arc<[u64]>>) -> KeySet {
         }
         Some(members.into())
     });
-    let hashed = members.is_none().then(|| HashedKeys::new(key)).flatten();
+    let hashed = members.is_none().then(|| HashedKeys::of(key)).flatten();
     // The days of a month or a year, say, which two comparisons test.
     let members =
         members.filter(|members| members.iter().map(|word| u64::from(word.count_ones())).sum::<u64>() != span);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use tarn_common::Result;
+use tarn_sources::scan::HashedKeys;
 use tarn_vector::Column;
 use tarn_vector::kernels::{self, Kernels, hashed_place};
 
@@ -204,7 +205,9 @@ impl Builder<'_> {
             slots.iter_mut().for_each(|(_, rank)| *rank += first);
             Ok(())
         })?;
-        Ok(Some((Ranks::Hashed { slots, shard_slots }, shards)))
+        let present =
+            HashedKeys::new(self.rows).map(|set| pieces.iter().fold(set, |set, piece| set.with(&piece.words)));
+        Ok(Some((Ranks::Hashed { slots, shard_slots, present }, shards)))
     }
 
     /// Where each rank's rows start, if any word repeats, and the rows.
