@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 from engines import Engine
-from workloads import BENCHES, create_tables, generate, generated_folder, named_statements
+from workloads import BENCHES, create_tables, generate, generated_folder, named_statements, read_queries
 
 SALES_A_SCALE = 500_000
 BUYERS_A_SCALE = 20_000
@@ -33,12 +33,15 @@ SETS = {
     "mixed": QuerySet("features"),
     "subqueries": QuerySet("subqueries", range_joins=("between_join", "time_window_join")),
     "tpcds": QuerySet("tpcds", ordered=False),
+    "tpch": QuerySet("tpch"),
 }
 
 
 def named_queries(name: str, scale: float, data: Path) -> dict[str, str]:
     if name == "tpcds":
         return {path.stem: path.read_text() for path in sorted(generated_folder(name, scale, data).glob("q*.sql"))}
+    if name == "tpch":
+        return {f"Q{number}": sql for number, sql in read_queries(name, scale).items()}
     return named_statements(BENCHES / name / "queries.sql")
 
 

@@ -17,12 +17,16 @@ use tarn_common::columns::ColumnIndex;
 use tarn_common::memory::{Pace, check_stopped};
 use tarn_types::kernel::{any_kernel, gauges_in};
 use tarn_vector::kernels::Kernels;
-use tarn_vector::{Chunk, Column, Data, Integers, SelectionVector, Vector, bits_at, positions, widen, with_offsets};
+use tarn_vector::{
+    Chunk, Column, Data, Integers, SelectedRows, SelectionVector, Vector, bits_at, positions, widen, with_offsets,
+};
 
 use super::memo::Memo;
 
 /// A table this small is worth computing however few rows ask for it.
 const SMALL_TABLE_ENTRIES: usize = 256;
+/// A table has no more entries than so many chunks have rows.
+const MOST_CHUNKS_AHEAD: usize = 16;
 /// Enough for each thread to find its own, or a neighbour's.
 const TABLES_KEPT: usize = 16;
 
@@ -145,7 +149,10 @@ impl FallbackExpr {
     fn table<'a>(&self, chunk: &'a Chunk) -> Option<(Arc<LookupTable>, &'a Vector)> {
         let ([column], true) = (self.columns.as_slice(), self.may_tabulate) else { return None };
         let vector = &chunk.vectors[*column];
-        let most = SMALL_TABLE_ENTRIES.max(chunk.len);
+        // The chunks that follow a range of a column's rows mostly have the rest of them.
+        let is_range = !matches!(vector.rows, SelectedRows::Picked(_));
+        let expected = if is_range { (vector.column.len() / 2).min(MOST_CHUNKS_AHEAD * chunk.len) } else { 0 };
+        let most = SMALL_TABLE_ENTRIES.max(chunk.len).max(expected);
         let domain = Domain::of(vector)?;
         if let Some((_, table)) = self.tables.lock().iter().rev().find(|(known, _)| known.covers(&domain)) {
             return Some((table.clone()?, vector));

@@ -21,7 +21,9 @@ use crate::pipeline::run::{Cancellation, Context, Sink, offload};
 /// The number of hashed groups at which the strategy is chosen.
 const DECISION_GROUPS: usize = 1 << 16;
 /// With this many rows per group by then, pre-aggregation is worth its cache misses.
-const MIN_ROWS_PER_GROUP: usize = 3;
+const MIN_ROWS_PER_GROUP: f64 = 3.0;
+/// The same where partitioning would copy each row's text, and hash it twice.
+const MIN_ROWS_PER_TEXT: f64 = 1.12;
 /// Enough rows to give each partition a fair piece.
 const PARTITIONED_ROWS: usize = 120_000;
 /// How many times the size of their groups the partitioned rows may take.
@@ -58,7 +60,8 @@ impl AggregateSink {
         }
         let keys = &self.table.keys;
         let is_light = self.table.aggregation.calls.iter().all(|call| call.function.has_small_state());
-        match keys.is_searched() && is_light && keys.rows_seen() < MIN_ROWS_PER_GROUP * keys.count() {
+        let least = if keys.varied().any(|own| own) { MIN_ROWS_PER_TEXT } else { MIN_ROWS_PER_GROUP };
+        match keys.is_searched() && is_light && (keys.rows_seen() as f64) < least * keys.count() as f64 {
             true => Strategy::Partitioning {
                 sample: HashSet::new(),
                 group_bytes: self.table.bytes() / keys.count(),
