@@ -128,6 +128,17 @@ def test_many_groups_of_texts_are_partitioned_before_they_are_grouped(db, postgr
         assert db.execute(query).fetchall() == postgres.execute(query).fetchall()
 
 
+def test_groups_by_the_columns_of_a_joined_row(compare):
+    def query(pick):
+        keys = ", ".join(
+            ["u.s", *(pick(["u.u", "u.k", "u.x", "t.i / 50", "nullif(t.i / 9 % 3, 0)"]) for _ in range(2))]
+        )
+        join = f"t {pick(['', 'LEFT'])} JOIN u ON u.i = 8950 + t.i / {pick([3, 20])}"
+        return f"SELECT {keys}, count(*), sum(t.i), cardinality(array_agg(t.s)) FROM {join} GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
+
+    compare(query)
+
+
 def test_distinct_stops_at_its_limit(db):
     rows = db.execute("SELECT DISTINCT i % 7 FROM generate_series(1, 9000000) i LIMIT 4 OFFSET 3").fetchall()
     assert len(set(rows)) == 4

@@ -79,7 +79,11 @@ impl Predicate {
     pub fn evaluate(&self, count: usize, leaf: &mut impl FnMut(i32, &Test) -> Option<BooleanBuffer>) -> BooleanBuffer {
         match self {
             Self::All(parts) => {
-                parts.iter().fold(BooleanBuffer::new_set(count), |kept, part| &kept & &part.evaluate(count, leaf))
+                let verdicts = parts.iter().filter_map(|part| match part {
+                    Self::Field(id, test) => leaf(*id, test),
+                    other => Some(other.evaluate(count, leaf)),
+                });
+                verdicts.reduce(|kept, own| &kept & &own).unwrap_or_else(|| BooleanBuffer::new_set(count))
             }
             Self::Any(parts) => {
                 parts.iter().fold(BooleanBuffer::new_unset(count), |kept, part| &kept | &part.evaluate(count, leaf))

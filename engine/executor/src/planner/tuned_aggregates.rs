@@ -56,7 +56,7 @@ fn has_row_format(ty: &DataType) -> bool {
     !ty.is_null() && RowConverter::supports_fields(&[SortField::new(ty.clone())])
 }
 
-/// An ordered or distinct call as the rows to collect, with their columns.
+/// An array or a distinct count as the rows to collect, with their columns.
 fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Option<(Collection, Vec<&'a Expr>)> {
     // Only DataFusion's accumulators need texts in another form than views.
     let uncast = |expr: &'a Expr| match expr {
@@ -111,13 +111,11 @@ fn call(tuner: &Tuner, expr: &Expr, schema: &DFSchema) -> Result<Call> {
     let Some(call) = as_function(expr) else { fail!(INTERNAL, "{expr} is not an aggregate") };
     let mut arguments = Vec::from_iter(&call.params.args);
     let function = match own_function(call, schema) {
-        _ if is_ordered_or_distinct(call) => {
-            let Some((collection, columns)) = collection(call, schema) else {
-                fail!(INTERNAL, "{expr} collects nothing")
-            };
+        _ if let Some((collection, columns)) = collection(call, schema) => {
             arguments = columns;
             Function::Collect(collection.into())
         }
+        _ if is_ordered_or_distinct(call) => fail!(INTERNAL, "{expr} collects nothing"),
         Some(Function::Count) if arguments[0].as_literal().is_some_and(|value| !value.is_null()) => {
             arguments.clear();
             Function::Count

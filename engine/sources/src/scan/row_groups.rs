@@ -242,10 +242,10 @@ impl OpenFile {
             let lengths = Vec::from_iter(page_rows(pages, rows).map(|page| page.len() as u64));
             let index = metadata.column_index()?.get(group)?.get(leaf)?;
             let zones = parquet_zones::of_pages(index, &lengths, metadata.row_group(group).column(leaf), ty)?;
+            let passing =
+                Some(Bounds::new(ty, &zones).may_pass(test)).filter(|own| own.count_set_bits() < own.len())?;
             let mut kept = BooleanBufferBuilder::new(rows);
-            page_rows(pages, rows)
-                .zip(&Bounds::new(ty, &zones).may_pass(test))
-                .for_each(|(page, may_pass)| kept.append_n(page.len(), may_pass));
+            page_rows(pages, rows).zip(&passing).for_each(|(page, may_pass)| kept.append_n(page.len(), may_pass));
             Some(kept.finish()).filter(|kept| kept.len() == rows)
         })
     }

@@ -1,4 +1,4 @@
-//! A value for each group. Counts, and the sums and extremes of integers and decimals, are ours, and so are ordered and distinct arrays
+//! A value for each group. Counts, and the sums and extremes of integers and decimals, are ours, and so are arrays
 //! (`collect`). Any other function runs on its own accumulator.
 
 use std::sync::Arc;
@@ -127,6 +127,30 @@ impl GroupedRows<'_> {
             }),
         }
     }
+
+    /// As [`Self::fold`], for totals that cannot overflow.
+    #[inline(always)]
+    fn add<T: Copy>(self, totals: &mut [i64], values: &[T], counted: Option<&NullBuffer>, term: impl Fn(T) -> i64) {
+        /// With few groups, each addition would wait for the last one's store. So neighbours go to different copies.
+        const COPIES: usize = 4;
+        const FEW: usize = 64;
+        if counted.is_some() || !(2..=FEW).contains(&totals.len()) {
+            return self.fold(totals, values, counted, |total, value| total.wrapping_add(term(value)));
+        }
+        let mut copies = [[0_i64; FEW]; COPIES];
+        let mut add = |groups: &[u32], values: &[T]| {
+            for ((copy, group), value) in copies.iter_mut().zip(groups).zip(values) {
+                copy[*group as usize % FEW] = copy[*group as usize % FEW].wrapping_add(term(*value));
+            }
+        };
+        let ((groups, last_groups), (values, last_values)) =
+            (self.groups.as_chunks::<COPIES>(), values.as_chunks::<COPIES>());
+        groups.iter().zip(values).for_each(|(groups, values)| add(groups, values));
+        add(last_groups, last_values);
+        for copy in copies {
+            totals.iter_mut().zip(copy).for_each(|(total, own)| *total = total.wrapping_add(own));
+        }
+    }
 }
 
 impl Seen {
@@ -157,7 +181,7 @@ impl Totals {
             if let Some(integers) = integers.as_ref().filter(|_| fits(*most)) {
                 *most += growth.unwrap_or(0);
                 totals.resize(rows.counts.1, 0);
-                rows.fold(totals, &integers.values, counted, i64::wrapping_add);
+                rows.add(totals, &integers.values, counted, |value| value);
                 return Ok(());
             }
             *self = Self::Wide(totals.iter().map(|total| i128::from(*total)).collect());
@@ -300,7 +324,7 @@ impl Accumulators {
         let rows = GroupedRows { groups, counts: (std::mem::replace(&mut self.known_groups, count), count) };
         if let Some(counts) = &mut self.rows {
             counts.resize(count, 0);
-            rows.fold(counts, groups, None, |count, _| count + 1);
+            rows.add(counts, groups, None, |_| 1);
         }
         for (call, state) in calls.iter().zip(&mut self.each) {
             if call.takes_first_row && rows.counts.0 == count {

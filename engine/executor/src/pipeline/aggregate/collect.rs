@@ -1,4 +1,4 @@
-//! Ordered and distinct aggregates, with no state object for each group.
+//! Arrays and distinct aggregates, with no state object for each group.
 //!
 //! All groups' rows are kept in the same columns, beside their group's number. A distinct aggregate keeps them by
 //! grouping on that number and the value. At the end, one sort by the number and the aggregate's keys lays each group's
@@ -48,7 +48,7 @@ enum Rows {
 /// One for each group, whose values start at `starts`.
 fn lists(values: ArrayRef, starts: &[usize], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     if i32::try_from(values.len()).is_err() {
-        fail!(LIMIT_EXCEEDED, "an ordered or distinct aggregate can hold at most {} values at once", i32::MAX);
+        fail!(LIMIT_EXCEEDED, "an aggregate's arrays can hold at most {} values at once", i32::MAX);
     }
     let offsets = OffsetBuffer::new(starts.iter().map(|start| *start as i32).collect());
     let field = Field::new_list_field(values.data_type().clone(), true);
@@ -142,19 +142,24 @@ impl Collected {
     pub(super) fn into_result(self, ty: &DataType, groups: usize) -> Result<Column> {
         let collection = self.collection.clone();
         let (mut owners, columns) = self.into_columns()?;
-        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(owners.iter().map(|own| i64::from(*own))));
+        let numbers = (!collection.order.is_empty())
+            .then(|| Int64Array::from_iter_values(owners.iter().map(|own| i64::from(*own))));
         let starts = place_by_partition(&mut owners, groups);
         let lengths = starts.windows(2).map(|ends| ends[1] - ends[0]);
         if collection.counts {
             return Ok(Column::of_integers(ty.clone(), Integers::new(lengths.map(|own| own as i64).collect(), None)));
         }
-        let mut keys = vec![(Vector::of_array(numbers), SortOptions::default())];
-        for (argument, options) in &collection.order {
-            keys.push((Vector::whole(columns[*argument].clone()), *options));
-        }
-        let order = RowOrder::of(&keys, owners.len())?;
-        drop(keys);
-        let values = Vector::picked(columns[0].clone(), SelectionVector::of(order)).to_array()?;
+        let values = match numbers {
+            None => Vector::whole(columns[0].scattered(&owners)?.into()),
+            Some(numbers) => {
+                let mut keys = vec![(Vector::of_array(Arc::new(numbers)), SortOptions::default())];
+                for (argument, options) in &collection.order {
+                    keys.push((Vector::whole(columns[*argument].clone()), *options));
+                }
+                Vector::picked(columns[0].clone(), SelectionVector::of(RowOrder::of(&keys, owners.len())?))
+            }
+        };
+        let values = values.to_array()?;
         let has_rows = lengths.map(|own| own > 0).collect();
         Ok(Column::of_array(cast(&lists(values, &starts, Some(has_rows))?, ty)?))
     }

@@ -9,7 +9,9 @@ use tarn_vector::kernels::{self, Kernels};
 use super::slots::{find_or_add, home, mix, place, reserve, warm};
 use crate::pipeline::WARMED_AT_ONCE;
 
-/// An array this long is cheap enough however few groups it turns out to hold.
+/// Clearing this many slots costs less than hashing a row.
+const SLOTS_A_ROW: u64 = 32;
+/// An array this long is cheap enough however few groups it turns out to hold, once there are rows to pay for it.
 const ALWAYS_DENSE_SLOTS: u64 = 1 << 22;
 /// And one this long beats a hash table that has outgrown the processor's cache.
 const RETRIED_DENSE_SLOTS: u64 = 1 << 24;
@@ -24,6 +26,7 @@ pub(super) struct GroupMap {
     bounds: Vec<(i64, i64)>,
     index: GroupIndex,
     layouts: usize,
+    rows_seen: u64,
 }
 
 enum GroupIndex {
@@ -52,6 +55,7 @@ impl GroupMap {
             bounds: vec![(i64::MAX, i64::MIN); width],
             index: GroupIndex::Ascending,
             layouts: 0,
+            rows_seen: 0,
         }
     }
 
@@ -129,6 +133,15 @@ impl GroupMap {
                 if is_held { column.bounds } else { Kernels::best().bounds(&column.values).unwrap_or(column.bounds) };
             *all = (all.0.min(own.0), all.1.max(own.1));
         }
+        let rows_before = self.rows_seen;
+        self.rows_seen += columns[0].values.len() as u64;
+        let affordable = 4096 + SLOTS_A_ROW * self.rows_seen;
+        if self.is_hashed()
+            && self.rows_seen.leading_zeros() < rows_before.leading_zeros()
+            && let Some(dense) = self.dense_index(affordable.min(ALWAYS_DENSE_SLOTS))
+        {
+            self.index = dense;
+        }
         let fits = match (&self.index, columns) {
             (GroupIndex::Ascending, [only]) => {
                 let rises =
@@ -147,7 +160,7 @@ impl GroupMap {
             let seen = (self.count() + columns[0].values.len()) as u64;
             let held = if let GroupIndex::Dense { slots, .. } = &self.index { slots.len() as u64 } else { 0 };
             let usual = if held > ALWAYS_DENSE_SLOTS { RETRIED_DENSE_SLOTS } else { ALWAYS_DENSE_SLOTS };
-            let most = usual.min(4096 + 1024 * seen).max(8 * seen).min(MOST_DENSE_SLOTS);
+            let most = usual.min(affordable.max(2 * held)).max(8 * seen).min(MOST_DENSE_SLOTS);
             self.index = self.dense_index(most).unwrap_or_else(|| self.hashed_index());
         }
         match &mut self.index {
@@ -170,7 +183,6 @@ impl GroupMap {
 
     /// Of at `most` this many slots.
     fn dense_index(&mut self, most: u64) -> Option<GroupIndex> {
-        self.layouts += 1;
         // With room to grow at both ends, if that can be had.
         let (layout, size) = [2, 16].into_iter().find_map(|share| {
             let layout = self.bounds.iter().map(|(low, high)| {
@@ -180,8 +192,9 @@ impl GroupMap {
             });
             let layout = layout.collect::<Option<Vec<_>>>()?;
             let size = layout.iter().try_fold(1_u64, |size, (_, room)| size.checked_mul(*room))?;
-            (size <= most && self.layouts <= MOST_LAYOUTS).then_some((layout, size))
+            (size <= most && self.layouts < MOST_LAYOUTS).then_some((layout, size))
         })?;
+        self.layouts += 1;
         let mut slots = vec![0; size as usize];
         for (words, slot) in self.words().zip(1..) {
             slots[words.iter().zip(&layout).fold(0, |at, (word, (first, room))| at * room + word.abs_diff(*first))

@@ -4,11 +4,12 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use tarn_common::Result;
 use tarn_common::error::fail;
-use tarn_vector::{Column, Integers, Vector};
+use tarn_vector::{Chunk, Column, Integers, Vector};
 
 use super::encoding::KeyEncoding;
 use super::groups::GroupMap;
 use super::interner::Interner;
+use super::runs::RunFinder;
 use super::slots::mix;
 
 pub struct GroupKeys {
@@ -18,6 +19,7 @@ pub struct GroupKeys {
     /// Once a key that is not interned has been NULL, a last word has a bit for each one that is.
     pub(super) groups: GroupMap,
     rows_seen: usize,
+    runs: RunFinder,
 }
 
 impl GroupKeys {
@@ -28,7 +30,7 @@ impl GroupKeys {
         let keys = types.map(|ty| Ok((ty.clone(), KeyEncoding::new(ty)?)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let words = keys.iter().map(|(_, encoding)| encoding.words()).sum();
-        Ok(Self { groups: GroupMap::new(words), keys, words, rows_seen: 0 })
+        Ok(Self { groups: GroupMap::new(words), keys, words, rows_seen: 0, runs: RunFinder::default() })
     }
 
     /// With no keys, there is one group even of no rows.
@@ -54,6 +56,21 @@ impl GroupKeys {
         if self.count() + rows >= u32::MAX as usize {
             fail!(LIMIT_EXCEEDED, "an aggregate can have at most {} groups on each thread", u32::MAX);
         }
+        let is_costly = self.keys.len() > 1 && self.keys.iter().any(|(_, encoding)| encoding.interner().is_some());
+        let Some(starts) = is_costly.then(|| self.runs.starts(vectors, rows)).flatten() else {
+            return self.look_up(vectors, rows);
+        };
+        let firsts = Chunk { vectors: vectors.into(), len: rows }.select(starts.clone());
+        let mut groups = Vec::with_capacity(rows);
+        let ends = starts[1..].iter().map(|end| *end as usize).chain([rows]);
+        self.look_up(&firsts.vectors, firsts.len)?
+            .into_iter()
+            .zip(ends)
+            .for_each(|(group, end)| groups.resize(end, group));
+        Ok(groups)
+    }
+
+    fn look_up(&mut self, vectors: &[Vector], rows: usize) -> Result<Vec<u32>> {
         let mut words = Vec::with_capacity(vectors.len() + 1);
         let mut null_bits = Vec::new();
         for (position, (vector, (_, encoding))) in vectors.iter().zip(&mut self.keys).enumerate() {

@@ -16,6 +16,7 @@ mod groups;
 mod interner;
 mod keys;
 mod partitioner;
+mod runs;
 mod sink;
 mod slots;
 mod table;
