@@ -134,7 +134,7 @@ def test_groups_by_the_columns_of_a_joined_row(compare):
             ["u.s", *(pick(["u.u", "u.k", "u.x", "t.i / 50", "nullif(t.i / 9 % 3, 0)"]) for _ in range(2))]
         )
         join = f"t {pick(['', 'LEFT'])} JOIN u ON u.i = 8950 + t.i / {pick([3, 20])}"
-        return f"SELECT {keys}, count(*), sum(t.i), cardinality(array_agg(t.s)) FROM {join} GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
+        return f"SELECT {keys}, count(*), sum(t.i), max(t.s) FROM {join} GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
 
     compare(query)
 
@@ -153,6 +153,28 @@ def test_floats_and_long_decimals_are_rounded_a_column_at_a_time(compare):
         return f"SELECT sum(i * ({value})::{pick(['int', 'bigint'])}::numeric), sum(i * {rounded}) FROM t"
 
     compare(query)
+
+
+@pytest.mark.parametrize("tuned", ["on", "off"])
+@pytest.mark.parametrize("key", ["ARRAY[nullif(i, 29000)]", "ROW(nullif(i, 29000), 1)"])
+def test_a_top_n_keeps_values_with_a_null_inside(db, key, tuned):
+    db.execute(f"SET tarn.tuned_operators = {tuned}")
+    rows = db.execute(f"SELECT i FROM generate_series(1, 30000) i ORDER BY {key} DESC LIMIT 2")
+    assert rows.fetchall() == [(29000,), (30000,)]
+
+
+def test_arrays_from_a_small_table_sort_with_their_nulls_last(db):
+    db.execute("CREATE TABLE l AS SELECT i, ARRAY[nullif(i, 0)] AS a FROM generate_series(0, 2) i")
+    db.execute("CREATE TABLE f AS SELECT i % 3 AS i FROM generate_series(1, 300) i")
+    assert db.execute("SELECT i FROM f JOIN l USING (i) ORDER BY a").fetchall()[::100] == [(1,), (2,), (0,)]
+
+
+def test_sparse_keys_filter_a_column_of_a_wider_type(db):
+    for table, step, rows, ty in [("w", 1, 3000, "numeric(30)"), ("a", 100, 30, "bigint"), ("f", 1, 20000, "bigint")]:
+        keys = f"(i::bigint * {step} * 1000003)::{ty}"
+        db.execute(f"CREATE TABLE {table} AS SELECT {keys} AS k FROM generate_series(1, {rows}) i")
+    query = "SELECT count(x.k) FROM a LEFT JOIN (SELECT f.k FROM f JOIN w ON f.k = w.k) x USING (k)"
+    assert db.execute(query).fetchall() == [(30,)]
 
 
 def rows_of(db, step, query):

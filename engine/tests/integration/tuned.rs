@@ -213,8 +213,10 @@ fn the_switches_never_change_an_answer() {
     let (first, mut answered, mut operators) =
         (seed().unwrap_or(1), 0, [("Aggregate: ", 0), ("Join: ", 0), ("Top: ", 0), ("Union", 0)]);
     for seed in first..first + ROUNDS {
-        let (mut generator, mut lake) =
-            (Generator(StdRng::seed_from_u64(seed)), Lake::with(|options| options.threads = 3.try_into().ok()));
+        let (mut generator, mut lake) = (
+            Generator(StdRng::seed_from_u64(seed)),
+            Lake::with(|options| options.threads = [3, 16][seed as usize % 2].try_into().ok()),
+        );
         let sizes = [9000, 60, [0, 1, 40][seed as usize % 3]];
         let setup: Vec<_> = TABLES.iter().zip(sizes).map(|(name, rows)| generator.table(name, rows)).collect();
         lake.run(&setup.join("; "));

@@ -17,7 +17,7 @@ const HALVINGS: i32 = 8;
 const STEPS: f64 = 2048.0;
 const MOST_STEPS: usize = 820;
 /// The powers that a double holds exactly.
-const POWERS_OF_TEN: [f64; 23] = {
+pub(crate) const POWERS_OF_TEN: [f64; 23] = {
     let mut powers = [1.0; 23];
     let mut exponent = 1;
     while exponent < powers.len() {

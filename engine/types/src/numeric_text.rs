@@ -4,6 +4,7 @@ use arrow::datatypes::i256;
 use tarn_common::{Error, Result};
 
 use super::Numeric;
+use super::double_double::POWERS_OF_TEN;
 use super::numeric::{MAX_DIGITS, WIDEST_DIGITS, convert, pow10, wide_pow10};
 
 /// A number as it was written: `digits` times ten to the power of minus `scale`.
@@ -129,22 +130,11 @@ fn write_digits(is_negative: bool, digits: &str, ty: Numeric, out: &mut Vec<u8>)
     }
 }
 
-/// The powers of ten that a double holds exactly.
-const FLOAT_POWERS: [f64; 23] = {
-    let mut powers = [1.0; 23];
-    let mut exponent = 1;
-    while exponent < powers.len() {
-        powers[exponent] = powers[exponent - 1] * 10.0;
-        exponent += 1;
-    }
-    powers
-};
-
 /// The nearest float.
 #[inline]
 pub fn to_float(value: i128, scale: u8) -> f64 {
     // Both operands are exact, so the one rounding is the division's.
-    match FLOAT_POWERS.get(usize::from(scale)) {
+    match POWERS_OF_TEN.get(usize::from(scale)) {
         Some(unit) if value.unsigned_abs() < 1 << 53 => value as i64 as f64 / unit,
         _ => float_by_text(i256::from_i128(value), scale),
     }
@@ -178,10 +168,10 @@ fn from_float_by_text(value: f64, significant: usize, ty: Numeric) -> Result<i25
 /// To a declared scale, where the value is too far from a half for the first rounding to matter.
 #[inline]
 fn rounded_at_once(value: f64, significant: usize, ty: Numeric) -> Option<i128> {
-    let scaled = value.abs() * FLOAT_POWERS.get(usize::from(ty.scale)).filter(|_| ty.padded)?;
+    let scaled = value.abs() * POWERS_OF_TEN.get(usize::from(ty.scale)).filter(|_| ty.padded)?;
     let whole = scaled as i64;
     let past_half = scaled - whole as f64 - 0.5;
-    (scaled < FLOAT_POWERS[significant - 1] && past_half.abs() * FLOAT_POWERS[significant - 1] > scaled)
+    (scaled < POWERS_OF_TEN[significant - 1] && past_half.abs() * POWERS_OF_TEN[significant - 1] > scaled)
         .then_some(())?;
     let magnitude = i128::from(whole + i64::from(past_half > 0.0));
     ty.holds_wide(i256::from_i128(magnitude)).then_some(if value < 0.0 { -magnitude } else { magnitude })
@@ -191,10 +181,10 @@ fn rounded_at_once(value: f64, significant: usize, ty: Numeric) -> Option<i128> 
 /// power of ten in a double brings to that size.
 fn leading_digits(value: f64, significant: usize) -> Option<(i64, u8)> {
     let magnitude = value.abs();
-    let scale = FLOAT_POWERS.partition_point(|power| magnitude * power < FLOAT_POWERS[significant - 1]);
-    let power = *FLOAT_POWERS.get(scale)?;
+    let scale = POWERS_OF_TEN.partition_point(|power| magnitude * power < POWERS_OF_TEN[significant - 1]);
+    let power = *POWERS_OF_TEN.get(scale)?;
     let scaled = magnitude * power;
-    (FLOAT_POWERS[significant - 1] < scaled && scaled < FLOAT_POWERS[significant]).then_some(())?;
+    (POWERS_OF_TEN[significant - 1] < scaled && scaled < POWERS_OF_TEN[significant]).then_some(())?;
     let whole = scaled as i64;
     let past_half = match scaled - whole as f64 - 0.5 {
         // The product may have been rounded to the half. This is its error.

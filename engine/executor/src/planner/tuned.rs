@@ -127,7 +127,12 @@ impl Tuner<'_> {
 
     /// One that is expected to spill goes straight to the external sort, which saves writing its rows unsorted first.
     fn is_our_sort(&self, plan: &LogicalPlan) -> bool {
-        let LogicalPlan::Sort(logical::Sort { input, fetch, .. }) = plan else { return false };
+        let LogicalPlan::Sort(logical::Sort { input, fetch, expr }) = plan else { return false };
+        // DataFusion's top N turns away arrays and rows that have a NULL inside.
+        let is_nested = |key: &logical::SortExpr| key.expr.get_type(input.schema()).is_ok_and(|ty| ty.is_nested());
+        if fetch.is_some() && expr.iter().any(is_nested) {
+            return true;
+        }
         let may_fit = || {
             let MemoryLimit::Finite(limit) = self.planner.task_context.memory_pool().memory_limit() else {
                 return true;

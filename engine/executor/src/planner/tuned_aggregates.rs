@@ -87,6 +87,9 @@ fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Option<(Col
 fn distinct_argument(aggregate: &Aggregate) -> Option<&Expr> {
     let mut calls = aggregate.aggr_expr.iter().filter_map(as_function);
     let collects = calls.clone().any(|call| is_array(call) && is_ordered_or_distinct(call));
+    // Several could not be joined on such keys, so they collect their values too.
+    let is_nested = |key: &Expr| key.get_type(aggregate.input.schema()).is_ok_and(|ty| ty.is_nested());
+    let collects = collects || aggregate.group_expr.iter().any(is_nested);
     calls.find(|call| call.params.distinct && !collects)?.params.args.first()
 }
 

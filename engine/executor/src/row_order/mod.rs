@@ -39,7 +39,8 @@ pub struct RowOrder {
 pub fn ordinals(key: &Vector) -> Result<Option<Integers>> {
     if let Some(entries) = key.entries().filter(|entries| entries.len() <= key.len / 2) {
         let mut order = RowOrder::new(entries.len());
-        order.refine(&[(Vector::whole(entries.clone()), SortOptions::default())])?;
+        // The NULLs inside an array or a row are the greatest.
+        order.refine(&[(Vector::whole(entries.clone()), SortOptions::new(false, false))])?;
         let ranks = order.dense_ranks();
         let values = key.codes().iter().map(|code| ranks.get(*code as usize).map_or(0, |rank| *rank)).collect();
         return Ok(Some(Integers::new(values, key.nulls())));

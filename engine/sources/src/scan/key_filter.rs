@@ -98,7 +98,9 @@ impl KeyFilter {
     pub(super) fn test(&self, values: &Vector) -> BooleanBuffer {
         let passing = self.keys.get().and_then(|set| match (set.bounds, &set.members, &set.hashed) {
             (Some((low, _)), Some(members), _) => values.in_bitmap(low, members),
-            (.., Some(hashed)) => hash_words(values).ok().map(|words| hashed.test(&words)),
+            // The column may be of a wider type than the keys, whose words would not be its integers.
+            (Some(_), _, Some(hashed)) => values.integers().map(|own| hashed.test(own.values.inner().typed_data())),
+            (None, _, Some(hashed)) => hash_words(values).ok().map(|words| hashed.test(&words)),
             (bounds, ..) => bounds.and_then(|(low, high)| values.between(low.into(), high.into())),
         });
         passing.unwrap_or_else(|| BooleanBuffer::new_set(values.len))
