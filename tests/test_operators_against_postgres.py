@@ -139,6 +139,12 @@ def test_groups_by_the_columns_of_a_joined_row(compare):
     compare(query)
 
 
+@pytest.mark.parametrize("rest", ["FROM t GROUP BY ROLLUP (i)", ", count(DISTINCT i), count(DISTINCT g) FROM t"])
+def test_each_aggregate_draws_its_own_random_values(db, rest):
+    db.execute("CREATE TABLE t AS SELECT 1 AS i, 2 AS g")
+    assert {row[0] for row in db.execute(f"SELECT min(random()) = max(random()) {rest}")} == {False}
+
+
 def test_distinct_stops_at_its_limit(db):
     rows = db.execute("SELECT DISTINCT i % 7 FROM generate_series(1, 9000000) i LIMIT 4 OFFSET 3").fetchall()
     assert len(set(rows)) == 4

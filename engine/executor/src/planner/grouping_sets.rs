@@ -15,6 +15,7 @@ use tarn_common::error::fail;
 use tarn_optimizer::estimate;
 use tarn_plan::build::{grouped, project};
 use tarn_types::function::AggregateKind;
+use tarn_types::repeated::is_random;
 
 use super::reread::Reread;
 use super::tuned::Tuner;
@@ -53,7 +54,8 @@ pub(super) fn named(stem: &str, exprs: impl IntoIterator<Item = Expr>) -> Vec<Ex
 pub(super) fn take_values(calls: &mut [AggregateFunction]) -> Result<Vec<Expr>> {
     let mut values: Vec<Expr> = Vec::new();
     let mut column_for = |expr: Expr| {
-        let known = values.iter().position(|own| *own == expr);
+        // Each call draws its own.
+        let known = values.iter().position(|own| *own == expr && !is_random(&expr));
         values.extend(known.is_none().then_some(expr));
         ident(format!("value {}", known.unwrap_or(values.len() - 1)))
     };
