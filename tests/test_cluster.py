@@ -115,6 +115,10 @@ def test_the_sqllogictests_pass_on_two_workers(workers):
     assert all(worker.ticks() > 10 for worker in workers)
 
 
+BY_KEY = "(PARTITION BY k ORDER BY n ROWS 9 PRECEDING EXCLUDE CURRENT ROW)"
+FRAMED = "sum(n) FILTER (WHERE n % 3 = 0) OVER w a, lag(nullif(n % 4, 0)) IGNORE NULLS OVER w b"
+
+
 @pytest.mark.parametrize(
     ("sql", "sent"),
     [
@@ -127,6 +131,9 @@ def test_the_sqllogictests_pass_on_two_workers(workers):
         ("SELECT n FROM facts ORDER BY x DESC LIMIT 3 OFFSET 2", "Partial Sort"),
         ("SELECT count(*) FROM (SELECT k FROM facts UNION ALL SELECT k FROM names) t", "Union"),
         ("SELECT count(*) FROM facts a, names b WHERE a.k < b.k", "Broadcast"),
+        ("SELECT sum(r * n) FROM (SELECT n, rank() OVER (PARTITION BY k ORDER BY -n) r FROM facts) t", "Window"),
+        ("SELECT DISTINCT ON (k % 9) k % 9, n FROM facts ORDER BY k % 9, n DESC", "Window"),
+        (f"SELECT sum(a * n), sum(b) FROM (SELECT n, {FRAMED} FROM facts WINDOW w AS {BY_KEY}) t", "Window"),
     ],
 )
 def test_workers_give_the_coordinators_answer(db, sql, sent):

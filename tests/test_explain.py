@@ -162,6 +162,16 @@ def test_only_a_subquery_that_runs_for_each_row_says_so(db):
     assert not [sql for sql in QUERIES if "for each row" in "".join(lines(db, f"ANALYZE {sql}"))]
 
 
+def test_analyze_tells_how_much_processor_time_was_serial(db):
+    small = report(db, "ANALYZE", "SELECT 1")
+    assert small["Serial CPU Time"] == small["CPU Time"] > 0
+    large = report(db, "ANALYZE", "SELECT max(md5(i::text)) FROM generate_series(1, 300000) i")
+    assert 0 < large["Serial CPU Time"] <= large["CPU Time"]
+    assert re.fullmatch(
+        r"CPU Time: [\d.]+ ms, of which serial: [\d.]+ ms \(100.0%\)", lines(db, "ANALYZE SELECT 1")[-3]
+    )
+
+
 def test_options_are_honoured_or_refused(db):
     assert db.execute(f"EXPLAIN (FORMAT JSON) {REVENUE}", prepare=True).description[0].type_display == "json"
     assert set(report(db, "ANALYZE off", REVENUE)) == {"Plan"}

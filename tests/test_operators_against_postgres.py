@@ -4,6 +4,7 @@ import os
 import random
 import re
 
+import psycopg
 import pytest
 from typed_table import COLUMNS, rows_between
 
@@ -183,6 +184,84 @@ def test_sparse_keys_filter_a_column_of_a_wider_type(db):
     assert db.execute(query).fetchall() == [(30,)]
 
 
+def test_membership_in_any_position(compare):
+    def query(pick):
+        key = pick([*COLUMNS, "ARRAY[k % 5, k % 3]", "k + 1"])
+        members = pick(["u", "u WHERE i < 0", f"u WHERE {key} IS NOT NULL", f"t WHERE i % 3 = 0 AND {key} IS NOT NULL"])
+        test = f"{key} {pick(['', 'NOT'])} IN (SELECT {key} FROM {members})"
+        return pick(
+            [
+                f"SELECT count(*), sum(i) FROM t WHERE {test}",
+                f"SELECT count(*), sum(i) FROM t WHERE flag OR {test}",
+                f"SELECT count(*), sum(i) FROM t WHERE i > 99 AND ({test}) IS NULL",
+                f"SELECT i, {test}, CASE WHEN flag THEN {test} END FROM t ORDER BY i",
+                f"SELECT {test}, sum(i), count(*) FILTER (WHERE {test}) FROM t GROUP BY 1 ORDER BY 1",
+            ]
+        )
+
+    compare(query)
+
+
+def test_a_failing_set_fails_only_a_row_that_seeks_in_it(db):
+    db.execute("CREATE TABLE t AS SELECT i FROM generate_series(0, 9) i")
+    test = "i NOT IN (SELECT 1 / i FROM t)"
+    assert db.execute(f"SELECT i FROM t WHERE i % 2 = 5 AND {test}").fetchall() == []
+    assert db.execute(f"SELECT max(CASE WHEN i > 9 THEN ({test})::int END) FROM t").fetchall() == [(None,)]
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        db.execute(f"SELECT i FROM t WHERE {test}")
+
+
+def test_joins_and_extremes_of_arrays_and_other_wide_values(compare):
+    def query(pick):
+        key = pick(["ARRAY[{0}.k % 50, {0}.i % 3]", "ARRAY[{0}.s]", "ARRAY[{0}.x]", "{0}.x", "{0}.odd", "{0}.x::real"])
+        pairs = f"t {pick(['', 'LEFT', 'FULL'])} JOIN u ON {key.format('t')} = {key.format('u')}"
+        value = pick(["ARRAY[k, i]", "ARRAY[s]", "ts - d", "s::char(30)", "wide * 1.00000000000000000000000001"])
+        extremes = f"min({value}), max({value}) FILTER (WHERE flag), bit_xor(k), bit_and(big), bit_or(k::smallint)"
+        groups = pick(["i % 1", "flag", "i / 3"])
+        return pick(
+            [
+                f"SELECT count(*), sum(t.i), sum(u.i) FROM {pairs}",
+                f"SELECT {groups}, {extremes} FROM t GROUP BY 1 ORDER BY 1",
+            ]
+        )
+
+    compare(query)
+
+
+def test_statistics_of_pairs_far_from_zero(compare):
+    def query(pick):
+        name = pick(["corr", "covar_pop", "covar_samp", "regr_slope"])
+        call = f"{name}(k + 1e7, i % 97 + 1e7) {pick(['', 'FILTER (WHERE flag)'])}"
+        return f"SELECT round(({call})::numeric, 2) FROM t GROUP BY i % {pick([1, 7])} ORDER BY 1"
+
+    compare(query)
+
+
+def test_groups_by_more_keys_than_a_word_has_bits(db, postgres):
+    keys = ", ".join(f"nullif((i + {place}) % {3 + place % 5}, 1)" for place in range(130))
+    query = f"SELECT {keys}, count(*) FROM generate_series(1, 20000) i GROUP BY {keys} ORDER BY min(i)"
+    assert db.execute(query).fetchall() == postgres.execute(query).fetchall()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT md5(i::text) FROM generate_series(1, 60000) i OFFSET 20000 LIMIT 30000",
+        "SELECT md5(string_agg(i::text, ',')) FROM generate_series(1, 90000) i",
+        "SELECT i % 2, array_agg(i) FROM generate_series(1, 50000) i GROUP BY 1 ORDER BY 1",
+        "SELECT array_agg(n) FROM (SELECT count(*) n FROM t UNION ALL SELECT 7 UNION ALL SELECT min(i) FROM t) v",
+        "SELECT i, generate_series(1, i) FROM (VALUES (30000), (2), (9000)) v (i)",
+        "SELECT i, lag(i) OVER (), row_number() OVER () FROM generate_series(1, 50000) i",
+        "WITH w AS MATERIALIZED (SELECT i FROM t ORDER BY -i) SELECT i + 1 FROM w WHERE i % 3 > 0",
+        "SELECT i, i IN (SELECT i * 2 FROM t) FROM t WHERE i NOT IN (SELECT i * 3 FROM t)",
+    ],
+)
+def test_listed_and_sorted_rows_keep_their_order(db, postgres, query):
+    for connection in (db, postgres):
+        connection.execute("CREATE TABLE t AS SELECT i FROM generate_series(1, 40000) i")
+    assert db.execute(query).fetchall() == postgres.execute(query).fetchall()
+
+
 def rows_of(db, step, query):
     plan = "\n".join(line for (line,) in db.execute(f"EXPLAIN ANALYZE {query}"))
     return int(re.search(rf"{step}.*?[ (]rows=(\d+)", plan)[1])
@@ -190,11 +269,14 @@ def rows_of(db, step, query):
 
 @pytest.mark.tarn_only
 def test_the_shortcuts_are_taken(db):
-    db.execute("CREATE TABLE h AS SELECT i, i % 5 AS k, md5(i::text) AS s FROM generate_series(1, 20000) i")
-    db.execute("CREATE TABLE o AS SELECT i * 100 AS i, md5(i::text) AS s FROM generate_series(1, 200) i")
+    db.execute(
+        "CREATE TABLE h AS SELECT i, i % 5 AS k, md5(i::text) AS s, sqrt(i) AS x FROM generate_series(1, 20000) i"
+    )
+    db.execute("CREATE TABLE o AS SELECT i * 100 AS i, md5(i::text) AS s, sqrt(i) AS x FROM generate_series(1, 200) i")
     nearest = "SELECT s FROM h WHERE k = o.i % 5 AND h.i <= o.i ORDER BY h.i DESC LIMIT 1"
     assert rows_of(db, "Join: Inner", f"SELECT ({nearest}) FROM o") == 200
     assert rows_of(db, "Scan: public.h", "SELECT * FROM h ORDER BY s LIMIT 5") == 5
     assert rows_of(db, "Scan: public.h", "SELECT DISTINCT s FROM h LIMIT 5") < 20000
     assert rows_of(db, "Scan: public.h", "SELECT count(*) FROM h JOIN o USING (s)") < 400
     assert rows_of(db, "Join: Inner", "SELECT count(*) FROM h JOIN o ON h.s = o.s OR h.i = o.i") == 400
+    assert rows_of(db, "Scan: public.h", "SELECT count(*) FROM h JOIN o ON h.x = o.x") < 400

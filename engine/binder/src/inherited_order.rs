@@ -1,10 +1,9 @@
 //! `array_agg(x)` or `row_number() OVER ()` over a sorted subquery sees the rows in that order in
 //! PostgreSQL, and people rely on it. DataFusion would drop the sort, so the order is made explicit.
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, WindowFrameUnits};
 use tarn_common::Result;
-use tarn_plan::build::project;
+use tarn_plan::build::{project, with_input};
 use tarn_plan::{Ordered, outer_references, with_order_columns};
 use tarn_types::function::{AggregateKind, WindowKind};
 use tarn_types::window::{Exclusion, FrameOptions};
@@ -82,7 +81,7 @@ impl Binder<'_> {
             LogicalPlan::Projection(old) => {
                 project(input, old.expr.iter().cloned().chain([position.clone()]).collect())?
             }
-            other => other.clone().map_children(|_| Ok(Transformed::yes(input.clone())))?.data,
+            other => with_input(other, input)?,
         };
         Ok(Some((plan, position)))
     }

@@ -7,6 +7,7 @@
 
 pub mod access;
 pub mod columns;
+pub mod cpu_time;
 pub mod error;
 pub mod interrupt;
 pub mod memory;

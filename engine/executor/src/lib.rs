@@ -1,10 +1,9 @@
 //! From an optimised logical plan to rows.
 //!
 //! [`planner::StatementPlanner`] has a plan optimised, checks it against the statement's budget, and gives parts of it to
-//! workers ([`cluster`]). It turns joins and aggregates into morsel-driven pipelines (`pipeline`; Leis et al., SIGMOD
-//! 2014), and leaves the rest to DataFusion, with our sorts and windows swapped in (`operators`).
+//! workers ([`cluster`]). It turns the rest into morsel-driven pipelines (`pipeline`; Leis et al., SIGMOD 2014).
 //!
-//! With `tarn.tuned_operators = off`, DataFusion's operators run everything. The rows must be the same.
+//! With `tarn.tuned_operators = off`, DataFusion's operators run in their place. The rows must be the same.
 
 pub mod cluster;
 pub mod explain;

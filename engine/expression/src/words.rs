@@ -8,12 +8,15 @@ use tarn_types::compare::{canonical_float, float_rank};
 use tarn_vector::{Vector, is_integer_like};
 
 /// Equal values get equal words, however their columns hold them. An integer is its own word, and NULL's is 0.
+/// All NaNs share one, and so do the two zeros.
 pub fn hash_words(key: &Vector) -> Result<Vec<u64>> {
     let mut words = if let Some(integers) = is_integer_like(&key.column.ty).then(|| key.integers()).flatten() {
         integers.values.iter().map(|value| *value as u64).collect()
     } else if let Some(entries) = key.entries().filter(|entries| entries.len() < key.len) {
         let words = hash_words(&Vector::whole(entries.clone()))?;
         key.codes().iter().map(|code| words.get(*code as usize).map_or(0, |word| *word)).collect()
+    } else if let Some(ranks) = key.column.ty.is_floating().then(|| coarse_ranks(key)).flatten() {
+        ranks.into_iter().map(|rank| rank as u64).collect()
     } else {
         let mut hashes = vec![0; key.len];
         create_hashes([key.to_array()?], &RandomState::default(), &mut hashes)?;

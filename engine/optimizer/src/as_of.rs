@@ -6,6 +6,7 @@ use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
 use tarn_common::Result;
+use tarn_plan::build::with_input;
 
 use super::estimate;
 use super::join_keys::{hash_keys, range_keys, swapped};
@@ -54,8 +55,7 @@ impl Nearest {
             LogicalPlan::Projection(projection) if !projection.expr.iter().any(Expr::is_volatile) => {
                 let groups = self.groups.into_iter().map(|key| beneath(projection, key)).collect::<Result<_>>()?;
                 let input = Self { groups, key: beneath(projection, self.key)?, ..self }.oriented(&projection.input)?;
-                let over = |input: LogicalPlan| plan.clone().map_children(|_| Ok(Transformed::yes(input.clone())));
-                Ok(input.map(over).transpose()?.map(|own| own.data))
+                input.map(|input| with_input(plan, input)).transpose()
             }
             LogicalPlan::Join(join) if self.is_met_by(join) => Ok(Some(plan.clone())),
             LogicalPlan::Join(join) if matches!(join.join_type, JoinType::Inner | JoinType::Left) => {

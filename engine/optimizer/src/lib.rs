@@ -35,6 +35,7 @@ use tarn_common::Result;
 pub use as_of::Nearest;
 pub use join_keys::{HashKey, RangeKey, alternative_keys, hash_keys, range_keys};
 use prune::Projections;
+pub use unnest::may_fail;
 
 pub struct Optimizer {
     state: SessionState,

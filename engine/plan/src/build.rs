@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Filter, Join, LogicalPlan, Projection};
@@ -77,6 +78,11 @@ pub fn joined(
 
 pub fn grouped(plan: LogicalPlan, keys: Vec<Expr>, calls: Vec<Expr>) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Aggregate(Aggregate::try_new(plan.into(), keys, calls)?))
+}
+
+/// A node of one input, over another that has the same columns.
+pub fn with_input(node: &LogicalPlan, input: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(node.clone().map_children(|_| Ok(Transformed::yes(input.clone())))?.data)
 }
 
 /// For a node whose expressions or inputs have changed.

@@ -26,7 +26,7 @@ pub use numbered::NumberedRows;
 pub use opaque::OpaqueExec;
 pub use parts::visit_with_parts;
 use planner::collect;
-pub use planner::{Planner, run};
+pub use planner::{Planner, Planning, run};
 pub use recursion::{Recursion, WorkTable};
 pub use row_order::{Ordered, with_order_columns};
 pub use shared::{SharedResult, run_once};

@@ -8,12 +8,16 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::future::{BoxFuture, Shared};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tarn_common::memory::{reserve, trimmed};
 use tarn_common::{Error, Result};
 
 use super::Recursion;
+
+/// A part's executable plan, which is made when it is first awaited.
+pub type Planning = Shared<BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>>>;
 
 /// Plans the parts of a statement that run apart from its main plan.
 #[async_trait]

@@ -6,7 +6,6 @@ use arrow::array::{AsArray, Int32Array, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::functions_table::generate_series::GenerateSeriesTable;
 use datafusion::logical_expr::{
@@ -18,7 +17,7 @@ use tarn_types::kernel::call;
 use tarn_types::window::{Over, row_number};
 use tarn_types::{SqlType, Typed};
 
-use super::build::{columns, extended, project};
+use super::build::{columns, extended, project, with_input};
 
 pub struct Ordered {
     /// The plan's columns, and then those of the keys.
@@ -89,7 +88,7 @@ pub fn with_order_columns(plan: &LogicalPlan, new_name: &dyn Fn(&str) -> String)
                         own.exec_columns.iter().cloned().chain([datafusion::common::Column::from_name(name)]).collect();
                     LogicalPlan::Unnest(Unnest::try_new(input.into(), arrays, own.options.clone())?)
                 }
-                other => other.clone().map_children(|_| Ok(Transformed::yes(input.clone())))?.data,
+                other => with_input(other, input)?,
             };
             Some(Ordered { plan, keys })
         }

@@ -30,7 +30,7 @@ use tarn_types::repeated::is_random;
 
 use super::build::project;
 use super::leaf::streamed_in_place_of;
-use super::{Planner, run, visit_with_parts};
+use super::{Planner, Planning, run, visit_with_parts};
 
 static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
 
@@ -46,6 +46,10 @@ pub struct SharedResult {
     pub is_materialized: bool,
     /// The optimiser's, which is made only once.
     pub estimate: Arc<OnceLock<Box<dyn Any + Send + Sync>>>,
+    /// The rows as pipelines keep them, once one has been planned to read them.
+    pub kept: Arc<OnceLock<Box<dyn Any + Send + Sync>>>,
+    /// It can run only once: for `kept`, or for the readers that DataFusion plans.
+    pub planning: Planning,
     schema: SchemaRef,
     planner: Arc<dyn Planner>,
     uses: Arc<Uses>,
@@ -69,6 +73,7 @@ impl SharedResult {
     fn of(name: &str, plan: LogicalPlan, is_optimized: bool, planner: Arc<dyn Planner>) -> Self {
         let fields = plan.schema().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
         let uses = Arc::<Uses>::default();
+        let planning = planned(plan.clone(), is_optimized, planner.clone(), uses.clone()).boxed().shared();
         Self {
             name: name.to_owned(),
             is_optimized,
@@ -76,7 +81,9 @@ impl SharedResult {
             is_materialized: false,
             estimate: Arc::default(),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            rows: spooled(plan.clone(), is_optimized, planner.clone(), uses.clone()).boxed().shared(),
+            rows: spooled(planning.clone(), planner.clone()).boxed().shared(),
+            kept: Arc::default(),
+            planning,
             plan,
             planner,
             uses,
@@ -117,17 +124,20 @@ impl SharedResult {
     }
 }
 
-async fn spooled(
+async fn planned(
     plan: LogicalPlan,
     is_optimized: bool,
     planner: Arc<dyn Planner>,
     uses: Arc<Uses>,
-) -> Result<Arc<Spool>> {
+) -> Result<Arc<dyn ExecutionPlan>> {
     uses.has_started.store(true, Relaxed);
+    if is_optimized { planner.plan_optimized_part(plan) } else { planner.plan_part(plan) }.await
+}
+
+async fn spooled(planning: Planning, planner: Arc<dyn Planner>) -> Result<Arc<Spool>> {
     let context = planner.task_context();
     let mut spool = Spool::new(&context, "the rows of a WITH query");
-    let planned = if is_optimized { planner.plan_optimized_part(plan) } else { planner.plan_part(plan) };
-    let mut batches = run(planned.await?, context);
+    let mut batches = run(planning.await?, context);
     while let Some(batch) = batches.try_next().await? {
         spool.push(batch)?;
     }

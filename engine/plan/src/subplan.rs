@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, ListArray, new_empty_array};
@@ -25,7 +26,7 @@ use tarn_types::repeated::is_random;
 
 use super::shared::pin_shared_queries;
 use super::value_set::ValueSet;
-use super::{Planner, collect};
+use super::{Planner, Planning, collect};
 
 /// Answers kept for repeated outer values. A set can be large, so few of those are.
 const CACHED_VALUES: usize = 100_000;
@@ -58,6 +59,8 @@ pub struct Subplan {
     pub is_random: bool,
     /// Whether running its plan can raise an error. The optimiser works that out only once.
     pub may_fail: OnceLock<bool>,
+    /// Whether a join has been planned to answer a call.
+    is_joined: AtomicBool,
     /// The [`correlated_calls`] in its plan.
     calls_within: usize,
     name: String,
@@ -143,6 +146,7 @@ impl Subplan {
             parameters,
             is_random,
             may_fail: OnceLock::new(),
+            is_joined: false.into(),
             name,
             result,
             signature,
@@ -161,6 +165,16 @@ impl Subplan {
     /// Whether the optimiser turns it into joins.
     pub fn is_unnestable(&self) -> bool {
         !self.parameters.is_empty() && !self.is_random && !matches!(self.kind, SubplanKind::In | SubplanKind::Array)
+    }
+
+    /// The members of an uncorrelated `IN`, for a join that answers it. Only the first to ask gets them: a plan that
+    /// is made again and again is better off with the call, which keeps its set.
+    pub fn members_to_join(&self) -> Option<Planning> {
+        let is_steady = self.kind == SubplanKind::In && self.parameters.is_empty() && !draws_randomly(&self.plan);
+        (is_steady && !self.is_joined.swap(true, Relaxed)).then_some(())?;
+        let planner = self.planner.clone();
+        let plan = self.plan.clone();
+        Some(async move { planner.plan_part(plan).await }.boxed().shared())
     }
 
     /// The value of a scalar subquery that refers to no outer one. This runs it, once.

@@ -8,6 +8,7 @@ use tarn_binder::rollup::Rewriter;
 use tarn_binder::{Environment, bind_change, bind_query, sees_counts};
 use tarn_common::Result;
 use tarn_common::access::denied;
+use tarn_common::cpu_time::CpuTime;
 use tarn_common::error::unsupported;
 use tarn_executor::explain::{Disclosure, Report, describe};
 use tarn_executor::planner::StatementPlanner;
@@ -54,7 +55,14 @@ pub(super) async fn explain(
     ast: &Ast,
     options: ExplainOptions,
 ) -> Result<Vec<String>> {
-    let report = report(environment, planner, ast, options).await;
+    let report = report(environment, planner, ast, options);
+    let report = match options.analyze && options.summary {
+        true => {
+            let (report, time) = CpuTime::of(report).await;
+            report.map(|report| Report { cpu_time: Some(time), ..report })
+        }
+        false => report.await,
+    };
     planner.stop_recording();
     let mut report = report?;
     // These name the expressions that a rollup lacks.

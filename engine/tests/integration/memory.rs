@@ -51,6 +51,9 @@ fn joins_of_every_kind_spill() {
         })
     });
     let more = [
+        "SELECT count(*), sum(n) FROM a WHERE s || k NOT IN (SELECT s || n FROM b)",
+        "SELECT s IN (SELECT nullif(s, 'a longer text 9') FROM b), count(*) FROM a GROUP BY 1 ORDER BY 1",
+        "SELECT count(*), max(a.s) FROM a JOIN b ON ARRAY[a.s] = ARRAY[b.s]",
         "SELECT count(*), sum(k) FROM (SELECT k, s FROM a EXCEPT SELECT k - 5, s FROM b) t",
         "SELECT count(*), max(a.s || b.s || c.s) FROM a JOIN b ON a.k = b.k LEFT JOIN a c ON c.n = b.n",
         "SELECT count(*), count(a.n), count(b.n), max(a.s || b.s) FROM a FULL JOIN b ON b.k BETWEEN a.n + 900 AND a.n + 901",

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
     Expr, PartitionEvaluator, Signature, Volatility, WindowFrame, WindowFunctionDefinition, WindowUDF, WindowUDFImpl,
     lit,
 };
+use serde::{Deserialize, Serialize};
 use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
 
@@ -33,14 +34,14 @@ pub struct Over {
 }
 
 /// What DataFusion's frames have no place for.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FrameOptions {
     pub exclusion: Option<Exclusion>,
     /// Whose calendar moves a `RANGE` frame's key, if UTC's will not do.
     pub zone: Option<Zone>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Exclusion {
     CurrentRow,
     Group,
@@ -90,13 +91,24 @@ fn as_framed(function: &WindowFunctionDefinition) -> Option<&Framed> {
 }
 
 /// The function without its frame's options.
-pub(crate) fn unframed(function: &WindowFunctionDefinition) -> &WindowFunctionDefinition {
+pub fn unframed(function: &WindowFunctionDefinition) -> &WindowFunctionDefinition {
     as_framed(function).map_or(function, |own| &own.function)
 }
 
 impl FrameOptions {
     pub fn of(function: &WindowFunctionDefinition) -> Self {
         as_framed(function).map(|own| own.options).unwrap_or_default()
+    }
+
+    /// The function with these options, if it has any use for them.
+    pub fn carried_by(self, function: WindowFunctionDefinition) -> WindowFunctionDefinition {
+        if self == Self::default() || !WindowKind::of(&function).is_some_and(WindowKind::heeds_frame) {
+            return function;
+        }
+        let exclusion = self.exclusion.map_or("", Exclusion::sql);
+        let name = format!("{} {exclusion} {}", function.name(), self.zone.map(String::from).unwrap_or_default());
+        let signature = Signature::variadic_any(Volatility::Immutable);
+        Arc::new(WindowUDF::from(Framed { function, options: self, name, signature })).into()
     }
 }
 
@@ -113,13 +125,7 @@ impl Over {
 
     pub fn call(self, function: impl Into<WindowFunctionDefinition>, args: Vec<Expr>, filter: Option<Expr>) -> Expr {
         let Self { partition_by, order_by, frame: window_frame, options, ignores_nulls } = self;
-        let mut fun = function.into();
-        if options != FrameOptions::default() && WindowKind::of(&fun).is_some_and(WindowKind::heeds_frame) {
-            let exclusion = options.exclusion.map_or("", Exclusion::sql);
-            let name = format!("{} {exclusion} {}", fun.name(), options.zone.map(String::from).unwrap_or_default());
-            let signature = Signature::variadic_any(Volatility::Immutable);
-            fun = Arc::new(WindowUDF::from(Framed { function: fun, options, name, signature })).into();
-        }
+        let fun = options.carried_by(function.into());
         let params = WindowFunctionParams {
             args,
             partition_by,

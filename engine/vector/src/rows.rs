@@ -195,7 +195,9 @@ impl Vector {
     /// Its rows as a column of their own, for keeping.
     pub fn compact(&self) -> Result<Column> {
         let ty = self.column.ty.clone();
-        if let Some(integers) = self.integers() {
+        if let Some(mut integers) = self.integers() {
+            // The whole column's bounds can be far wider, and a join prunes its other side by these.
+            integers.bounds = Kernels::best().bounds(&integers.values).unwrap_or(integers.bounds);
             return Ok(Column::packed(ty, integers));
         }
         if let Some(entries) = self.entries() {
@@ -219,6 +221,12 @@ impl Vector {
                 true => Kernels::best().between(values, T::narrow(low as i64), T::narrow(high as i64)),
                 false => BooleanBuffer::new_unset(values.len()),
             }
+        }
+        if let Data::Integers { bounds, .. } = self.column.data
+            && low <= bounds.0.into()
+            && high >= bounds.1.into()
+        {
+            return Some(self.without_nulls(BooleanBuffer::new_set(self.len)));
         }
         self.test_offsets(|offsets, base| {
             with_offsets!(offsets, values => test(values, low.saturating_sub(base.into()), high.saturating_sub(base.into())))

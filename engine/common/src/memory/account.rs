@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use datafusion::common::runtime::JoinSetTracer;
@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::heap::{self, Tally, Watermarks};
+use crate::cpu_time::{CpuTime, serially};
 use crate::interrupt::Interrupt;
 use crate::units::readable_size;
 use crate::{Error, Result, SqlState};
@@ -31,18 +32,34 @@ pub struct Account {
     pub(super) interrupt: Interrupt,
     /// While it has rows that its client does not take.
     waiting_since: Mutex<Option<Instant>>,
+    /// Set if it is measured.
+    cpu_time: OnceLock<Arc<CpuTime>>,
 }
 
 impl Account {
     /// `interrupt` is raised if the statement has to give its memory up.
     pub fn open(interrupt: Interrupt) -> Arc<Self> {
-        let account = Arc::new(Self { tally: Tally::default(), interrupt, waiting_since: Mutex::new(None) });
+        let account = Arc::new(Self {
+            tally: Tally::default(),
+            interrupt,
+            waiting_since: Mutex::new(None),
+            cpu_time: OnceLock::new(),
+        });
         let mut open = OPEN.lock();
         if open.len() == open.capacity() {
             open.retain(|other| other.strong_count() > 0);
         }
         open.push(Arc::downgrade(&account));
         account
+    }
+
+    /// Of this thread's statement.
+    pub(crate) fn cpu_time() -> Option<Arc<CpuTime>> {
+        CURRENT.try_with(|account| account.cpu_time.get().cloned()).ok().flatten()
+    }
+
+    pub(crate) fn start_timing() -> Arc<CpuTime> {
+        CURRENT.try_with(|account| account.cpu_time.get_or_init(Arc::default).clone()).unwrap_or_default()
     }
 
     pub(super) fn all() -> Vec<Arc<Self>> {
@@ -66,7 +83,7 @@ impl Account {
 
     /// Runs `work` on this account.
     pub fn enter<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
-        CURRENT.sync_scope(self.clone(), || heap::with_owner(&self.tally, work))
+        CURRENT.sync_scope(self.clone(), || heap::with_owner(&self.tally, || serially(work)))
     }
 
     /// The same for a future, and for the tasks that it starts with DataFusion's `SpawnedTask` or `JoinSet`.

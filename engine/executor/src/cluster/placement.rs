@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, JoinType, NullEquality};
 use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan};
 use futures::FutureExt;
@@ -16,11 +17,12 @@ use tarn_plan::Fence;
 use tarn_sources::scan::Source;
 use tarn_types::function::AggregateKind;
 use tarn_types::integer_of;
+use tarn_types::window::{FrameOptions, unframed};
 
 use super::expressions::{EncodedExpr, positional};
 use super::fragment::{ExchangeKind, Fragment, FragmentKind, FragmentRole};
 use super::task_spec::Operation;
-use crate::planner::{StatementPlanner, as_function};
+use crate::planner::{StatementPlanner, as_function, as_window_call};
 
 /// A larger side of a join is shuffled if it can be, so that no worker holds all of it.
 const MOST_BROADCAST_ROWS: f64 = 2e7;
@@ -78,6 +80,19 @@ fn grouping(aggregate: &logical::Aggregate) -> Option<Operation> {
     let keys = pack_all(&aggregate.group_expr, &columns)?;
     let calls = pack_all(&aggregate.aggr_expr, &columns)?;
     is_plain.then_some(Operation::Aggregate { keys, calls })
+}
+
+/// A window over its input, shuffled so that each partition is on one worker.
+fn by_partition(window: &logical::Window, input: Arc<Fragment>) -> Option<(Operation, Arc<Fragment>)> {
+    let schema = window.input.schema();
+    let calls = window.window_expr.iter().map(as_window_call).collect::<Option<Vec<_>>>()?;
+    let keys = &calls.first()?.params.partition_by;
+    let encoded = calls.iter().map(|call| {
+        let plain = WindowFunction { fun: unframed(&call.fun).clone(), params: call.params.clone() };
+        let encoded = EncodedExpr::over(&plain.into(), &schema.columns()).filter(|_| call.params.partition_by == *keys);
+        Some((encoded?, FrameOptions::of(&call.fun)))
+    });
+    Some((Operation::Window(encoded.collect::<Option<_>>()?), input.shuffled_by(typed_keys(keys, schema)?)?))
 }
 
 fn count_in(expr: Option<&Expr>) -> Option<usize> {
@@ -157,6 +172,9 @@ impl Placement<'_> {
                 let rows = rows.min(inputs[0].rows / FEWEST_ROWS_A_GROUP);
                 self.groups(aggregate, inputs[0].clone(), rows)
                     .map(|(operation, input)| (operation, vec![input], rows))?
+            }
+            LogicalPlan::Window(window) => {
+                by_partition(window, inputs[0].clone()).map(|(operation, input)| (operation, vec![input], rows))?
             }
             _ => return None,
         };

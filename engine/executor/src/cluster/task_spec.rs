@@ -12,6 +12,7 @@ use tarn_plan::build::project;
 use tarn_plan::{OpaqueExec, leaf_in_place_of};
 use tarn_sources::scan::{PortableScan, ScanOptions, Source};
 use tarn_storage::Reader;
+use tarn_types::window::FrameOptions;
 
 use super::expressions::{EncodedExpr, protocol_error};
 use crate::planner::StatementPlanner;
@@ -49,6 +50,8 @@ pub(super) enum Operation {
         keys: Vec<EncodedExpr>,
         calls: Vec<EncodedExpr>,
     },
+    /// Adds a column for each call. All rows of a partition are on one worker.
+    Window(Vec<(EncodedExpr, FrameOptions)>),
     /// Each key says whether it ascends, and whether NULLs come first.
     Top {
         keys: Vec<(EncodedExpr, bool, bool)>,
@@ -153,6 +156,17 @@ impl Builder<'_> {
                 let (keys, first_call) = (named(decode_all(keys, &columns)?, step, 0), keys.len());
                 let calls = named(decode_all(calls, &columns)?, step, first_call);
                 LogicalPlan::Aggregate(logical::Aggregate::try_new(input, keys, calls)?)
+            }
+            Operation::Window(calls) => {
+                let calls = calls.iter().map(|(call, options)| match call.decode_over(&columns)? {
+                    Expr::WindowFunction(mut call) => {
+                        call.fun = options.carried_by(call.fun);
+                        Ok(Expr::WindowFunction(call))
+                    }
+                    _ => Err(protocol_error("it is no window function")),
+                });
+                let calls = named(calls.collect::<Result<Vec<_>>>()?, step, 0);
+                LogicalPlan::Window(logical::Window::try_new(calls, input)?)
             }
             Operation::Top { keys, count } => {
                 let keys = keys

@@ -107,7 +107,8 @@ impl Host {
                 let plan = Builder { planner: &planner, reader, options, exchanges: exchanges.into_iter() }
                     .build(task_spec)
                     .await?;
-                let mut batches = tarn_plan::run(planner.plan_in_one(plan, is_ordered).await?, planner.task_context());
+                let mut batches =
+                    tarn_plan::run(planner.plan_as_it_is(plan, is_ordered).await?, planner.task_context());
                 while let Some(batch) = batches.try_next().await? {
                     task.rows.fetch_add(batch.num_rows(), Relaxed);
                     if batch.num_rows() > 0 && sender.send(Ok(relabelled(&batch, &schema)?)).await.is_err() {

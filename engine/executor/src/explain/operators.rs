@@ -1,4 +1,4 @@
-//! Matches DataFusion's operators with the nodes that they were planned from.
+//! For the reference plan: matches DataFusion's operators with the nodes that they were planned from.
 //!
 //! Its physical rules keep a plan's shape: they never reorder joins here. But they add exchanges and sorts, split
 //! aggregates and sorts in two, and move or merge projections, filters and limits. So both trees are walked from the
@@ -119,6 +119,9 @@ fn take(wanted: Role, top: &Operator) -> (Option<&Operator>, Work<'_>) {
 
 /// What a physical plan was made from, if its planner was recording.
 pub(super) fn logical_plan(mut plan: &Operator) -> Option<&LogicalPlan> {
+    if let Some(pipeline) = plan.downcast_ref::<PipelineExec>() {
+        return pipeline.planned_from.as_ref();
+    }
     loop {
         if let Some(logical) = Probe::of(plan.as_ref()).and_then(|probe| probe.planned_from.as_ref()) {
             return Some(logical);
@@ -137,6 +140,9 @@ fn is_sorted(node: &LogicalPlan) -> bool {
 impl Explainer<'_> {
     pub(super) fn physical(&mut self, plan: &Operator) -> Step {
         match logical_plan(plan) {
+            Some(logical) if let Some(own) = plan.downcast_ref::<PipelineExec>() => {
+                self.pipeline_operator(own, logical)
+            }
             Some(logical) => self.node(logical, Some(plan)),
             None => Step::new(Kind::Other(plain_name(plan)), Vec::new()),
         }
@@ -147,12 +153,7 @@ impl Explainer<'_> {
     pub(super) fn node(&mut self, node: &LogicalPlan, top: Option<&Operator>) -> Step {
         let (operator, mut work) = top.map(|top| take(role_of_node(node), top)).unwrap_or_default();
         if let Some(leaf) = PlannedLeaf::of(node) {
-            let gathering = leaf.plan.downcast_ref::<OpaqueExec>().and_then(OpaqueExec::contents);
-            return match (leaf.plan.downcast_ref::<PipelineExec>(), gathering) {
-                (Some(pipeline), _) => self.pipeline_operator(pipeline, &leaf.replaced),
-                (_, Some(gathering)) => self.gather(gathering, work),
-                _ => self.leaf_of_part(&leaf.replaced, work),
-            };
+            return self.planned_leaf(leaf, work);
         }
         let inputs = node.inputs();
         let mut rest = operator.map_or(Vec::from_iter(top), |operator| operator.children());
@@ -163,6 +164,15 @@ impl Explainer<'_> {
             work.inputs.push(sort.unwrap_or_else(|| self.node(input, top)));
         }
         self.step(node, work)
+    }
+
+    pub(super) fn planned_leaf(&mut self, leaf: &PlannedLeaf, work: Work) -> Step {
+        let gathering = leaf.plan.downcast_ref::<OpaqueExec>().and_then(OpaqueExec::contents);
+        match (leaf.plan.downcast_ref::<PipelineExec>(), gathering) {
+            (Some(pipeline), _) => self.pipeline_operator(pipeline, &leaf.replaced),
+            (_, Some(gathering)) => self.gather(gathering, work),
+            _ => self.leaf_of_part(&leaf.replaced, work),
+        }
     }
 
     /// The sort that was put under a window, with the window's input.

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use datafusion::common::JoinType;
 use datafusion::logical_expr::LogicalPlan;
+use tarn_plan::PlannedLeaf;
 use tarn_sources::scan::Source as TableSource;
 
 use super::Explainer;
 use super::nodes::Work;
+use super::operators::logical_plan;
 use super::tree::{Kind, Step, Table, Value};
-use crate::pipeline::{self, Meter, Pipeline, PipelineExec, SharedRows, Source, Thinning};
+use crate::pipeline::{self, Join, Meter, Pipeline, PipelineExec, SharedRows, Source, Thinning};
 
 /// The work of a pipeline, as far as it has been followed.
 enum Progress<'p> {
@@ -29,6 +32,12 @@ impl<'p> Progress<'p> {
         let work = self.open();
         Work { rows: Some(meter.rows()), time: work.time + meter.time(), ..work }
     }
+}
+
+/// The table of a mark join is shown as the subquery that it is.
+fn as_written_join(step: &pipeline::Step) -> Option<&Join> {
+    let pipeline::Step::Join(join) = step else { return None };
+    (join.kind != JoinType::RightMark).then_some(join)
 }
 
 impl Explainer<'_> {
@@ -58,7 +67,7 @@ impl Explainer<'_> {
         // In the order in which they are printed, so that a part's plan is under the first use that the reader meets.
         let mut builds = Vec::new();
         for (position, (step, _)) in pipeline.steps.iter().enumerate().rev() {
-            if let pipeline::Step::Join(join) = step {
+            if let Some(join) = as_written_join(step) {
                 let node = pipeline.node_after(position + 1).unwrap_or(whole);
                 builds.push(self.pipeline(&join.build, node.inputs().first().copied().unwrap_or(node)));
             }
@@ -70,7 +79,7 @@ impl Explainer<'_> {
             let mut work = progress.with(meter);
             node = pipeline.node_after(done).unwrap_or(node);
             if let pipeline::Step::Join(join) = step {
-                work.inputs.splice(..0, builds.pop());
+                work.inputs.splice(..0, as_written_join(step).and_then(|_| builds.pop()));
                 work.time += join.meter.time();
                 work.has_bounds = join.bounds.is_some();
                 work.has_alternatives = !join.alternatives.is_empty();
@@ -92,7 +101,21 @@ impl Explainer<'_> {
         let own = Work { is_pipelined: true, ..Work::default() };
         match source {
             Source::Scan(scan, meter) => Progress::Open(Progress::Open(Work { scan: Some(scan), ..own }).with(meter)),
-            Source::Foreign(plan) | Source::Ordered(plan) => Progress::Done(self.physical(plan)),
+            Source::Foreign(plan, _) if logical_plan(plan).is_some() => Progress::Done(self.physical(plan)),
+            Source::Foreign(plan, meter) => {
+                let work = Progress::Open(Work { scan: plan.downcast_ref(), ..own }).with(meter);
+                match PlannedLeaf::of(node) {
+                    Some(leaf) => Progress::Done(self.planned_leaf(leaf, work)),
+                    None => Progress::Open(work),
+                }
+            }
+            Source::Sequence(sequence) => {
+                let below = node.inputs().first().copied().unwrap_or(node);
+                Progress::Open(self.follow(&sequence.input, below).with(&sequence.meter))
+            }
+            // The scan of a WITH query shows its plan.
+            Source::Shared(rows) if matches!(rows.input.source, Source::Part(_)) => Progress::Open(own),
+            Source::Part(_) => Progress::Open(own),
             Source::Shared(rows) => Progress::Done(self.shared(rows, node)),
             Source::Groups(groups) => {
                 let mut work = self.follow(&groups.input, node).with(&groups.meter);

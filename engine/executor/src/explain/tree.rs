@@ -1,7 +1,9 @@
 //! What `EXPLAIN` has to say, apart from how it is written.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use tarn_common::cpu_time::CpuTime;
 use tarn_sources::scan::Counters;
 use tarn_storage::Name;
 
@@ -19,6 +21,8 @@ pub struct Report {
     pub notes: Vec<&'static str>,
     pub planning_time: Option<Duration>,
     pub execution_time: Option<Duration>,
+    /// Of planning and execution together.
+    pub cpu_time: Option<Arc<CpuTime>>,
 }
 
 pub struct Step {

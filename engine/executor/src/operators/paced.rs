@@ -40,7 +40,7 @@ pub fn paced(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPl
     };
     let exprs: Arc<[_]> = projection.expr().iter().map(|column| column.expr.clone()).collect();
     let schema = node.schema();
-    Ok(Some(StreamMapExec::in_place_of(projection, move |batches, _| {
+    Ok(Some(StreamMapExec::in_place_of(projection, move |batches| {
         let (exprs, schema, pace) = (exprs.clone(), schema.clone(), pace.clone());
         let each = batches.map_ok(move |batch| {
             let (exprs, schema) = (exprs.clone(), schema.clone());

@@ -18,13 +18,7 @@ use tarn_common::Result;
 use super::Probe;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
-type StreamFn<Input> = Arc<dyn Fn(Input, Arc<TaskContext>) -> Batches + Send + Sync>;
-
-#[derive(Clone)]
-enum StreamMap {
-    EachPartition(StreamFn<Batches>),
-    AllPartitions(StreamFn<Vec<Batches>>),
-}
+type StreamMap = Arc<dyn Fn(Batches) -> Batches + Send + Sync>;
 
 #[derive(Clone)]
 pub struct StreamMapExec {
@@ -50,27 +44,16 @@ impl StreamMapExec {
         probe: Option<Arc<Probe>>,
         transform: impl Fn(Batches) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
-        let transform = StreamMap::EachPartition(Arc::new(move |batches, _| transform(batches)));
+        let transform = Arc::new(transform);
         Arc::new(Self { properties: input.properties().clone(), input, replaced: None, transform, probe })
     }
 
     /// Does the work of `operator`, which has one input.
     pub(super) fn in_place_of(
         operator: &dyn ExecutionPlan,
-        transform: impl Fn(Batches, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
+        transform: impl Fn(Batches) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
-        Self::replacing(operator, StreamMap::EachPartition(Arc::new(transform)))
-    }
-
-    /// The same, for one that makes a single partition of its input's.
-    pub(super) fn coalescing(
-        operator: &dyn ExecutionPlan,
-        transform: impl Fn(Vec<Batches>, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
-    ) -> Arc<dyn ExecutionPlan> {
-        Self::replacing(operator, StreamMap::AllPartitions(Arc::new(transform)))
-    }
-
-    fn replacing(operator: &dyn ExecutionPlan, transform: StreamMap) -> Arc<dyn ExecutionPlan> {
+        let transform = Arc::new(transform);
         let input = operator.children()[0].clone();
         let properties = operator.properties().clone();
         Arc::new(Self { input, properties, replaced: Some(operator.name().into()), transform, probe: None })
@@ -121,14 +104,7 @@ impl ExecutionPlan for StreamMapExec {
     }
 
     fn execute(&self, partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let open = |partition| self.input.execute(partition, task.clone()).map(|own| own.err_into().boxed());
-        let output = match &self.transform {
-            StreamMap::EachPartition(transform) => transform(open(partition)?, task),
-            StreamMap::AllPartitions(transform) => {
-                let all = (0..self.input.properties().partitioning.partition_count()).map(open);
-                transform(all.collect::<DataFusionResult<_>>()?, task)
-            }
-        };
+        let output = (self.transform)(self.input.execute(partition, task)?.err_into().boxed());
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output.err_into())))
     }
 }

@@ -1,69 +1,30 @@
-//! A pipeline as a leaf of DataFusion's plan.
+//! A pipeline as one of DataFusion's executable plans, which is how the rest of the engine runs a query.
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
-use futures::{StreamExt, TryStreamExt, future};
+use futures::StreamExt;
 use tarn_common::{Result, SqlState};
-use tarn_vector::Chunk;
-use tokio::sync::mpsc::{Sender, channel};
 
-use super::run::{BuiltPipeline, Context, Morsels, Sink, run};
-use super::{Pipeline, Source, Step};
+use super::Pipeline;
+use super::output::rows_of;
+use super::run::Context;
 
-/// How far a morsel may run ahead of those before it.
-const BATCHES_AHEAD: usize = 8;
-
-#[derive(Clone)]
 pub struct PipelineExec {
     pub pipeline: Arc<Pipeline>,
+    /// For `EXPLAIN`, if it is a whole plan.
+    pub planned_from: Option<LogicalPlan>,
     threads: usize,
     properties: Arc<PlanProperties>,
-}
-
-struct Output {
-    schema: SchemaRef,
-    batches: Sender<DataFusionResult<RecordBatch>>,
-}
-
-impl Output {
-    async fn send(&self, batch: DataFusionResult<RecordBatch>) -> Result<()> {
-        self.batches.send(batch).await.map_err(|_| SqlState::CANCELLED.error("nobody wants the rest of the rows"))
-    }
-
-    /// Takes several morsels through the pipeline's steps at once, and passes on their rows in order.
-    async fn send_in_order(&self, pipeline: &Arc<Pipeline>, morsels: Morsels, threads: usize) -> Result<()> {
-        let ready = Arc::new(BuiltPipeline::new(pipeline.clone(), Vec::new(), None));
-        let start = |morsel| {
-            let (batches, results) = channel(BATCHES_AHEAD);
-            let work = ready.clone().work(morsel, 0, Self { schema: self.schema.clone(), batches });
-            future::ready(Ok((results, SpawnedTask::spawn(async { work.await.map(drop) }))))
-        };
-        let mut started = morsels.map_ok(start).try_buffered(threads + 1).boxed();
-        while let Some((mut results, task)) = started.try_next().await? {
-            while let Some(batch) = results.recv().await {
-                self.send(batch).await?;
-            }
-            task.await??;
-        }
-        Ok(())
-    }
-}
-
-impl Sink for Output {
-    async fn accept(&mut self, chunk: Chunk) -> Result<()> {
-        self.send(Ok(chunk.to_batch(&self.schema)?)).await
-    }
 }
 
 impl PipelineExec {
@@ -72,7 +33,16 @@ impl PipelineExec {
         let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
-        Self { pipeline: Arc::new(pipeline), threads, properties: Arc::new(properties) }
+        Self { pipeline: Arc::new(pipeline), planned_from: None, threads, properties: Arc::new(properties) }
+    }
+
+    pub fn planned_from(self, planned_from: Option<LogicalPlan>) -> Self {
+        Self { planned_from, ..self }
+    }
+
+    pub(super) fn pipeline_of(plan: &Arc<dyn ExecutionPlan>) -> Result<Arc<Pipeline>> {
+        let own = plan.downcast_ref::<Self>().ok_or_else(|| SqlState::INTERNAL.error("a part is not a pipeline"))?;
+        Ok(own.pipeline.clone())
     }
 }
 
@@ -118,22 +88,9 @@ impl ExecutionPlan for PipelineExec {
     }
 
     fn execute(&self, _partition: usize, task: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let pipeline = self.pipeline.clone();
+        let chunks = rows_of(self.pipeline.clone(), Context { task, threads: self.threads });
         let schema = self.schema();
-        let mut stream = RecordBatchReceiverStream::builder(schema.clone(), 2 * self.threads);
-        let batches = stream.tx();
-        let context = Context { task, threads: self.threads };
-        stream.spawn(async move {
-            let output = || Ok(Output { schema: schema.clone(), batches: batches.clone() });
-            let has_join = pipeline.steps.iter().any(|(step, _)| matches!(step, Step::Join(_)));
-            match &pipeline.source {
-                Source::Window(window) if !has_join => {
-                    output()?.send_in_order(&pipeline, window.morsels(&context).await?, context.threads).await?
-                }
-                _ => drop(run(&pipeline, &context, output).await?),
-            }
-            Ok(())
-        });
-        Ok(stream.build())
+        let batches = chunks.map(move |chunk| Ok(chunk?.to_batch(&schema)?));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

@@ -22,7 +22,8 @@ use tarn_expression::Expression;
 use tarn_vector::{Chunk, Column, Vector, is_integer_like, positions};
 
 use super::aggregate::GroupKeys;
-use super::run::{Context, Sink, TimeSlice, each_in_parallel, run};
+use super::run::{Context, Sink, run};
+use super::tasks::{TimeSlice, each_in_parallel};
 use super::{Meter, Pipeline};
 
 type Prefix = u128;

@@ -3,25 +3,30 @@
 //! ```text
 //! Source -> Step -> Step -> ... -> Sink
 //! scan      filter, project,       a join's build side, an aggregate's
-//! groups    join probe, unnest     groups, or the rest of DataFusion's plan
+//! groups    join probe, unnest     groups, or the statement's output
 //! ```
 //!
 //! Every thread runs the whole [`Pipeline`]: it pulls a chunk from the source and pushes it through the steps into a
 //! sink of its own. Steps pass on selections of the same columns, and do not copy rows. Hash join builds, aggregates,
 //! sorts and windows are the pipeline breakers: each has an input pipeline, which runs to its end first.
 //!
-//! A pipeline keeps the order of its rows only if it has no join, and either its source is `Ordered` or it leads from a
-//! sort straight out to DataFusion's plan. `PipelineExec` can run only once, because its scans' queues and runtime filters are used up.
+//! Rows that leave through `output` keep their source's order, unless that is an aggregate or they pass a join other than
+//! a mark join. A pipeline can run only once, because its scans' queues and runtime filters are used up.
 
 mod aggregate;
+mod built;
 mod exec;
+mod external_sort;
 mod group_top;
 mod join;
+mod output;
 mod partitions;
 mod repeated;
 mod run;
+mod sequence;
 mod shared;
 mod spill;
+mod tasks;
 mod top;
 mod unnest;
 mod window;
@@ -34,14 +39,16 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use tarn_common::memory::Pace;
 use tarn_expression::Expression;
+use tarn_plan::Planning;
 use tarn_sources::scan::ScanExec;
 use tarn_vector::Chunk;
 
-pub use aggregate::{Aggregation, Call, Collection, Function, GroupKeys};
+pub use aggregate::{Aggregation, Call, Collection, Function, Reduction};
 pub use exec::PipelineExec;
 pub use group_top::{GroupTop, Ranking};
 pub use join::{Alternative, Bound, Bounds, Join};
 pub use repeated::RepeatedPipeline;
+pub use sequence::Sequence;
 pub use shared::SharedRows;
 pub use top::Top;
 pub use unnest::Unnest;
@@ -55,16 +62,21 @@ pub struct Pipeline {
     pub steps: Vec<(Step, Meter)>,
     /// For what its steps and its sink compute.
     pub pace: Pace,
+    /// Whether one sink must get all of its rows, in their order.
+    pub is_ordered: bool,
+    /// Whether a step can give other values each time.
+    pub is_random: bool,
     /// For `EXPLAIN`: the plan's nodes, each with the number of steps after which its rows are made.
     nodes: Vec<(usize, LogicalPlan)>,
 }
 
 pub enum Source {
     Scan(ScanExec, Meter),
-    /// One of DataFusion's operators.
-    Foreign(Arc<dyn ExecutionPlan>),
-    /// The same, read by one thread in the order of its partitions.
-    Ordered(Arc<dyn ExecutionPlan>),
+    /// The rows of any other table, in the order of its partitions.
+    Foreign(Arc<dyn ExecutionPlan>, Meter),
+    /// A pipeline that is planned only when its rows are needed.
+    Part(Planning),
+    Sequence(Arc<Sequence>),
     Groups(Arc<Aggregation>),
     Window(Arc<Window>),
     Shared(Arc<SharedRows>),
@@ -81,13 +93,26 @@ pub enum Step {
     Project(Vec<Expression>),
     Join(Arc<Join>),
     Unnest(Unnest),
-    /// Adds a column that numbers the rows as they come, with how many it has numbered.
-    Number(AtomicU64),
 }
 
 impl Pipeline {
     pub fn new(source: Source) -> Self {
-        Self { source, steps: Vec::new(), pace: Pace::default(), nodes: Vec::new() }
+        Self {
+            source,
+            steps: Vec::new(),
+            pace: Pace::default(),
+            is_ordered: false,
+            is_random: false,
+            nodes: Vec::new(),
+        }
+    }
+
+    pub fn foreign(plan: Arc<dyn ExecutionPlan>) -> Self {
+        Self::new(Source::Foreign(plan, Meter::default()))
+    }
+
+    pub fn ordered(self, is_ordered: bool) -> Self {
+        Self { is_ordered, ..self }
     }
 
     pub fn then(mut self, step: Step) -> Self {

@@ -11,8 +11,8 @@ use tarn_storage::SpillFile;
 use tarn_vector::{Chunk, Column, Vector};
 
 use super::aggregate::mix;
-use super::run::Cancellation;
 use super::spill::Run;
+use super::tasks::Cancellation;
 
 pub(super) struct PartitionedRows {
     /// Empty once they are on disk.

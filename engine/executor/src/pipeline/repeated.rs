@@ -11,9 +11,11 @@ use tarn_common::Result;
 use tarn_common::memory::trimmed;
 use tarn_vector::{CHUNK_ROWS, Chunk};
 
+use super::Pipeline;
+use super::built::BuiltPipeline;
 use super::join::BuildSide;
-use super::run::{BuiltPipeline, Context, Sink, shared};
-use super::{Pipeline, Step};
+use super::run::{Context, Sink, build_tables};
+use super::tasks::shared;
 
 pub struct RepeatedPipeline {
     ready: Arc<BuiltPipeline>,
@@ -39,13 +41,9 @@ impl RepeatedPipeline {
     /// The pipeline's source is never read, and none of its joins may ask which build rows found a partner.
     /// `None` if a table does not fit in memory.
     pub async fn build(pipeline: Arc<Pipeline>, task: Arc<TaskContext>, threads: usize) -> Result<Option<Self>> {
-        let context = Context { task, threads };
-        let mut tables = vec![None; pipeline.steps.len()];
-        for (position, (step, _)) in pipeline.steps.iter().enumerate().rev() {
-            let Step::Join(join) = step else { continue };
-            if let BuildSide::Spilled(_) = tables[position].insert(join.build(&context).await?) {
-                return Ok(None);
-            }
+        let tables = build_tables(&pipeline, &Context { task, threads }).await?;
+        if tables.iter().any(|table| matches!(table, Some(BuildSide::Spilled(_)))) {
+            return Ok(None);
         }
         Ok(Some(Self { ready: Arc::new(BuiltPipeline::new(pipeline, tables, None)), threads }))
     }

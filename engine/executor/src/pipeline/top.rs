@@ -17,7 +17,8 @@ use tarn_common::memory::reserve_to_spill;
 use tarn_sources::scan::TopFilter;
 use tarn_vector::{Chunk, Column, SelectionVector, Vector};
 
-use super::run::{Context, Sink, each_in_parallel, run};
+use super::run::{Context, Sink, run};
+use super::tasks::each_in_parallel;
 use super::{Meter, Pipeline};
 use crate::row_order::RowOrder;
 

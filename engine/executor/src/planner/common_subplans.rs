@@ -126,7 +126,7 @@ impl Common {
         let number = (!self.repeated.is_empty()).then(|| self.numbering.lock().number(plan)).flatten();
         let Some(slot) = number.and_then(|number| self.repeated.get(&number)) else { return compiled.await };
         if slot.get().is_none() {
-            let _ = slot.set(Arc::new(SharedRows::new(compiled.await?)));
+            let _ = slot.set(Arc::new(SharedRows::new(compiled.await?, false)));
         }
         Ok(Pipeline::new(crate::pipeline::Source::Shared(slot.wait().clone())))
     }

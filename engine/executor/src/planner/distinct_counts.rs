@@ -13,16 +13,16 @@ use tarn_plan::build::{grouped, joined, project};
 use tarn_types::function::Identity;
 use tarn_types::kernel::identify;
 
+use super::aggregates::{as_function, is_count, is_one_grouping};
 use super::grouping_sets::{key, named, part, take_values};
+use super::pipelines::PipelinePlanner;
 use super::reread::Reread;
-use super::tuned::Tuner;
-use super::tuned_aggregates::{as_function, is_count, is_tunable};
-use crate::pipeline::{GroupKeys, Pipeline};
+use crate::pipeline::Pipeline;
 
 /// The fields of a `ROW`, which is never NULL, and groups faster without being made.
 fn fields_of(call: &AggregateFunction) -> Option<&[Expr]> {
     let (identity, fields) = identify(call.params.args.first()?)?;
-    (matches!(identity, Identity::Row) && (2..GroupKeys::MOST_KEYS / 2).contains(&fields.len())).then_some(fields)
+    (matches!(identity, Identity::Row) && fields.len() > 1).then_some(fields)
 }
 
 fn is_distinct_count(call: &AggregateFunction) -> bool {
@@ -31,15 +31,11 @@ fn is_distinct_count(call: &AggregateFunction) -> bool {
 
 pub(super) fn are_apart(aggregate: &Aggregate) -> bool {
     let schema = aggregate.input.schema();
-    let is_flat = |key: &Expr| {
-        !matches!(key, Expr::GroupingSet(_)) && key.get_type(schema).is_ok_and(|ty| !ty.is_nested() && !ty.is_null())
-    };
+    let is_flat =
+        |key: &Expr| !matches!(key, Expr::GroupingSet(_)) && key.get_type(schema).is_ok_and(|ty| !ty.is_nested());
     let Some(calls) = aggregate.aggr_expr.iter().map(as_function).collect::<Option<Vec<_>>>() else { return false };
-    calls
-        .into_iter()
-        .filter(|call| is_distinct_count(call))
-        .any(|call| fields_of(call).is_some() || !is_tunable(aggregate))
-        && aggregate.group_expr.iter().all(is_flat)
+    let has_rows = calls.into_iter().any(|call| is_distinct_count(call) && fields_of(call).is_some());
+    (has_rows || !is_one_grouping(aggregate)) && aggregate.group_expr.iter().all(is_flat)
 }
 
 fn count_where(value: Expr, filter: Option<Expr>) -> Expr {
@@ -66,7 +62,7 @@ fn counted(rows: LogicalPlan, keys: usize, calls: &[(usize, &AggregateFunction)]
 }
 
 /// It gives the columns of `aggregate`, whose counts [`are_apart`].
-pub(super) async fn pipeline(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
+pub(super) async fn pipeline(planner: &PipelinePlanner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
     let mut calls = Vec::from_iter(aggregate.aggr_expr.iter().filter_map(as_function).cloned());
     let is_counted = Vec::from_iter(calls.iter().map(is_distinct_count));
     for call in calls.iter_mut().filter(|call| is_distinct_count(call)) {
@@ -85,17 +81,17 @@ pub(super) async fn pipeline(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result
             None => by_value.push(vec![(at, call)]),
         }
     }
-    let input = Reread::new(tuner, input, by_value.len() + usize::from(!others.is_empty())).await?;
+    let input = Reread::new(planner, input, by_value.len() + usize::from(!others.is_empty())).await?;
     let mut all = match others.is_empty() {
-        true => counted(input.read(tuner)?, keys, &by_value.remove(0))?,
-        false => grouped(input.read(tuner)?, (0..keys).map(key).collect(), others)?,
+        true => counted(input.read(planner)?, keys, &by_value.remove(0))?,
+        false => grouped(input.read(planner)?, (0..keys).map(key).collect(), others)?,
     };
     for (number, own) in by_value.iter().enumerate() {
         let name = |at: usize| format!("key {at} of {number}");
         let columns = (0..keys).map(|at| key(at).alias(name(at))).chain(own.iter().map(|(at, _)| part(*at)));
-        let counts = project(counted(input.read(tuner)?, keys, own)?, columns.collect())?;
+        let counts = project(counted(input.read(planner)?, keys, own)?, columns.collect())?;
         let same_keys = (0..keys).map(|at| binary_expr(ident(name(at)), Operator::IsNotDistinctFrom, key(at)));
         all = joined(counts, all, JoinType::Inner, same_keys)?;
     }
-    tuner.pipeline(&project(all, (0..keys).map(key).chain((0..calls.len()).map(part)).collect())?).await
+    planner.pipeline(&project(all, (0..keys).map(key).chain((0..calls.len()).map(part)).collect())?).await
 }

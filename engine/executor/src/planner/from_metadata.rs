@@ -10,7 +10,7 @@ use tarn_sources::scan::Source;
 use tarn_storage::Totals;
 use tarn_vector::{Chunk, Column, Integers, Vector, is_integer_like};
 
-use super::tuned_aggregates::as_function;
+use super::aggregates::as_function;
 use crate::pipeline;
 use tarn_types::function::AggregateKind;
 

@@ -17,9 +17,9 @@ use tarn_plan::build::{grouped, project};
 use tarn_types::function::AggregateKind;
 use tarn_types::repeated::is_random;
 
+use super::aggregates::{as_function, is_count};
+use super::pipelines::PipelinePlanner;
 use super::reread::Reread;
-use super::tuned::Tuner;
-use super::tuned_aggregates::{as_function, is_count};
 use crate::pipeline::{Pipeline, Source};
 
 pub(super) fn sets_of(aggregate: &Aggregate) -> Option<(Vec<&Expr>, &[Vec<Expr>])> {
@@ -96,7 +96,7 @@ fn arranged(mut wanted: Vec<u64>, can_merge: bool, finest_pays: impl Fn() -> boo
 }
 
 /// It gives the columns of `aggregate`.
-pub(super) async fn pipeline(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
+pub(super) async fn pipeline(planner: &PipelinePlanner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
     let calls = aggregate.aggr_expr.iter().map(|call| as_function(call).cloned()).collect::<Option<Vec<_>>>();
     let Some(((keys, wanted), mut calls)) = sets_of(aggregate).zip(calls) else {
         fail!(INTERNAL, "an aggregate has no grouping sets")
@@ -116,7 +116,7 @@ pub(super) async fn pipeline(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result
     let sets = arranged(wanted.iter().map(left_out).collect(), merges.is_some(), finest_pays);
     let readers = |parent| sets.iter().filter(|set| set.parent == parent).count();
 
-    let input = Reread::new(tuner, input, readers(None)).await?;
+    let input = Reread::new(planner, input, readers(None)).await?;
     let mut results = Vec::<Reread>::new();
     let mut parts = Vec::new();
     for (number, set) in sets.iter().enumerate() {
@@ -126,8 +126,8 @@ pub(super) async fn pipeline(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result
             None => (&input, &calls),
         };
         let own_calls = named("part", own_calls.iter().cloned().map(Expr::AggregateFunction));
-        let groups = grouped(rows.read(tuner)?, (0..keys.len()).filter(has).map(key).collect(), own_calls)?;
-        let groups = Reread::new(tuner, groups, readers(Some(number)) + usize::from(set.is_wanted)).await?;
+        let groups = grouped(rows.read(planner)?, (0..keys.len()).filter(has).map(key).collect(), own_calls)?;
+        let groups = Reread::new(planner, groups, readers(Some(number)) + usize::from(set.is_wanted)).await?;
         if set.is_wanted {
             let keys = (0..keys.len()).map(|at| if has(&at) { key(at) } else { lit(ScalarValue::Null) });
             // A total has a row even when there is nothing to add up.
@@ -142,8 +142,8 @@ pub(super) async fn pipeline(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result
                     other => cast(other, field.data_type().clone()),
                 })
             });
-            let result = project(groups.read(tuner)?, named("column", typed.collect::<Result<Vec<_>>>()?))?;
-            parts.push(Arc::new(tuner.pipeline(&result).await?));
+            let result = project(groups.read(planner)?, named("column", typed.collect::<Result<Vec<_>>>()?))?;
+            parts.push(Arc::new(planner.pipeline(&result).await?));
         }
         results.push(groups);
     }

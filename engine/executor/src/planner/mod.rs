@@ -1,38 +1,36 @@
-//! Physical planning: from an optimised plan to pipelines and DataFusion's operators.
+//! Physical planning: from an optimised plan to `pipelines`, or to DataFusion's operators as the `reference`.
 
-mod cancellation;
+mod aggregates;
 mod common_subplans;
-mod corrections;
 mod cost;
 mod distinct_counts;
 mod from_metadata;
 mod grouping_sets;
+mod joins;
+mod marks;
+mod order;
+mod pipelines;
 mod ranks;
 mod recording;
 mod recursion;
+mod reference;
 mod reread;
 mod runtime_filters;
-mod spilling;
-mod tuned;
-mod tuned_aggregates;
 mod window_totals;
 mod windows;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use datafusion::common::config::ConfigNonZeroUsize;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::SessionState;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{Aggregate, LogicalPlan};
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
@@ -45,13 +43,15 @@ use tarn_sources::scan::Meter;
 use tarn_storage::{Memory, SpillSpace};
 
 use common_subplans::Common;
+use order::only_streams;
+use pipelines::PipelinePlanner;
 use recording::Recording;
-use tuned::Tuner;
 
+pub use aggregates::as_function;
 pub use common_subplans::by_position;
 pub use cost::Forecast;
 pub(crate) use recording::part_id;
-pub use tuned_aggregates::as_function;
+pub use windows::as_window_call;
 
 /// What all statements share.
 pub struct PlannerState {
@@ -71,7 +71,7 @@ impl PlannerState {
         let state = |partitions| {
             let mut config = SessionConfig::new().with_target_partitions(partitions).with_repartition_joins(false);
             config.set_extension(spill.clone());
-            spilling::fit_sorts_to(limit, &mut config);
+            reference::fit_sorts_to(limit, &mut config);
             let options = config.options_mut();
             // We order the joins and choose their build sides, and pass keys to scans ourselves.
             options.optimizer.join_reordering = false;
@@ -83,19 +83,9 @@ impl PlannerState {
             options.execution.skip_physical_aggregate_schema_check = true;
             // A file for each batch: a repartition can wait for ever on one that a writer has left open.
             options.execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).expect("not 0");
-            let mut rules = PhysicalOptimizer::new().rules;
-            // The optimiser has placed the filters, and this rule's time grows with the square of the columns.
-            rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
-            for rule in rules.iter_mut().filter(|rule| rule.name() == "EnsureRequirements") {
-                *rule = Arc::new(corrections::KeepSortsUnderOffsets(rule.clone()));
-            }
-            for rule in rules.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
-                *rule = Arc::new(corrections::KeepBranchesInLoops(rule.clone()));
-            }
-            rules.insert(0, Arc::new(corrections::ForgetConstantsBeforeNulls));
             SessionStateBuilder::new()
                 .with_config(config)
-                .with_physical_optimizer_rules(rules)
+                .with_physical_optimizer_rules(reference::rules())
                 .with_runtime_env(runtime.clone())
                 .build()
         };
@@ -149,17 +139,6 @@ pub struct StatementPlanner {
     recording: Mutex<Option<Recording>>,
 }
 
-fn only_streams(plan: &LogicalPlan) -> Result<bool> {
-    use LogicalPlan::*;
-    let gathers = plan.exists(|node| {
-        Ok(!matches!(
-            node,
-            Projection(_) | Filter(_) | Limit(_) | Unnest(_) | Union(_) | TableScan(_) | Values(_) | EmptyRelation(_)
-        ))
-    })?;
-    Ok(!gathers)
-}
-
 impl StatementPlanner {
     pub fn new(state: Arc<PlannerState>, tuned: bool, interrupt: Interrupt, limits: PlanLimits) -> Self {
         let shared = state.task_context.runtime_env();
@@ -167,7 +146,7 @@ impl StatementPlanner {
         let runtime = RuntimeEnv { memory_pool: Arc::new(share), ..RuntimeEnv::clone(&shared) };
         let mut config = state.task_context.session_config().clone();
         if let Some(limit) = limits.memory {
-            spilling::fit_sorts_to(limit as usize, &mut config);
+            reference::fit_sorts_to(limit as usize, &mut config);
         }
         let task_context =
             Arc::new(TaskContext::from(&state.parallel).with_runtime(Arc::new(runtime)).with_session_config(config));
@@ -186,7 +165,7 @@ impl StatementPlanner {
         if let Some(distributor) = &self.distributor {
             plan = distributor.distribute(self, plan, is_ordered, will_run).await?;
         }
-        self.plan_in_one(plan, is_ordered).await
+        self.plan_as_it_is(plan, is_ordered).await
     }
 
     pub fn optimize(&self, plan: LogicalPlan, will_run: bool) -> Result<LogicalPlan> {
@@ -199,42 +178,13 @@ impl StatementPlanner {
 
     /// For a plan that has been optimised.
     pub async fn plan_as_it_is(&self, plan: LogicalPlan, is_ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
-        let common = Common::find(&plan)?;
-        self.physical(plan, is_ordered, &common).await
-    }
-
-    /// The same, in one partition unless it `is_ordered`.
-    pub async fn plan_in_one(&self, plan: LogicalPlan, is_ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
-        let common = Common::find(&plan)?;
-        self.physical_in_one(plan, is_ordered, &common).await
-    }
-
-    async fn physical_in_one(
-        &self,
-        plan: LogicalPlan,
-        is_ordered: bool,
-        common: &Common,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.physical(plan, is_ordered, common).await?;
-        Ok(if is_ordered || plan.output_partitioning().partition_count() == 1 {
-            plan
-        } else {
-            Arc::new(CoalescePartitionsExec::new(plan))
-        })
-    }
-
-    async fn physical(&self, plan: LogicalPlan, is_ordered: bool, common: &Common) -> Result<Arc<dyn ExecutionPlan>> {
-        let state = if is_ordered { &self.state.ordered } else { &self.state.parallel };
-        let tuner = Tuner { planner: self, state, common };
-        let (plan, state) = match tuner.gives_order(&plan) {
-            true => (tuner.rewrite_ordered(plan).await?, &self.state.ordered),
-            false => (tuner.rewrite(plan).await?, state),
-        };
-        let logical = self.to_record(&plan);
-        let plan = cancellation::check_in_join_conditions(plan, &self.interrupt)?;
-        let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
-        let physical = spilling::rewrite(physical, self.tuned, &self.task_context)?;
-        self.recorded(cancellation::yield_after_joins(physical)?, logical)
+        if !self.tuned {
+            return reference::plan(self, plan, is_ordered).await;
+        }
+        let planner = PipelinePlanner { statement: self, state: &self.state.parallel, common: &Common::find(&plan)? };
+        let fields = plan.schema().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let exec = planner.exec(planner.pipeline(&plan).await?, Schema::new(Vec::from_iter(fields)).into());
+        Ok(Arc::new(exec.planned_from(self.to_record(&plan))))
     }
 }
 

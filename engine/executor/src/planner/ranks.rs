@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use tarn_common::Result;
 use tarn_expression::Expression;
 use tarn_optimizer::Nearest;
+use tarn_plan::build::with_input;
 use tarn_types::function::WindowKind;
 
-use super::tuned::Tuner;
+use super::pipelines::PipelinePlanner;
 use super::windows::{LARGEST_TOP, as_window_call};
-use crate::pipeline::{GroupKeys, GroupTop, Meter, Pipeline, Ranking, Source, Thinning, Window};
+use crate::pipeline::{GroupTop, Meter, Pipeline, Ranking, Source, Thinning, Window};
 
 /// A window of which only the rows up to a rank are wanted.
 pub(super) struct FirstRanks {
@@ -79,8 +79,7 @@ fn over_as_of_join(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
         }
         projection => over_as_of_join(projection.inputs()[0])?,
     };
-    let over = |input: LogicalPlan| plan.clone().map_children(|_| Ok(Transformed::yes(input.clone())));
-    Ok(input.map(over).transpose()?.map(|own| own.data))
+    input.map(|input| with_input(plan, input)).transpose()
 }
 
 impl FirstRanks {
@@ -109,9 +108,9 @@ impl FirstRanks {
     }
 
     /// The rows of `plan`, the filter's input, with a window that drops most rows before it sorts them.
-    pub(super) async fn pipeline(self, tuner: &Tuner<'_>, plan: &LogicalPlan) -> Result<Pipeline> {
+    pub(super) async fn pipeline(self, planner: &PipelinePlanner<'_>, plan: &LogicalPlan) -> Result<Pipeline> {
         let as_of = if self.ranking == Ranking::DenseRank { None } else { over_as_of_join(plan)? };
-        let mut pipeline = tuner.pipeline(as_of.as_ref().unwrap_or(plan)).await?;
+        let mut pipeline = planner.pipeline(as_of.as_ref().unwrap_or(plan)).await?;
         if let Source::Window(window) = &mut pipeline.source
             && let Some(window) = Arc::get_mut(window)
         {
@@ -127,7 +126,7 @@ impl FirstRanks {
     fn thin(self, window: &mut Window) {
         let keys = Vec::from_iter(window.partition_by.iter().chain(window.order_by.iter().map(|(key, _)| key)));
         let is_flat = |key: &&usize| !window.types[**key].is_nested() && !window.types[**key].is_null();
-        if keys.is_empty() || window.partition_by.len() > GroupKeys::MOST_KEYS || !keys.iter().all(is_flat) {
+        if keys.is_empty() || !keys.iter().all(is_flat) {
             return;
         }
         let types = &window.types;

@@ -6,10 +6,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use tarn_common::Result;
-use tarn_plan::leaf_in_place_of;
 
 use super::StatementPlanner;
 use crate::operators::Probe;
+use crate::pipeline::PipelineExec;
 
 pub(super) struct Recording {
     /// Whether operators count their rows and time.
@@ -49,6 +49,7 @@ impl StatementPlanner {
         self.recording.lock().is_some().then(|| plan.clone())
     }
 
+    /// For DataFusion's operators. Pipelines always count their rows and time.
     pub(super) fn recorded(
         &self,
         mut physical: Arc<dyn ExecutionPlan>,
@@ -74,14 +75,12 @@ impl StatementPlanner {
     }
 
     /// For the pipeline that runs all the remaining rounds of a recursion's `step`.
-    pub(super) fn record_kept_pipeline(&self, step: &LogicalPlan, physical: Arc<dyn ExecutionPlan>) -> Result<()> {
+    pub(super) fn record_kept_pipeline(&self, step: &LogicalPlan, pipeline: PipelineExec) {
         if let Some(Recording { parts, .. }) = self.recording.lock().as_mut() {
             let id = part_id(step);
-            let leaf = leaf_in_place_of(step, |_| Ok(physical.clone()))?;
             parts.retain(|part| part.id != id);
-            parts.push(Part { id, physical: Probe::labelling(physical, leaf), runs: 1 });
+            parts.push(Part { id, physical: Arc::new(pipeline.planned_from(Some(step.clone()))), runs: 1 });
         }
-        Ok(())
     }
 
     /// Their ids, in the order in which they were first planned.

@@ -5,16 +5,34 @@
 
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
+use datafusion::common::{DFSchema, JoinType};
+use datafusion::logical_expr::Expr;
 use tarn_expression::Expression;
 use tarn_sources::scan::ScanExec;
+use tarn_types::function::Identity;
+use tarn_types::kernel::identify;
 
 use crate::pipeline::{Join, Meter, Pipeline, Source, Step};
 
-/// Each scan, with its output column. A filter that `is_early` is known before the pipeline starts, and
-/// so can reach into the joins' tables and the groups that it reads.
+/// When a filter is known. One that is known before the source starts can reach into the joins' tables and the groups that
+/// a pipeline reads.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Known {
+    BeforeTheStart,
+    /// That of a later join in this pipeline.
+    AfterABuild,
+    WhileItRuns,
+}
+
+/// The column of floats that `key` is the key of.
+pub(super) fn stored_float(key: &Expr, schema: &DFSchema) -> Option<usize> {
+    let (Identity::FloatKey, [value]) = identify(key)? else { return None };
+    schema.maybe_index_of_column(value.try_as_col()?)
+}
+
+/// Each scan, with its output column.
 #[recursive::recursive]
-pub(super) fn scans_of(pipeline: &mut Pipeline, column: usize, is_early: bool) -> Option<Vec<(&mut ScanExec, usize)>> {
+pub(super) fn scans_of(pipeline: &mut Pipeline, column: usize, known: Known) -> Option<Vec<(&mut ScanExec, usize)>> {
     use JoinType::*;
     let mut scans = Vec::new();
     let mut column = Some(column);
@@ -24,26 +42,30 @@ pub(super) fn scans_of(pipeline: &mut Pipeline, column: usize, is_early: bool) -
             Step::Filter(_) => Some(at),
             Step::Project(exprs) => exprs[at].as_stored_integer(),
             Step::Unnest(unnest) => (!unnest.arrays.contains(&at)).then_some(at),
-            Step::Number(_) => None,
             Step::Join(join) => {
                 let (in_build, in_probe) = match (join.kind, at.checked_sub(join.types[0].len())) {
                     (RightSemi, _) => (build_key(join, earlier, at), Some(at)),
                     (Inner, Some(at)) => (build_key(join, earlier, at), Some(at)),
                     (RightAnti, _) => (None, Some(at)),
+                    (RightMark, _) => (None, Some(at).filter(|at| *at < join.types[1].len())),
                     (Right, Some(at)) => (None, Some(at)),
                     (Inner | Left | LeftSemi | LeftAnti, None) => (Some(at), None),
                     _ => (None, None),
                 };
-                let build = Arc::get_mut(join).and_then(|join| Arc::get_mut(&mut join.build)).filter(|_| is_early);
-                scans.extend(
-                    build.zip(in_build).and_then(|(build, at)| scans_of(build, at, true)).into_iter().flatten(),
-                );
+                if let Some((join, at)) = Arc::get_mut(join).zip(in_build).filter(|_| known != Known::WhileItRuns)
+                    && let Some(own) =
+                        Arc::get_mut(&mut join.build).and_then(|own| scans_of(own, at, Known::BeforeTheStart))
+                {
+                    join.awaits_keys |= known == Known::AfterABuild;
+                    scans.extend(own);
+                }
                 in_probe
             }
         };
         steps = earlier;
     }
-    scans.extend(column.and_then(|column| scans_in(&mut pipeline.source, column, is_early)).into_iter().flatten());
+    let known = if known == Known::AfterABuild { Known::BeforeTheStart } else { known };
+    scans.extend(column.and_then(|column| scans_in(&mut pipeline.source, column, known)).into_iter().flatten());
     (!scans.is_empty()).then_some(scans)
 }
 
@@ -66,7 +88,7 @@ fn origin(steps: &[(Step, Meter)], mut column: usize) -> (usize, usize) {
             }),
             Step::Join(join) => matches!(join.kind, RightSemi | RightAnti).then_some(column),
             Step::Filter(_) => Some(column),
-            Step::Unnest(_) | Step::Number(_) => None,
+            Step::Unnest(_) => None,
         };
         let Some(before) = before else { return (column, position + 1) };
         column = before;
@@ -74,19 +96,20 @@ fn origin(steps: &[(Step, Meter)], mut column: usize) -> (usize, usize) {
     (column, 0)
 }
 
-fn scans_in(source: &mut Source, column: usize, is_early: bool) -> Option<Vec<(&mut ScanExec, usize)>> {
+fn scans_in(source: &mut Source, column: usize, known: Known) -> Option<Vec<(&mut ScanExec, usize)>> {
+    let is_early = known == Known::BeforeTheStart;
     match source {
         Source::Scan(scan, _) => Some(vec![(scan, column)]),
-        Source::Union(parts) | Source::Append(parts) => Some(
-            parts.iter_mut().filter_map(|part| scans_of(Arc::get_mut(part)?, column, is_early)).flatten().collect(),
-        ),
+        Source::Union(parts) | Source::Append(parts) => {
+            Some(parts.iter_mut().filter_map(|part| scans_of(Arc::get_mut(part)?, column, known)).flatten().collect())
+        }
         Source::Groups(groups) if is_early => {
             let groups = Arc::get_mut(groups)?;
-            scans_of(Arc::get_mut(&mut groups.input)?, groups.keys.get(column)?.0.as_stored_integer()?, is_early)
+            scans_of(Arc::get_mut(&mut groups.input)?, groups.keys.get(column)?.0.as_stored_integer()?, known)
         }
         // Whole partitions can go.
         Source::Window(window) if is_early && column < window.passed && window.partition_by.contains(&column) => {
-            scans_of(Arc::get_mut(&mut Arc::get_mut(window)?.input)?, column, is_early)
+            scans_of(Arc::get_mut(&mut Arc::get_mut(window)?.input)?, column, known)
         }
         _ => None,
     }

@@ -10,8 +10,9 @@ use tarn_plan::build::{columns, grouped, joined, project};
 use tarn_types::function::{AggregateKind, WindowKind};
 use tarn_types::window::FrameOptions;
 
+use super::order::has_order;
+use super::pipelines::PipelinePlanner;
 use super::reread::Reread;
-use super::tuned::Tuner;
 use super::windows::as_window_call;
 
 /// Fewer rows are quick to sort, and then come out by partition.
@@ -32,26 +33,26 @@ fn as_total(expr: &Expr) -> Option<(Expr, &[Expr])> {
 }
 
 /// The same columns as `window`, by position.
-pub(super) async fn as_join(tuner: &Tuner<'_>, window: &Window) -> Result<Option<LogicalPlan>> {
+pub(super) async fn as_join(planner: &PipelinePlanner<'_>, window: &Window) -> Result<Option<LogicalPlan>> {
     let Some(totals) = window.window_expr.iter().map(as_total).collect::<Option<Vec<_>>>() else { return Ok(None) };
     let keys = totals.first().map_or(&[][..], |(_, keys)| keys);
     let input = estimate::of(&window.input);
     let partitions =
         keys.iter().map(|key| input.distinct(key).filter(|_| key.try_as_col().is_some())).product::<Option<f64>>();
     let are_few = partitions.is_some_and(|count| input.rows >= FEWEST_ROWS.max(count * FEWEST_ROWS_A_PARTITION));
-    if !(are_few && tuner.planner.tuned && tuner.has_no_order(&window.input)) {
+    if !are_few || has_order(&window.input) {
         return Ok(None);
     }
-    let rows = Reread::new(tuner, (*window.input).clone(), 2).await?;
+    let rows = Reread::new(planner, (*window.input).clone(), 2).await?;
     let key_names = Vec::from_iter((0..keys.len()).map(|at| format!("partition key {at}")));
     let total_names = Vec::from_iter((0..totals.len()).map(|at| format!("partition total {at}")));
     let named_keys = keys.iter().zip(&key_names).map(|(key, name)| key.clone().alias(name));
     let named_totals = totals.iter().zip(&total_names).map(|((total, _), name)| total.clone().alias(name));
-    let groups = grouped(rows.read(tuner)?, named_keys.collect(), named_totals.collect())?;
+    let groups = grouped(rows.read(planner)?, named_keys.collect(), named_totals.collect())?;
     let on = keys
         .iter()
         .zip(key_names)
         .map(|(key, name)| binary_expr(ident(name), Operator::IsNotDistinctFrom, key.clone()));
-    let pairs = joined(groups, rows.read(tuner)?, JoinType::Inner, on)?;
+    let pairs = joined(groups, rows.read(planner)?, JoinType::Inner, on)?;
     project(pairs, columns(&window.input).into_iter().chain(total_names.into_iter().map(ident)).collect()).map(Some)
 }

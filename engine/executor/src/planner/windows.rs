@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::expr::{self, NullTreatment};
 use datafusion::logical_expr::{
     self as logical, Expr, ExprSchemable, LogicalPlan, SortExpr, WindowFrameBound, WindowFrameUnits,
@@ -11,24 +12,27 @@ use datafusion::logical_expr::{
 use tarn_common::Result;
 use tarn_common::error::fail;
 use tarn_expression::Expression;
+use tarn_optimizer::estimate;
 use tarn_sources::scan::TopFilter;
 use tarn_types::datetime::Zone;
-use tarn_types::function::{AggregateKind, Identity, WindowKind};
+use tarn_types::function::{AggregateKind, WindowKind};
 use tarn_types::integer_of;
-use tarn_types::kernel::{gauges_in, identify};
+use tarn_types::kernel::gauges_in;
 use tarn_types::window::FrameOptions;
 
-use super::only_streams;
-use super::runtime_filters::scans_of;
-use super::tuned::Tuner;
+use super::order::has_order;
+use super::pipelines::PipelinePlanner;
+use super::runtime_filters::{Known, scans_of, stored_float};
 use crate::pipeline::{
-    Edge, Frame, Meter, Pipeline, RangeOffset, Source, Step, Thinning, Top, Window, WindowCall, WindowFunction,
+    Edge, Frame, Meter, Pipeline, RangeOffset, Sequence, Source, Step, Thinning, Top, Window, WindowCall,
+    WindowFunction,
 };
+use crate::row_order::RowOrder;
 
 /// Beyond this, a top N rejects too little to be worth keeping track of.
 pub(super) const LARGEST_TOP: usize = 100_000;
 
-pub(super) fn as_window_call(expr: &Expr) -> Option<&expr::WindowFunction> {
+pub fn as_window_call(expr: &Expr) -> Option<&expr::WindowFunction> {
     match expr {
         Expr::Alias(alias) => as_window_call(&alias.expr),
         Expr::WindowFunction(call) => Some(call),
@@ -36,25 +40,8 @@ pub(super) fn as_window_call(expr: &Expr) -> Option<&expr::WindowFunction> {
     }
 }
 
-fn ignores_nulls(call: &expr::WindowFunction) -> bool {
+pub(super) fn ignores_nulls(call: &expr::WindowFunction) -> bool {
     call.params.null_treatment == Some(NullTreatment::IgnoreNulls)
-}
-
-/// Whether DataFusion's operator gives the right answer, in fair time. It turns arrays round to save a sort, and takes
-/// rows back out of a moving total.
-pub(super) fn has_general_form(window: &logical::Window) -> bool {
-    use AggregateKind::{ArrayAgg, Count, Max, Min, Sum};
-    let results = window.schema.fields().iter().skip(window.input.schema().fields().len());
-    window.window_expr.iter().filter_map(as_window_call).zip(results).all(|(call, result)| {
-        let is_right = match WindowKind::of(&call.fun) {
-            Some(WindowKind::Aggregate(ArrayAgg)) => false,
-            Some(WindowKind::Aggregate(Count | Min | Max)) => true,
-            Some(WindowKind::Aggregate(Sum)) if !result.data_type().is_floating() => true,
-            Some(WindowKind::Aggregate(_)) => call.params.window_frame.start_bound.is_unbounded(),
-            _ => true,
-        };
-        is_right && !ignores_nulls(call) && FrameOptions::of(&call.fun) == FrameOptions::default()
-    })
 }
 
 /// The input's columns, and then the keys and arguments that are computed from them.
@@ -155,7 +142,7 @@ impl<'a> Columns<'a> {
     /// `input` gives the rows of its own input.
     fn into_window(
         mut self,
-        tuner: &Tuner,
+        planner: &PipelinePlanner,
         mut input: Pipeline,
         (partition_by, order_by): Keys<'a>,
         calls: Vec<WindowCall>,
@@ -168,7 +155,7 @@ impl<'a> Columns<'a> {
         types.extend(self.computed.iter().map(|expr| expr.get_type(schema)).collect::<Result<Vec<_>, _>>()?);
         if !self.computed.is_empty() {
             input.pace.heed(gauges_in(self.computed.iter().copied())?);
-            let computed = Expression::all(self.computed, schema, tuner.state)?;
+            let computed = Expression::all(self.computed, schema, planner.state)?;
             input = input.then(Step::Project((0..passed).map(Expression::column).chain(computed).collect()));
         }
         Ok(Window {
@@ -179,6 +166,7 @@ impl<'a> Columns<'a> {
             order_by,
             calls,
             top: None,
+            expects_to_spill: false,
             fetch: usize::MAX,
             meter: Meter::default(),
             file: Default::default(),
@@ -200,33 +188,46 @@ fn starting_with(window: Window) -> Pipeline {
 
 /// Has the scans of the first key skip what cannot be among the first rows. Gives whether one counts those itself.
 fn filter_scans(input: &mut Pipeline, sort: &logical::Sort, key: &Expr, filter: &Arc<TopFilter>) -> bool {
-    let stored = if let Some((Identity::FloatKey, [value])) = identify(key) { value } else { key };
-    let Some(column) = stored.try_as_col().and_then(|own| sort.input.schema().maybe_index_of_column(own)) else {
+    let schema = sort.input.schema();
+    let Some(column) =
+        key.try_as_col().map_or_else(|| stored_float(key, schema), |own| schema.maybe_index_of_column(own))
+    else {
         return false;
     };
     let keeps_all =
         matches!(input.source, Source::Scan(..)) && input.steps.iter().all(|(own, _)| matches!(own, Step::Project(_)));
-    let Some(scans) = scans_of(input, column, false) else { return false };
+    let Some(scans) = scans_of(input, column, Known::WhileItRuns) else { return false };
     scans.into_iter().for_each(|(scan, column)| scan.add_top_filter(column, filter.clone(), keeps_all));
     keeps_all
 }
 
-pub(super) async fn sort(tuner: &Tuner<'_>, sort: &logical::Sort) -> Result<Pipeline> {
-    let mut input = tuner.pipeline(&sort.input).await?;
+fn may_fit(planner: &PipelinePlanner, rows: &LogicalPlan) -> bool {
+    /// A guess at a value that has no fixed size.
+    const TEXT_BYTES: usize = 48;
+    let MemoryLimit::Finite(limit) = planner.statement.task_context.memory_pool().memory_limit() else { return true };
+    let widths = rows.schema().fields().iter().map(|field| field.data_type().primitive_width());
+    let width: usize = widths.map(|width| width.map_or(TEXT_BYTES, |own| own.min(8))).sum();
+    estimate::of(rows).rows * ((3 * width + RowOrder::BYTES_A_ROW) as f64) < limit as f64 / 3.0 * 2.0
+}
+
+/// `input` gives the rows of the sort's input.
+pub(super) fn sort(planner: &PipelinePlanner, sort: &logical::Sort, mut input: Pipeline) -> Result<Pipeline> {
     let keys = keys(&[], &sort.expr);
     let top = sort.fetch.filter(|count| (1..=LARGEST_TOP).contains(count)).zip(keys.1.first()).map(|(count, first)| {
         let filter = Arc::new(TopFilter::new(count, SortOptions::new(!first.asc, first.nulls_first)));
         (count, filter_scans(&mut input, sort, &first.expr, &filter), filter)
     });
-    let window = Columns { input: &sort.input, computed: Vec::new() }.into_window(tuner, input, keys, Vec::new())?;
+    let window = Columns { input: &sort.input, computed: Vec::new() }.into_window(planner, input, keys, Vec::new())?;
     let top = top.map(|(count, is_counted_by_scan, filter)| {
         let order = window.order_by.clone();
         Thinning::Top(Arc::new(Top { count, order, filter, is_counted_by_scan, meter: Meter::default() }))
     });
-    Ok(starting_with(Window { top, fetch: sort.fetch.unwrap_or(usize::MAX), ..window }))
+    let expects_to_spill = top.is_none() && !may_fit(planner, &sort.input);
+    Ok(starting_with(Window { top, expects_to_spill, fetch: sort.fetch.unwrap_or(usize::MAX), ..window }))
 }
 
-pub(super) async fn window(tuner: &Tuner<'_>, window: &logical::Window) -> Result<Pipeline> {
+/// `input` gives the rows of the window's input.
+pub(super) fn window(planner: &PipelinePlanner, window: &logical::Window, input: Pipeline) -> Result<Pipeline> {
     let written = Vec::from_iter(window.window_expr.iter().filter_map(as_window_call));
     let all_keys = Vec::from_iter(written.iter().map(|call| keys(&call.params.partition_by, &call.params.order_by)));
     if written.len() != window.window_expr.len()
@@ -243,15 +244,8 @@ pub(super) async fn window(tuner: &Tuner<'_>, window: &logical::Window) -> Resul
 
     // Without keys, people rely on the order that the rows come in.
     let has_keys = !keys.0.is_empty() || !keys.1.is_empty();
-    let only_numbers = !has_keys && calls.iter().all(|call| call.function == WindowFunction::RowNumber);
-    if tuner.planner.tuned && !only_numbers && (has_keys || tuner.has_no_order(&window.input)) {
-        return columns.into_window(tuner, tuner.pipeline(&window.input).await?, keys, calls).map(starting_with);
+    if !has_keys && calls.iter().all(|call| call.function == WindowFunction::RowNumber) {
+        return Ok(Sequence::pipeline(input, Sequence::ALL, calls.len()));
     }
-    let input =
-        tuner.planner.physical_in_one((*window.input).clone(), only_streams(&window.input)?, tuner.common).await?;
-    let input = Pipeline::new(Source::Ordered(input));
-    match only_numbers {
-        true => Ok(calls.iter().fold(input, |input, _| input.then(Step::Number(0.into())))),
-        false => columns.into_window(tuner, input, keys, calls).map(starting_with),
-    }
+    columns.into_window(planner, input.ordered(!has_keys && has_order(&window.input)), keys, calls).map(starting_with)
 }

@@ -40,6 +40,7 @@ use tarn_plan::{DependentJoin, Ordered, Subplan, with_order_columns};
 
 use crate::expressions::any_expression;
 use domain::{Guard, Outer};
+pub use plans::may_fail;
 
 /// Bounds the planning of subqueries that are nested very deeply.
 const MOST_NEW_COLUMNS: usize = 20_000;

@@ -54,7 +54,7 @@ pub(super) fn fails_within(subplan: &Subplan) -> bool {
 
 /// Whether evaluating it for a row that the query would not evaluate it for could raise an error.
 #[recursive::recursive]
-pub(super) fn may_fail(expr: &Expr) -> bool {
+pub fn may_fail(expr: &Expr) -> bool {
     // A sum has digits to spare beyond its terms'.
     if let Expr::Alias(alias) = expr
         && let Expr::AggregateFunction(call) = &*alias.expr

@@ -154,11 +154,21 @@ impl ScanExec {
         self.queue().read_any()
     }
 
+    /// All the rows, in the table's order, whatever the limit.
+    pub fn batches_in_order(&self) -> Batches {
+        self.queue().read_in_order()
+    }
+
+    /// Those of the files that its plan has kept.
+    pub fn most_rows(&self) -> u64 {
+        self.run.scan.plan.files.iter().map(|file| file.rows).fold(0, u64::saturating_add)
+    }
+
     /// One thread's share of the rows.
     pub(super) fn batches(&self) -> Batches {
         let schema = self.schema();
         let batches = match self.properties.partitioning.partition_count() {
-            1 => self.queue().read_in_order(),
+            1 => self.batches_in_order(),
             _ => self.chunks().map(move |chunk| chunk?.to_batch(&schema)).boxed(),
         };
         let start = (batches, self.run.scan.limit.unwrap_or(usize::MAX), Instant::now());

@@ -1,5 +1,6 @@
-//! A value for each group. Counts, and the sums and extremes of integers and decimals, are ours, and so are arrays
-//! (`collect`). Any other function runs on its own accumulator.
+//! A value for each group, in columns. Counts, and the sums, extremes and bitwise aggregates of integers and decimals are
+//! here. Arrays are in `collect`, first values in `first`, and the statistics of pairs in `moments`. The other
+//! functions run on DataFusion's columnar accumulators.
 
 use std::sync::Arc;
 
@@ -7,16 +8,18 @@ use arrow::array::{AsArray, BooleanArray, Decimal128Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, FieldRef};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
 use tarn_expression::Expression;
+use tarn_types::function::AggregateKind;
 use tarn_types::numeric::{MAX_DIGITS, pow10};
 use tarn_vector::kernels::Kernels;
 use tarn_vector::{Chunk, Column, Integers, Vector};
 
 use super::collect::{Collected, Collection};
+use super::first::FirstRows;
+use super::moments::Moments;
 
 pub struct Call {
     pub function: Function,
@@ -34,10 +37,43 @@ pub enum Function {
     Sum,
     /// A sum of counts, which is 0 and not NULL when there are none.
     Total,
+    Reduce(Reduction),
+    Collect(Arc<Collection>),
+    First(Arc<Collection>),
+    Statistic(AggregateKind),
+    Other(Arc<AggregateFunctionExpr>),
+}
+
+/// Of integers.
+#[derive(Clone, Copy)]
+pub enum Reduction {
     Min,
     Max,
-    Collect(Arc<Collection>),
-    Other(Arc<AggregateFunctionExpr>),
+    And,
+    Or,
+    Xor,
+}
+
+impl Reduction {
+    pub fn of(kind: AggregateKind) -> Option<Self> {
+        Some(match kind {
+            AggregateKind::Min => Self::Min,
+            AggregateKind::Max => Self::Max,
+            AggregateKind::BitAnd => Self::And,
+            AggregateKind::BitOr => Self::Or,
+            AggregateKind::BitXor => Self::Xor,
+            _ => return None,
+        })
+    }
+
+    fn identity(self) -> i64 {
+        match self {
+            Self::Min => i64::MAX,
+            Self::Max => i64::MIN,
+            Self::And => -1,
+            Self::Or | Self::Xor => 0,
+        }
+    }
 }
 
 impl Function {
@@ -45,10 +81,11 @@ impl Function {
     pub(super) fn has_small_state(&self) -> bool {
         match self {
             Self::Collect(_) => false,
+            Self::First(own) => own.types.iter().all(DataType::is_primitive),
             Self::Other(call) => {
                 let is_fixed =
                     |field: &FieldRef| field.data_type().is_primitive() || *field.data_type() == DataType::Boolean;
-                call.groups_accumulator_supported() && call.state_fields().is_ok_and(|all| all.iter().all(is_fixed))
+                call.state_fields().is_ok_and(|all| all.iter().all(is_fixed))
             }
             _ => true,
         }
@@ -67,11 +104,9 @@ enum State {
     /// The rows that did not count. Empty until there is one.
     Count(Vec<i64>),
     Sum(Totals, Seen),
-    Extreme {
-        largest: bool,
-        best: Vec<i64>,
-        seen: Seen,
-    },
+    Reduced(Reduction, Vec<i64>, Seen),
+    First(Box<FirstRows>),
+    Moments(AggregateKind, Vec<Moments>),
     Collect(Box<Collected>),
     /// With the number of columns in its state.
     Other(Box<dyn GroupsAccumulator>, usize),
@@ -228,18 +263,11 @@ impl State {
             Function::Count | Function::Sum | Function::Total => {
                 Self::Sum(Totals::Narrow(Vec::new(), 0), Seen::default())
             }
-            Function::Min | Function::Max => {
-                Self::Extreme { largest: matches!(function, Function::Max), best: Vec::new(), seen: Seen::default() }
-            }
+            Function::Reduce(reduction) => Self::Reduced(*reduction, Vec::new(), Seen::default()),
+            Function::First(collection) => Self::First(FirstRows::new(collection)?.into()),
+            Function::Statistic(kind) => Self::Moments(*kind, Vec::new()),
             Function::Collect(collection) => Self::Collect(Collected::new(collection)?.into()),
-            Function::Other(call) if call.groups_accumulator_supported() => {
-                Self::Other(call.create_groups_accumulator()?, call.state_fields()?.len())
-            }
-            Function::Other(call) => {
-                let width = call.state_fields()?.len();
-                let call = call.clone();
-                Self::Other(Box::new(GroupsAccumulatorAdapter::new(move || call.create_accumulator())), width)
-            }
+            Function::Other(call) => Self::Other(call.create_groups_accumulator()?, call.state_fields()?.len()),
         })
     }
 
@@ -267,15 +295,30 @@ impl State {
                 seen.note(rows, counted.as_ref());
                 totals.add(&arguments[0], rows, counted.as_ref())?;
             }
-            Self::Extreme { largest, best, seen } => {
+            Self::Reduced(reduction, results, seen) => {
                 let (Some(integers), counted) = (arguments[0].integers(), counted()) else {
                     fail!(DAMAGED_DATA, "a value has more digits than its type {}", arguments[0].column.ty)
                 };
                 seen.note(rows, counted.as_ref());
-                best.resize(rows.counts.1, if *largest { i64::MIN } else { i64::MAX });
-                match largest {
-                    true => rows.fold(best, &integers.values, counted.as_ref(), i64::max),
-                    false => rows.fold(best, &integers.values, counted.as_ref(), i64::min),
+                results.resize(rows.counts.1, reduction.identity());
+                let (values, counted) = (&integers.values, counted.as_ref());
+                match reduction {
+                    Reduction::Min => rows.fold(results, values, counted, i64::min),
+                    Reduction::Max => rows.fold(results, values, counted, i64::max),
+                    Reduction::And => rows.fold(results, values, counted, |all, own| all & own),
+                    Reduction::Or => rows.fold(results, values, counted, |all, own| all | own),
+                    Reduction::Xor => rows.fold(results, values, counted, |all, own| all ^ own),
+                }
+            }
+            Self::First(first) if merges => first.merge(rows.groups, rows.counts.1, arguments)?,
+            Self::First(first) => first.add(rows.groups, rows.counts.1, arguments, passing)?,
+            Self::Moments(_, all) => {
+                all.resize(rows.counts.1, Moments::default());
+                if merges {
+                    Moments::add_to(all, rows.groups, Moments::of_states(arguments)?, None);
+                } else {
+                    let counted = NullBuffer::union(counted().as_ref(), arguments[1].nulls().as_ref());
+                    Moments::add_to(all, rows.groups, Moments::of_rows(arguments)?, counted.as_ref());
                 }
             }
             Self::Collect(collected) if merges => collected.merge(rows.groups, arguments)?,
@@ -306,10 +349,12 @@ impl Accumulators {
 
     pub(super) fn bytes(&self) -> usize {
         let each = self.each.iter().map(|state| match state {
-            State::Count(values) | State::Sum(Totals::Narrow(values, _), _) | State::Extreme { best: values, .. } => {
+            State::Count(values) | State::Sum(Totals::Narrow(values, _), _) | State::Reduced(_, values, _) => {
                 9 * values.capacity()
             }
             State::Sum(Totals::Wide(totals), _) => 17 * totals.capacity(),
+            State::First(first) => first.bytes(),
+            State::Moments(_, all) => size_of::<Moments>() * all.capacity(),
             State::Collect(collected) => collected.bytes(),
             State::Other(accumulator, _) => accumulator.size(),
         });
@@ -344,6 +389,8 @@ impl Accumulators {
             let own;
             (own, states) = states.split_at(match state {
                 State::Collect(collected) => collected.width(),
+                State::First(first) => first.width(),
+                State::Moments(..) => Moments::WIDTH,
                 State::Other(_, width) => *width,
                 _ => 1,
             });
@@ -374,11 +421,20 @@ impl Accumulators {
                     let nulls = seen.into_nulls(known, count).filter(|_| matches!(call.function, Function::Sum));
                     columns.push(totals.into_column(&call.ty, count, nulls, is_final)?);
                 }
-                State::Extreme { mut best, seen, .. } => {
+                State::Reduced(_, mut best, seen) => {
                     let nulls = seen.into_nulls(known, count);
                     best.resize(count, 0);
                     nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|group| best[group] = 0));
                     columns.push(Column::of_integers(call.ty.clone(), Integers::new(best, nulls)));
+                }
+                State::First(first) if is_final => columns.push(first.into_result(&call.ty, count)?),
+                State::First(first) => columns.extend(first.into_states(count)?),
+                State::Moments(kind, mut all) => {
+                    all.resize(count, Moments::default());
+                    match is_final {
+                        true => columns.push(Moments::into_result(all, kind)?),
+                        false => columns.extend(Moments::into_states(all)),
+                    }
                 }
                 State::Collect(collected) if is_final => columns.push(collected.into_result(&call.ty, count)?),
                 State::Collect(collected) => columns.extend(collected.into_states(count)?),

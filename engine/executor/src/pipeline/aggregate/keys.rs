@@ -12,20 +12,20 @@ use super::interner::Interner;
 use super::runs::RunFinder;
 use super::slots::mix;
 
+/// The keys whose NULLs share a word, of which the sign is not used.
+const NULLS_A_WORD: usize = 63;
+
 pub struct GroupKeys {
     keys: Vec<(DataType, KeyEncoding)>,
     /// Of all the keys together.
     words: usize,
-    /// Once a key that is not interned has been NULL, a last word has a bit for each one that is.
+    /// Once a key that is not interned has been NULL, the last words have a bit for each one that is.
     pub(super) groups: GroupMap,
     rows_seen: usize,
     runs: RunFinder,
 }
 
 impl GroupKeys {
-    /// One word has a bit for each key that is NULL.
-    pub const MOST_KEYS: usize = 63;
-
     pub fn new<'a>(types: impl Iterator<Item = &'a DataType>) -> Result<Self> {
         let keys = types.map(|ty| Ok((ty.clone(), KeyEncoding::new(ty)?)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
@@ -72,26 +72,28 @@ impl GroupKeys {
 
     fn look_up(&mut self, vectors: &[Vector], rows: usize) -> Result<Vec<u32>> {
         let mut words = Vec::with_capacity(vectors.len() + 1);
-        let mut null_bits = Vec::new();
+        let mut null_bits = vec![Vec::new(); self.keys.len().div_ceil(NULLS_A_WORD)];
         for (position, (vector, (_, encoding))) in vectors.iter().zip(&mut self.keys).enumerate() {
             words.extend(encoding.encode(vector)?.into_iter().map(|own| match &own.nulls {
                 None => own,
                 Some(nulls) => {
                     let mut values = own.values.to_vec();
-                    null_bits.resize(rows, 0);
+                    let bits = &mut null_bits[position / NULLS_A_WORD];
+                    bits.resize(rows, 0);
                     for row in (!nulls.inner()).set_indices() {
-                        (values[row], null_bits[row]) = (0, null_bits[row] | 1 << position);
+                        values[row] = 0;
+                        bits[row] |= 1 << (position % NULLS_A_WORD);
                     }
                     Integers { values: values.into(), bounds: (own.bounds.0.min(0), own.bounds.1.max(0)), nulls: None }
                 }
             }));
         }
-        if !null_bits.is_empty() && self.groups.width() == self.words {
-            self.groups.add_word();
+        if null_bits.iter().any(|bits| !bits.is_empty()) && self.groups.width() == self.words {
+            null_bits.iter().for_each(|_| self.groups.add_word());
         }
-        if self.groups.width() > self.words {
-            null_bits.resize(rows, 0);
-            words.push(Integers::new(null_bits, None));
+        for mut bits in null_bits.into_iter().filter(|_| self.groups.width() > self.words) {
+            bits.resize(rows, 0);
+            words.push(Integers::new(bits, None));
         }
         Ok(self.groups.assign(&words))
     }
@@ -138,14 +140,13 @@ impl GroupKeys {
 
     pub(super) fn into_columns(self) -> Result<Vec<Column>> {
         let count = self.count();
-        let has_null_bits = self.groups.width() > self.words;
         let mut words = self.groups.into_words();
-        let null_bits = words.pop_if(|_| has_null_bits);
+        let null_bits = words.split_off(self.words);
         let mut words = words.into_iter();
         let columns = self.keys.into_iter().enumerate().map(|(position, (ty, encoding))| {
-            let nulls = null_bits
-                .as_ref()
-                .map(|bits| BooleanBuffer::collect_bool(count, |group| bits.values[group] >> position & 1 == 0));
+            let bit = 1 << (position % NULLS_A_WORD);
+            let bits = null_bits.get(position / NULLS_A_WORD);
+            let nulls = bits.map(|bits| BooleanBuffer::collect_bool(count, |group| bits.values[group] & bit == 0));
             let own = words.by_ref().take(encoding.words()).collect();
             encoding.decode(ty, own, nulls.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0))
         });

@@ -12,9 +12,11 @@
 mod accumulator;
 mod collect;
 mod encoding;
+mod first;
 mod groups;
 mod interner;
 mod keys;
+mod moments;
 mod partitioner;
 mod runs;
 mod sink;
@@ -33,12 +35,14 @@ use tarn_expression::Expression;
 use tarn_sources::scan::Chunks;
 use tarn_vector::Chunk;
 
-pub use accumulator::{Call, Function};
+pub use accumulator::{Call, Function, Reduction};
 pub use collect::Collection;
 pub use keys::GroupKeys;
+pub(super) use moments::Moments;
 pub(super) use slots::mix;
 
-use super::run::{Context, LazySpillFile, TimeSlice, offload, run, shared};
+use super::run::{Context, LazySpillFile, run};
+use super::tasks::{TimeSlice, offload, shared};
 use super::{Meter, Pipeline};
 use partitioner::{PartitionedGroups, RadixPartitioner};
 use sink::AggregateSink;

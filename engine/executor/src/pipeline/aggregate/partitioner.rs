@@ -9,7 +9,7 @@ use tarn_storage::SpillFile;
 
 use super::table::AggregateHashTable;
 use crate::pipeline::partitions::PartitionedRows;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 #[derive(Clone, Copy)]
 pub(super) struct RadixPartitioner {

@@ -16,7 +16,8 @@ use tarn_vector::Chunk;
 use super::Aggregation;
 use super::partitioner::{PartitionedGroups, RadixPartitioner};
 use super::table::AggregateHashTable;
-use crate::pipeline::run::{Cancellation, Context, Sink, offload};
+use crate::pipeline::run::{Context, Sink};
+use crate::pipeline::tasks::{Cancellation, offload};
 
 /// The number of hashed groups at which the strategy is chosen.
 const DECISION_GROUPS: usize = 1 << 16;

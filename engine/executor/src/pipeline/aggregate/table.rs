@@ -11,7 +11,8 @@ use tarn_vector::{Chunk, Column};
 use super::Aggregation;
 use super::accumulator::Accumulators;
 use super::keys::GroupKeys;
-use crate::pipeline::run::{Cancellation, Context};
+use crate::pipeline::run::Context;
+use crate::pipeline::tasks::Cancellation;
 
 pub(super) struct AggregateHashTable {
     pub aggregation: Arc<Aggregation>,

@@ -13,7 +13,7 @@ use tarn_vector::{Chunk, Column};
 use super::candidates::{ByKey, Pairs};
 use super::index::JoinIndex;
 use super::keys::{KeyPacker, NO_KEY};
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 /// The equalities of one term.
 pub struct Alternative {

@@ -2,9 +2,11 @@
 //! partitioned by the hash of their keys.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use arrow::datatypes::DataType;
+use datafusion::common::JoinType;
 use datafusion::execution::memory_pool::MemoryReservation;
 use tarn_common::Result;
 use tarn_common::memory::{assured_bytes, reserve_to_spill};
@@ -13,8 +15,9 @@ use tarn_vector::{Chunk, Column, Vector};
 
 use super::Join;
 use crate::pipeline::partitions::{PartitionedRows, owners_by_hash};
-use crate::pipeline::run::{Cancellation, Context, Sink, TimeSlice};
+use crate::pipeline::run::{Context, Sink};
 use crate::pipeline::spill::Run;
+use crate::pipeline::tasks::{Cancellation, TimeSlice};
 
 pub(super) const PARTITIONS: usize = 256;
 /// A run gives each partition a fair piece, and is written before a cancel has waited long.
@@ -160,6 +163,10 @@ impl Sink for JoinSink {
         let started = Instant::now();
         let computed = self.join.computed_keys(self.side).map(|(key, _)| key.evaluate(&chunk));
         chunk.vectors.extend(computed.collect::<Result<Vec<_>>>()?);
+        if let (Side::Build, JoinType::RightMark) = (self.side, self.join.kind) {
+            self.join.seen.any.store(true, Relaxed);
+            self.join.seen.null.fetch_or(chunk.vectors[0].nulls().is_some(), Relaxed);
+        }
         self.keep_or_spill(&chunk).await?;
         self.join.meter.add(if let Side::Build = self.side { chunk.len } else { 0 }, started);
         Ok(())

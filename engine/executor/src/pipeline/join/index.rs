@@ -14,7 +14,7 @@ use super::LARGE_ROWS;
 use super::keys::{KeyPacker, NO_KEY};
 use super::shards::Builder;
 use crate::pipeline::WARMED_AT_ONCE;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 pub(super) struct JoinIndex {
     ranks: Ranks,

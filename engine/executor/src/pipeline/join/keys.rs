@@ -4,8 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray};
+use arrow::array::{Array, BooleanArray, make_comparator};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp;
 use tarn_common::Result;
 use tarn_common::error::fail;
@@ -16,7 +17,7 @@ use tarn_vector::{Chunk, Column, Data, Vector, is_integer_like};
 
 use super::index::{JoinIndex, is_dense};
 use crate::pipeline::partitions::hash_rows;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 /// The word of a row that can have no partner.
 pub(super) const NO_KEY: u64 = u64::MAX;
@@ -116,7 +117,12 @@ impl KeyPacker {
 
 /// For rows whose hashes agree, and so have a NULL only in a key where it can match.
 pub(super) fn are_equal(left: &Vector, right: &Vector) -> Result<BooleanBuffer> {
-    Ok(BooleanArray::into_parts(cmp::not_distinct(&left.to_array()?, &right.to_array()?)?).0)
+    let [left, right] = [left.to_array()?, right.to_array()?];
+    if left.data_type().is_nested() {
+        let compare = make_comparator(&left, &right, SortOptions::default())?;
+        return Ok(BooleanBuffer::collect_bool(left.len(), |row| compare(row, row).is_eq()));
+    }
+    Ok(BooleanArray::into_parts(cmp::not_distinct(&left, &right)?).0)
 }
 
 /// Whether the rows that have one word all have the same keys, as only a clash of hashes can prevent.
@@ -142,6 +148,8 @@ pub(super) fn key_set(key: &Vector, members: Option<Arc<[u64]>>) -> KeySet {
     };
     let bounds = match key.column.data {
         Data::Integers { bounds, .. } if is_integer_like(&key.column.ty) => bounds,
+        // Statistics say nothing of NaN, and may tell the two zeros apart.
+        _ if key.column.ty.is_floating() => return KeySet { hashed: HashedKeys::of(key), ..KeySet::default() },
         // The scan's column may be of a narrower type, whose words are its integers.
         _ if key.column.ty.is_primitive() => return KeySet { listed: listed(), ..KeySet::default() },
         _ => return KeySet { hashed: HashedKeys::of(key), listed: listed(), ..KeySet::default() },

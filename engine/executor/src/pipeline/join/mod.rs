@@ -13,6 +13,9 @@
 //! Without keys every row has the same word, which makes a nested loop of it. With an inequality between the sides,
 //! `ranges` narrows a word's rows to those that can pass. With an `OR` of equalities, `alternatives` does.
 //!
+//! A mark join gives each probe row once, with the verdict of `IN`. It is null-aware: a row without a partner is in doubt
+//! if its own key is NULL, or one of the build side's is.
+//!
 //! - A row whose key is NULL gets the word `NO_KEY`, which is never indexed, unless NULLs match in that key.
 //! - Probing changes nothing in the table but its `matched` flags. Those are complete only when every probe has ended.
 //! - If any thread's rows, or the index, are refused memory, the whole build side goes to disk (`spilled`).
@@ -34,10 +37,9 @@ use std::time::Instant;
 use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
-use rayon::prelude::*;
-use tarn_common::Result;
+use futures::{FutureExt, TryFutureExt};
+use tarn_common::{Error, Result};
 use tarn_expression::Expression;
 use tarn_sources::scan::KeyFilter;
 use tarn_vector::{Chunk, Column, Vector};
@@ -48,7 +50,8 @@ pub(super) use probe::Probe;
 pub use ranges::{Bound, Bounds};
 pub(super) use spilled::SpilledJoin;
 
-use super::run::{Cancellation, Context, LazySpillFile, offload, run};
+use super::run::{Context, LazySpillFile, run};
+use super::tasks::{Cancellation, map_in_parallel, offload};
 use super::{Meter, Pipeline};
 use alternatives::AlternativeIndex;
 use collector::Side;
@@ -78,8 +81,18 @@ pub struct Join {
     pub alternatives: Vec<Alternative>,
     /// For each key, the filter that some scan under the probe side applies.
     pub key_filters: Vec<Option<Arc<KeyFilter>>>,
+    /// Whether a later join of its pipeline filters its build side.
+    pub awaits_keys: bool,
+    pub seen: SeenKeys,
     pub meter: Meter,
     pub file: LazySpillFile,
+}
+
+/// What a mark join knows of its whole build side, also when a table has only a part of that.
+#[derive(Default)]
+pub struct SeenKeys {
+    any: AtomicBool,
+    null: AtomicBool,
 }
 
 pub(super) struct JoinHashTable {
@@ -103,6 +116,14 @@ pub(super) struct JoinHashTable {
 pub(super) enum BuildSide {
     Whole(Arc<JoinHashTable>),
     Spilled(Arc<SpilledJoin>),
+    /// Of a mark join, whose subquery may fail only if a row reaches it.
+    Failed(Error),
+}
+
+impl BuildSide {
+    pub(super) fn rejects_everything(&self) -> bool {
+        matches!(self, Self::Whole(table) if table.rows == 0 && Join::needs_partner(table.join.kind))
+    }
 }
 
 /// A table's columns, before it has an index.
@@ -117,9 +138,36 @@ struct BuildColumns {
 }
 
 impl Join {
+    /// Without conditions or runtime filters. A NULL in its keys matches nothing.
+    pub fn new(
+        kind: JoinType,
+        build: Pipeline,
+        types: [Vec<DataType>; 2],
+        keys: Vec<(Expression, Expression, DataType)>,
+    ) -> Self {
+        let nulls_match = vec![false; keys.len()];
+        let (build_keys, probe_keys) = keys.into_iter().map(|(build, probe, ty)| ((build, ty), probe)).unzip();
+        Self {
+            kind,
+            build: build.into(),
+            types,
+            build_keys,
+            probe_keys,
+            nulls_match,
+            conditions: Vec::new(),
+            bounds: None,
+            alternatives: Vec::new(),
+            key_filters: Vec::new(),
+            awaits_keys: false,
+            seen: SeenKeys::default(),
+            meter: Meter::default(),
+            file: LazySpillFile::default(),
+        }
+    }
+
     /// Whether a probe row without a partner is dropped.
     pub fn needs_partner(kind: JoinType) -> bool {
-        !matches!(kind, JoinType::Right | JoinType::Full | JoinType::RightAnti)
+        !matches!(kind, JoinType::Right | JoinType::Full | JoinType::RightAnti | JoinType::RightMark)
     }
 
     /// For the indexes beside that of the keys.
@@ -152,6 +200,9 @@ impl Join {
             let runs = try_join_all(collectors.into_iter().map(JoinSink::into_runs)).await?.concat();
             Ok(BuildSide::Spilled(Arc::new(SpilledJoin::new(self.clone(), runs, context.clone()))))
         }
+        .or_else(|error| async {
+            if self.kind == JoinType::RightMark { Ok(BuildSide::Failed(error)) } else { Err(error) }
+        })
         .boxed()
     }
 
@@ -161,10 +212,7 @@ impl Join {
         let (pieces, memory): (Vec<_>, _) = collectors.into_iter().map(|own| (own.pieces, own.memory)).unzip();
         let pieces = self.by_column(Side::Build, pieces.into_iter().flatten());
         let concat = |(ty, pieces)| Column::concat(ty, pieces, || cancellation.check()).map(Arc::new);
-        let columns: Vec<_> = match rows > LARGE_ROWS {
-            true => pieces.into_par_iter().map(concat).collect::<Result<_>>()?,
-            false => pieces.into_iter().map(concat).collect::<Result<_>>()?,
-        };
+        let columns = map_in_parallel(pieces, rows > LARGE_ROWS, concat)?;
         let keys = self.key_columns(Side::Build, &columns);
         self.meter.add(0, started);
         Ok(BuildColumns { packer: KeyPacker::new(&keys, &self.nulls_match), join: self, columns, rows, keys, memory })
@@ -174,7 +222,7 @@ impl Join {
 impl BuildColumns {
     fn index(self, cancellation: &Cancellation) -> Result<JoinHashTable> {
         let (started, Self { join, columns, rows, keys, packer, mut memory }) = (Instant::now(), self);
-        let only_asks = matches!(join.kind, JoinType::RightSemi | JoinType::RightAnti)
+        let only_asks = matches!(join.kind, JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark)
             && join.conditions.is_empty()
             && packer.span().is_some();
         let mut index = JoinIndex::new(&packer, (&keys, rows), !only_asks, cancellation)?;
@@ -224,10 +272,6 @@ impl JoinHashTable {
 
     fn own_columns(&self) -> &[Arc<Column>] {
         &self.columns[..self.join.types[0].len()]
-    }
-
-    pub(super) fn rejects_everything(&self) -> bool {
-        self.rows == 0 && Join::needs_partner(self.join.kind)
     }
 
     /// The build rows that belong in the result, which only the end of all probes can tell.

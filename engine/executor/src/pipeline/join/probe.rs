@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arrow::array::BooleanArray;
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::common::JoinType;
 use tarn_common::Result;
 use tarn_vector::{Chunk, SelectionVector, Vector};
 
-use super::JoinHashTable;
 use super::alternatives::ByAlternatives;
 use super::candidates::{AllPairs, ByKey, ByRange, Candidates, Pairs};
 use super::keys::are_equal;
+use super::{Join, JoinHashTable};
 
 const MANY_ROWS: usize = 12;
 
@@ -33,8 +34,7 @@ impl Probe {
     pub(in crate::pipeline) fn new(table: Arc<JoinHashTable>, chunk: Chunk) -> Result<Self> {
         let vectors = table.join.probe_keys.iter().map(|key| key.evaluate(&chunk)).collect::<Result<Vec<_>>>()?;
         let found = table.index.find(&table.packer.words(&vectors, chunk.len)?);
-        let tracks =
-            matches!(table.join.kind, JoinType::Right | JoinType::Full | JoinType::RightSemi | JoinType::RightAnti);
+        let tracks = table.join.kind == JoinType::RightSemi || !Join::needs_partner(table.join.kind);
         let keys = Chunk { vectors, len: chunk.len };
         let matched = vec![false; if tracks { chunk.len } else { 0 }];
         let candidates = Candidates::Key(ByKey::new(Found::default()));
@@ -186,10 +186,25 @@ impl Probe {
         Ok(Some(if self.gives_pairs() { self.joined(&pairs) } else { Chunk::default() }))
     }
 
+    /// The chunk, with a column that says whether each row's key is `IN` the build side's.
+    fn marked(&self, found: BooleanBuffer) -> Chunk {
+        let seen = &self.table.join.seen;
+        let known = match seen.null.load(Relaxed) {
+            true => Some(NullBuffer::new(found.clone())),
+            false => self.keys.vectors[0].nulls().filter(|_| seen.any.load(Relaxed)),
+        };
+        let mut chunk = self.chunk.clone();
+        chunk.vectors.push(Vector::of_array(Arc::new(BooleanArray::new(found, known))));
+        chunk
+    }
+
     /// The chunk's rows that are in the result for having, or for lacking, a partner.
     fn remaining_probe_rows(&mut self) -> Option<Chunk> {
         let matched = Some(std::mem::take(&mut self.matched)).filter(|matched| !matched.is_empty())?;
         let kind = self.table.join.kind;
+        if kind == JoinType::RightMark {
+            return Some(self.marked(matched.into()));
+        }
         let own = self
             .chunk
             .clone()

@@ -21,7 +21,7 @@ use tarn_expression::{Expression, coarse_ranks};
 use tarn_vector::{Chunk, Column, is_integer_like};
 
 use super::index::JoinIndex;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 /// An inequality between the two sides.
 pub struct Bound {

@@ -17,7 +17,7 @@ use super::index::{Ranks, dense_rank, is_dense, slot_of, warm};
 use super::keys::{KeyPacker, NO_KEY};
 use crate::pipeline::WARMED_AT_ONCE;
 use crate::pipeline::partitions::place_by_partition;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::{Cancellation, map_in_parallel};
 
 const PIECE_ROWS: usize = 1 << 16;
 const MOST_SHARDS: usize = 256;
@@ -65,10 +65,7 @@ impl Builder<'_> {
         work: impl Fn(T) -> Result<U> + Sync,
     ) -> Result<Vec<U>> {
         let checked = |item| self.cancellation.check().and_then(|()| work(item));
-        match self.is_large() {
-            true => Vec::from_iter(items).into_par_iter().map(checked).collect(),
-            false => items.map(checked).collect(),
-        }
+        map_in_parallel(items.collect(), self.is_large(), checked)
     }
 
     fn pieces(&self, shards: usize, shard_of: impl Fn(u64) -> usize + Sync) -> Result<Vec<Piece>> {

@@ -23,8 +23,9 @@ use tarn_vector::Chunk;
 use super::collector::{JoinSink, PARTITIONS, Side};
 use super::index::JoinIndex;
 use super::{Join, JoinHashTable, LARGE_ROWS, Probe};
-use crate::pipeline::run::{Context, TimeSlice, offload, shared};
+use crate::pipeline::run::Context;
 use crate::pipeline::spill::Run;
+use crate::pipeline::tasks::{TimeSlice, offload, shared};
 
 type SpilledChunks = Peekable<Box<dyn Iterator<Item = Result<Chunk>> + Send>>;
 /// For each chunk of probe rows, those that found a partner in an earlier block.

@@ -23,7 +23,7 @@ use super::frames::{FrameFinder, Frames};
 use super::marks::Marks;
 use super::pages::{PAGE_ROWS, Pages, map_ranges, page_rows};
 use super::sorted::SortedRows;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 /// A frame of up to this many rows is added up by itself.
 const SHORT_FRAME: usize = 8;

@@ -9,7 +9,7 @@ use tarn_types::window::Exclusion;
 use super::pages::PAGE_ROWS;
 use super::ranges::{RangeOffset, RangeSearch};
 use super::sorted::SortedRows;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 #[derive(Clone)]
 pub struct Frame {

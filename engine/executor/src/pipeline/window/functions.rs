@@ -19,7 +19,7 @@ use super::marks::Marks;
 use super::monoids::{CheckedSum, Extreme, OfIntegers, Statistic};
 use super::pages::map_ranges;
 use super::sorted::SortedRows;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 /// What gathering a value for an array takes, beside the value.
 const ELEMENT_BYTES: usize = 24;

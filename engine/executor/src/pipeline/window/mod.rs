@@ -35,14 +35,17 @@ use datafusion::common::runtime::SpawnedTask;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tarn_common::Result;
-use tarn_sources::scan::Chunks;
+use tarn_common::cpu_time::Phase;
+use tarn_sources::scan::{Batches, Chunks};
 use tarn_vector::Chunk;
 
 pub use frames::{Edge, Frame};
 pub use functions::{WindowCall, WindowFunction};
 pub use ranges::RangeOffset;
 
-use super::run::{Context, LazySpillFile, Morsels, offload, run};
+use super::output::rows_of;
+use super::run::{Context, LazySpillFile, Morsels, run};
+use super::tasks::offload;
 use super::{GroupTop, Meter, Pipeline, Top};
 use frames::Morsel;
 use functions::PreparedCall;
@@ -65,6 +68,8 @@ pub struct Window {
     pub top: Option<Thinning>,
     /// Without `PARTITION BY`: how many of the first rows it gives.
     pub fetch: usize,
+    /// Of a plain sort, which then goes straight to the external sort, and does not write its rows unsorted first.
+    pub expects_to_spill: bool,
     pub meter: Meter,
     pub file: LazySpillFile,
 }
@@ -85,6 +90,10 @@ impl Window {
     /// Reads all of the input. Without `PARTITION BY`, the morsels are in the order of the keys.
     pub(super) fn morsels<'a>(self: &'a Arc<Self>, context: &'a Context) -> BoxFuture<'a, Result<Morsels>> {
         async move {
+            if self.expects_to_spill {
+                let input = rows_of(self.input.clone(), context.clone());
+                return Ok(self.clone().passing_on(spilled::sorted_batches(self, input, context)));
+            }
             let new_sink = || Ok(WindowSink::new(self, context));
             let sinks = match &self.top {
                 Some(Thinning::Top(top)) => top.run(&self.input, context, new_sink).await?,
@@ -92,8 +101,13 @@ impl Window {
                 None => run(&self.input, context, new_sink).await?,
             };
             let buckets = Arc::new(Buckets::of(sinks, self, context).await?);
-            let ranges = stream::iter(buckets.ranges());
-            let sorting = ranges.map(move |range| SpawnedTask::spawn(morsels_of(buckets.clone(), range)));
+            let ranges = buckets.ranges();
+            if let [only] = ranges.as_slice() {
+                return morsels_of(buckets, only.clone()).await;
+            }
+            let phase = Phase::start();
+            let start = move |range| SpawnedTask::spawn(phase.worker(morsels_of(buckets.clone(), range)));
+            let sorting = stream::iter(ranges).map(start);
             let sorted = sorting.buffered(context.threads + 1).map(|outcome| -> Result<Morsels> { outcome? });
             Ok(sorted.try_flatten().boxed())
         }
@@ -110,9 +124,10 @@ async fn morsels_of(buckets: Arc<Buckets>, range: Range<usize>) -> Result<Morsel
         match offload(is_large, move |cancellation| SortedRows::in_memory(&own, own_range, cancellation)).await? {
             Some(sorted) => sorted,
             None => {
-                let batches = spilled::sorted_batches(&buckets, range)?;
+                let batches =
+                    spilled::sorted_batches(&window, stream::iter(buckets.chunks(range)).boxed(), &buckets.context);
                 if window.calls.is_empty() {
-                    return Ok(stream::iter([Ok(window.passing_on(batches.map_ok(Chunk::of_batch).boxed()))]).boxed());
+                    return Ok(window.passing_on(batches));
                 }
                 SortedRows::on_disk(&buckets, batches).await?
             }
@@ -131,7 +146,8 @@ async fn morsels_of(buckets: Arc<Buckets>, range: Range<usize>) -> Result<Morsel
 }
 
 impl Window {
-    fn passing_on(self: Arc<Self>, chunks: Chunks) -> Chunks {
+    fn passing_on(self: Arc<Self>, sorted: Batches) -> Morsels {
+        let chunks = sorted.map_ok(Chunk::of_batch);
         let passed = stream::try_unfold((chunks, self.fetch, self), |(mut chunks, wanted, window)| async move {
             let Some(mut chunk) = (if wanted > 0 { chunks.try_next().await? } else { None }) else {
                 return Result::<_>::Ok(None);
@@ -144,7 +160,7 @@ impl Window {
             let left = wanted - chunk.len;
             Ok(Some((chunk, (chunks, left, window))))
         });
-        passed.boxed()
+        stream::iter([Ok(passed.boxed())]).boxed()
     }
 }
 

@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Float64Array, PrimitiveArray, UInt32Array, new_null_array};
+use arrow::array::{AsArray, PrimitiveArray, UInt32Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
 use tarn_common::Result;
@@ -16,6 +16,7 @@ use tarn_types::sum::Summable;
 use tarn_vector::{Column, Integers, Vector};
 
 use super::folds::Monoid;
+use crate::pipeline::aggregate::Moments;
 
 /// Extremes, bitwise aggregates, and sums that are known not to overflow: the identity, and the operation.
 pub(super) struct OfIntegers<F>(pub i64, pub F);
@@ -122,35 +123,7 @@ impl Monoid for Extreme {
     }
 }
 
-/// The statistics of floats. One of a single argument takes it for both.
 pub(super) struct Statistic(pub AggregateKind);
-
-/// Means, and the sums of products of deviations from them. They combine as in Chan et al., "Updating Formulae and a
-/// Pairwise Algorithm for Computing Sample Variances" (1979).
-#[derive(Clone, Copy, Default)]
-pub(super) struct Moments {
-    count: f64,
-    x: f64,
-    y: f64,
-    xx: f64,
-    yy: f64,
-    xy: f64,
-}
-
-impl Statistic {
-    fn of(&self, Moments { count, x, y, xx, yy, xy }: Moments) -> Option<f64> {
-        use AggregateKind::*;
-        let divisor = if matches!(self.0, VarSamp | StddevSamp | CovarSamp) { count - 1.0 } else { count };
-        (divisor > 0.0).then_some(())?;
-        match self.0 {
-            StddevPop | StddevSamp => Some((xx / divisor).sqrt()),
-            Corr => (xx != 0.0 && yy != 0.0).then(|| xy / (xx * yy).sqrt()),
-            RegrSlope => (xx != 0.0).then(|| xy / xx),
-            RegrIntercept => (xx != 0.0).then(|| y - x * xy / xx),
-            _ => Some(xy / divisor),
-        }
-    }
-}
 
 impl Monoid for Statistic {
     type State = Moments;
@@ -160,45 +133,14 @@ impl Monoid for Statistic {
     }
 
     fn combine(&self, left: Moments, right: &Moments) -> Moments {
-        if left.count == 0.0 || right.count == 0.0 {
-            return if left.count == 0.0 { *right } else { left };
-        }
-        let count = left.count + right.count;
-        let share = right.count / count;
-        let weight = left.count * share;
-        let dx = right.x - left.x;
-        let dy = right.y - left.y;
-        Moments {
-            count,
-            x: left.x + dx * share,
-            y: left.y + dy * share,
-            xx: left.xx + right.xx + dx * dx * weight,
-            yy: left.yy + right.yy + dy * dy * weight,
-            xy: left.xy + right.xy + dx * dy * weight,
-        }
+        left.combine(right)
     }
 
     fn lift(&self, arguments: &[Vector]) -> Result<Vec<Moments>> {
-        let arrays = arguments.iter().map(Vector::to_array).collect::<Result<Vec<_>>>()?;
-        let [ys, xs] = [0, arrays.len() - 1].map(|own| arrays[own].as_primitive::<Float64Type>().values());
-        // A value that is not finite deviates from itself by NaN.
-        let deviation = |value: f64| if value.is_finite() { 0.0 } else { f64::NAN };
-        let alone = |(&x, &y): (&f64, &f64)| Moments {
-            count: 1.0,
-            x,
-            y,
-            xx: deviation(x),
-            yy: deviation(y),
-            xy: deviation(x) + deviation(y),
-        };
-        Ok(xs.iter().zip(ys).map(alone).collect())
+        Ok(Moments::of_rows(arguments)?.collect())
     }
 
     fn finish(&self, states: Vec<Moments>, _: Option<NullBuffer>, _: &DataType) -> Result<Column> {
-        // Infinite values give NaN, so these come from finite ones.
-        if states.iter().any(|own| own.xx.is_infinite() || own.yy.is_infinite() || own.xy.is_infinite()) {
-            fail!(OUT_OF_RANGE, "value out of range: overflow");
-        }
-        Ok(Column::of_array(Arc::new(Float64Array::from_iter(states.into_iter().map(|state| self.of(state))))))
+        Moments::into_result(states, self.0)
     }
 }

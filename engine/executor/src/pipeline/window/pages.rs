@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use tarn_common::Result;
 
 use super::LARGE_ROWS;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 pub(super) const PAGE_ROWS: usize = 1024;
 /// A chunk's pages, and those on either side.

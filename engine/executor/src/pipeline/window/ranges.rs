@@ -19,7 +19,7 @@ use tarn_vector::Vector;
 use super::frames::Morsel;
 use super::pages::{PAGE_ROWS, Pages, page_rows};
 use super::sorted::SortedRows;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::Cancellation;
 
 #[derive(Clone)]
 pub struct RangeOffset {

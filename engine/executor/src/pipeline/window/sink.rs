@@ -13,7 +13,8 @@ use tarn_vector::{Chunk, Column, Vector};
 use super::Window;
 use super::sorted::SortedRows;
 use crate::pipeline::partitions::{PartitionedRows, owners_by_hash};
-use crate::pipeline::run::{Cancellation, Context, Sink, TimeSlice, each_in_parallel};
+use crate::pipeline::run::{Context, Sink};
+use crate::pipeline::tasks::{Cancellation, TimeSlice, each_in_parallel};
 
 const BUCKETS: usize = 256;
 /// Small buckets are sorted together, up to about what fits the processor's cache.

@@ -9,7 +9,6 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::stream::BoxStream;
-use rayon::prelude::*;
 use tarn_common::Result;
 use tarn_common::memory::{reserve, reserve_to_spill};
 use tarn_vector::{CHUNK_ROWS, Chunk, Column, Data, Integers, SelectionVector, Vector, is_integer_like};
@@ -19,7 +18,7 @@ use super::marks::Marks;
 use super::sink::{Buckets, PURPOSE};
 use super::spilled::SpilledRows;
 use crate::pipeline::aggregate::GroupKeys;
-use crate::pipeline::run::Cancellation;
+use crate::pipeline::tasks::{Cancellation, map_in_parallel};
 use crate::row_order::RowOrder;
 
 pub(super) struct SortedRows {
@@ -81,15 +80,12 @@ impl SortedRows {
             }
         }
         let concat = |(ty, pieces)| Column::concat(ty, pieces, || cancellation.check()).map(Arc::new);
-        let columns: Vec<_> = match len > LARGE_ROWS {
-            true => pieces.into_par_iter().map(concat).collect::<Result<_>>()?,
-            false => pieces.into_iter().map(concat).collect::<Result<_>>()?,
-        };
+        let columns = map_in_parallel(pieces, len > LARGE_ROWS, concat)?;
 
         let keys = Vec::from_iter(window.partition_by.iter().map(|key| columns[*key].clone()));
         // A small result comes out in the order of its partitions, as in PostgreSQL.
         let by_value = buckets.is_one() || keys.iter().all(|key| is_integer_like(&key.ty));
-        let keys = match by_value || keys.len() > GroupKeys::MOST_KEYS {
+        let keys = match by_value {
             true => keys.into_iter().map(Vector::whole).collect(),
             false => vec![group_numbers(keys, len, cancellation)?],
         };

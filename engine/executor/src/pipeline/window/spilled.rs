@@ -10,19 +10,19 @@ use arrow::compute::{SortOptions, concat, partition, take};
 use arrow::datatypes::{Field, Schema};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use tarn_common::Result;
 use tarn_common::memory::{SLICE_BYTES, bytes_of, trimmed};
+use tarn_sources::scan::{Batches, Chunks};
 use tarn_storage::SpillFile;
 use tarn_vector::CHUNK_ROWS;
 
+use super::Window;
 use super::pages::PAGE_ROWS;
 use super::sink::Buckets;
-use crate::operators::external_sort;
-use crate::pipeline::run::{TimeSlice, shared};
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+use crate::pipeline::external_sort::external_sort;
+use crate::pipeline::run::Context;
+use crate::pipeline::tasks::{TimeSlice, shared};
 
 pub(super) struct SpilledRows {
     file: Arc<SpillFile>,
@@ -34,17 +34,16 @@ pub(super) struct SpilledRows {
     pub bytes: Vec<usize>,
 }
 
-pub(super) fn sorted_batches(buckets: &Buckets, range: Range<usize>) -> Result<Batches> {
-    let window = &buckets.window;
+pub(super) fn sorted_batches(window: &Window, chunks: Chunks, context: &Context) -> Batches {
     let schema = Arc::new(Schema::new(Vec::from_iter(window.types.iter().map(|ty| Field::new("", ty.clone(), true)))));
     let own_schema = schema.clone();
-    let batches = stream::iter(buckets.chunks(range)).map(move |chunk| chunk?.to_batch(&own_schema));
+    let batches = chunks.map(move |chunk| chunk?.to_batch(&own_schema));
     let batches = batches.then(|batch| async { (tokio::task::coop::consume_budget().await, batch).1 }).boxed();
     let keys =
         window.partition_by.iter().map(|key| (*key, SortOptions::new(false, false))).chain(window.order_by.clone());
     let keys = keys.map(|(key, options)| PhysicalSortExpr::new(Arc::new(Column::new("", key)), options));
-    let Some(order) = LexOrdering::new(keys) else { return Ok(batches) };
-    Ok(external_sort(shared(batches, buckets.context.threads), order, schema, buckets.context.task.clone()))
+    let Some(order) = LexOrdering::new(keys) else { return batches };
+    external_sort(shared(batches, context.threads), order, schema, context.task.clone())
 }
 
 fn joined(arrays: &[ArrayRef]) -> Result<ArrayRef> {

@@ -15,20 +15,19 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, TableScan};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use tarn_common::Result;
 use tarn_optimizer::estimate;
-use tarn_plan::build::project;
-use tarn_plan::{OpaqueExec, Recursion, SharedResult, leaf_in_place_of};
+use tarn_plan::build::{project, with_input};
+use tarn_plan::{Recursion, SharedResult, leaf_in_place_of};
 use tarn_sources::scan;
 use tarn_types::repeated::is_random;
 
 use super::super::StatementPlanner;
 use super::super::common_subplans::Common;
-use super::super::tuned::Tuner;
+use super::super::pipelines::PipelinePlanner;
 use super::collect;
-use crate::pipeline::{Pipeline, PipelineExec, RepeatedPipeline, Source};
+use crate::pipeline::{PipelineExec, RepeatedPipeline};
 
 /// A join's table of this many rows takes about as long to build as a round takes to plan and scan.
 const ROWS_A_ROUND: f64 = 50_000.0;
@@ -128,17 +127,15 @@ impl RecursiveStep {
     async fn built(&self, planner: &StatementPlanner) -> Result<Option<(RepeatedPipeline, Option<Vec<usize>>)>> {
         let mut work_table = None;
         let Some(plan) = self.probing(&self.plan, &mut work_table)? else { return Ok(None) };
-        let Some(Inlet { stand_in, mut columns }) = work_table else { return Ok(None) };
+        let Some(Inlet { mut columns }) = work_table else { return Ok(None) };
         let state = &planner.state.parallel;
-        let pipeline = Tuner { planner, state, common: &Common::default() }.pipeline(&plan).await?;
-        if !starts_at(&pipeline, &stand_in) {
-            return Ok(None);
-        }
+        let pipeline =
+            PipelinePlanner { statement: planner, state, common: &Common::default() }.pipeline(&plan).await?;
         planner.admit(&plan).await?;
         let threads = state.config().target_partitions();
         let exec = PipelineExec::new(pipeline, plan.schema().inner().clone(), threads);
         let built = RepeatedPipeline::build(exec.pipeline.clone(), planner.task_context.clone(), threads).await?;
-        planner.record_kept_pipeline(&plan, Arc::new(exec))?;
+        planner.record_kept_pipeline(&plan, exec);
         columns.take_if(|columns| columns.iter().copied().eq(0..self.recursion.first.schema().fields().len()));
         Ok(built.map(|built| (built, columns)))
     }
@@ -148,16 +145,13 @@ impl RecursiveStep {
     fn probing(&self, plan: &LogicalPlan, found: &mut Option<Inlet>) -> Result<Option<LogicalPlan>> {
         match plan {
             LogicalPlan::TableScan(scan) if self.recursion.is_work_table(plan) => {
-                let leaf = leaf_in_place_of(plan, |schema| {
-                    let empty = Arc::new(EmptyExec::new(schema.clone()));
-                    let stand_in = Arc::new(OpaqueExec::sealed(empty, schema));
-                    Ok(found.insert(Inlet { stand_in, columns: scan.projection.clone() }).stand_in.clone())
-                });
-                leaf.map(Some)
+                *found = Some(Inlet { columns: scan.projection.clone() });
+                // It has no rows, and marks the place where they go in.
+                leaf_in_place_of(plan, |schema| Ok(Arc::new(EmptyExec::new(schema)))).map(Some)
             }
             LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
                 let Some(input) = self.probing(plan.inputs()[0], found)? else { return Ok(None) };
-                Ok(Some(plan.clone().map_children(|_| Ok(Transformed::yes(input.clone())))?.data))
+                with_input(plan, input).map(Some)
             }
             LogicalPlan::Join(join) if !join.null_aware => self.probing_join(join, found),
             _ => Ok(None),
@@ -185,18 +179,7 @@ impl RecursiveStep {
     }
 }
 
+/// The scan of the work table.
 struct Inlet {
-    /// It has no rows, and marks the place where they go in.
-    stand_in: Arc<dyn ExecutionPlan>,
     columns: Option<Vec<usize>>,
-}
-
-/// Whether the pipeline took in every operator above `leaf`. It leaves a join that it cannot run to its source.
-fn starts_at(pipeline: &Pipeline, leaf: &Arc<dyn ExecutionPlan>) -> bool {
-    let Source::Foreign(source) = &pipeline.source else { return false };
-    let mut source = source;
-    while let [input] = source.children()[..] {
-        source = input;
-    }
-    Arc::ptr_eq(source, leaf)
 }

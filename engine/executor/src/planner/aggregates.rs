@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
-use arrow::row::{RowConverter, SortField};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable};
@@ -18,8 +17,10 @@ use tarn_types::function::{AggregateKind, can_fail};
 use tarn_types::kernel::gauges_in;
 use tarn_vector::is_integer_like;
 
-use super::tuned::Tuner;
-use crate::pipeline::{Aggregation, Call, Collection, Function, GroupKeys, Meter, Pipeline, Source};
+use super::marks::Marked;
+use super::order::has_order;
+use super::pipelines::PipelinePlanner;
+use crate::pipeline::{Aggregation, Call, Collection, Function, Meter, Pipeline, Reduction, Source};
 
 pub fn as_function(expr: &Expr) -> Option<&AggregateFunction> {
     match expr {
@@ -33,13 +34,13 @@ pub(super) fn is_count(call: &AggregateFunction) -> bool {
     AggregateKind::of(&call.func) == Some(AggregateKind::Count)
 }
 
+/// Those whose results over parts of the rows are states of the same function.
 fn own_function(call: &AggregateFunction, schema: &DFSchema) -> Option<Function> {
     let [argument] = call.params.args.as_slice() else { return None };
     Some(match (AggregateKind::of(&call.func)?, argument.get_type(schema).ok()?) {
-        (AggregateKind::Count, ty) if !ty.is_null() => Function::Count,
+        (AggregateKind::Count, _) => Function::Count,
         (AggregateKind::Sum, DataType::Int64 | DataType::Decimal128(..)) => Function::Sum,
-        (AggregateKind::Min, ty) if is_integer_like(&ty) => Function::Min,
-        (AggregateKind::Max, ty) if is_integer_like(&ty) => Function::Max,
+        (kind, ty) if is_integer_like(&ty) => Function::Reduce(Reduction::of(kind)?),
         _ => return None,
     })
 }
@@ -52,12 +53,8 @@ fn is_array(call: &AggregateFunction) -> bool {
     AggregateKind::of(&call.func) == Some(AggregateKind::ArrayAgg)
 }
 
-fn has_row_format(ty: &DataType) -> bool {
-    !ty.is_null() && RowConverter::supports_fields(&[SortField::new(ty.clone())])
-}
-
-/// An array or a distinct count as the rows to collect, with their columns.
-fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Option<(Collection, Vec<&'a Expr>)> {
+/// What a call keeps of its rows, with their columns: the value, and then the keys that order it.
+fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Result<(Collection, Vec<&'a Expr>)> {
     // Only DataFusion's accumulators need texts in another form than views.
     let uncast = |expr: &'a Expr| match expr {
         Expr::Cast(cast) if cast.expr.get_type(schema).is_ok_and(|ty| ty == DataType::Utf8View) => {
@@ -65,7 +62,7 @@ fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Option<(Col
         }
         other => other,
     };
-    let [value] = call.params.args.as_slice() else { return None };
+    let [value] = call.params.args.as_slice() else { fail!(INTERNAL, "{} collects no single value", call.func.name()) };
     let mut columns = vec![uncast(value)];
     let order = call.params.order_by.iter().map(|key| {
         let own = uncast(&key.expr);
@@ -75,12 +72,15 @@ fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Option<(Col
         (position, SortOptions::new(!key.asc, key.nulls_first))
     });
     let order = order.collect();
-    let types = columns.iter().map(|column| column.get_type(schema).ok().filter(has_row_format));
-    let types = types.collect::<Option<Vec<_>>>()?;
+    let types = columns.iter().map(|column| column.get_type(schema)).collect::<Result<Vec<_>, _>>()?;
     let is_distinct = call.params.distinct;
-    let is_supported =
-        if is_distinct { types.len() == 1 && (is_array(call) || is_count(call)) } else { is_array(call) };
-    is_supported.then_some((Collection { types, order, is_distinct, counts: is_count(call) }, columns))
+    if is_distinct && types.len() > 1 {
+        fail!(
+            INVALID_COLUMN_REFERENCE,
+            "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
+        );
+    }
+    Ok((Collection { types, order, is_distinct, counts: is_count(call) }, columns))
 }
 
 /// What the aggregate's distinct calls count, if it groups by that.
@@ -93,52 +93,61 @@ fn distinct_argument(aggregate: &Aggregate) -> Option<&Expr> {
     calls.find(|call| call.params.distinct && !collects)?.params.args.first()
 }
 
-pub(super) fn is_tunable(aggregate: &Aggregate) -> bool {
-    let schema = aggregate.input.schema();
-    let distinct = distinct_argument(aggregate);
-    let is_key =
-        |key: &Expr| !matches!(key, Expr::GroupingSet(_)) && key.get_type(schema).is_ok_and(|ty| has_row_format(&ty));
-    let is_call = |call: &AggregateFunction| match (distinct, call.params.distinct) {
-        (None, _) => !is_ordered_or_distinct(call) || collection(call, schema).is_some(),
+/// Whether its distinct counts need no more than one grouping by their argument.
+pub(super) fn is_one_grouping(aggregate: &Aggregate) -> bool {
+    let Some(distinct) = distinct_argument(aggregate) else { return true };
+    aggregate.aggr_expr.iter().filter_map(as_function).all(|call| match call.params.distinct {
         _ if !call.params.order_by.is_empty() => false,
-        (Some(_), true) => is_count(call) && call.params.args.iter().eq(distinct) && call.params.filter.is_none(),
-        (Some(_), false) => own_function(call, schema).is_some(),
-    };
-    let keys: Vec<_> = aggregate.group_expr.iter().chain(distinct).collect();
-    keys.len() <= GroupKeys::MOST_KEYS
-        && keys.into_iter().all(is_key)
-        && aggregate.aggr_expr.iter().all(|call| as_function(call).is_some_and(is_call))
+        true => is_count(call) && call.params.args.iter().eq([distinct]) && call.params.filter.is_none(),
+        false => own_function(call, aggregate.input.schema()).is_some(),
+    })
 }
 
-fn call(tuner: &Tuner, expr: &Expr, schema: &DFSchema) -> Result<Call> {
+/// DataFusion's function, if it keeps its groups' states in columns.
+fn columnar(call: &AggregateFunction, schema: &DFSchema) -> Result<Option<Function>> {
+    let arguments = &call.params.args;
+    let fields = arguments.iter().map(|argument| Ok(Field::new("argument", argument.get_type(schema)?, true)));
+    let schema = Schema::new(fields.collect::<Result<Vec<_>>>()?);
+    let columns = (0..arguments.len()).map(|position| Arc::new(Column::new("argument", position)) as _);
+    let built =
+        AggregateExprBuilder::new(call.func.clone(), columns.collect()).alias("value").schema(schema.into()).build()?;
+    Ok(built.groups_accumulator_supported().then(|| Function::Other(built.into())))
+}
+
+/// With its arguments.
+fn function<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Result<(Function, Vec<&'a Expr>)> {
+    use AggregateKind::*;
+    let arguments = Vec::from_iter(&call.params.args);
+    let kind = AggregateKind::of(&call.func);
+    Ok(match kind {
+        _ if call.params.distinct || is_array(call) => {
+            collection(call, schema).map(|(own, columns)| (Function::Collect(own.into()), columns))?
+        }
+        Some(FirstValue) => collection(call, schema).map(|(own, columns)| (Function::First(own.into()), columns))?,
+        Some(Count) if arguments[0].as_literal().is_some_and(|value| !value.is_null()) => (Function::Count, Vec::new()),
+        Some(kind @ (Corr | CovarPop | CovarSamp | RegrSlope | RegrIntercept)) => {
+            (Function::Statistic(kind), arguments)
+        }
+        _ if let Some(own) = own_function(call, schema) => (own, arguments),
+        _ if let Some(other) = columnar(call, schema)? => (other, arguments),
+        Some(Min | Max) => {
+            let (values, columns) = collection(call, schema)?;
+            let order = vec![(0, SortOptions::new(kind == Some(Max), false))];
+            (Function::First(Collection { order, ..values }.into()), columns)
+        }
+        _ => fail!(INTERNAL, "there is no operator for {}", call.func.name()),
+    })
+}
+
+fn call(planner: &PipelinePlanner, expr: &Expr, schema: &DFSchema) -> Result<Call> {
     let Some(call) = as_function(expr) else { fail!(INTERNAL, "{expr} is not an aggregate") };
-    let mut arguments = Vec::from_iter(&call.params.args);
-    let function = match own_function(call, schema) {
-        _ if let Some((collection, columns)) = collection(call, schema) => {
-            arguments = columns;
-            Function::Collect(collection.into())
-        }
-        _ if is_ordered_or_distinct(call) => fail!(INTERNAL, "{expr} collects nothing"),
-        Some(Function::Count) if arguments[0].as_literal().is_some_and(|value| !value.is_null()) => {
-            arguments.clear();
-            Function::Count
-        }
-        Some(own) => own,
-        None => {
-            let fields = arguments.iter().map(|argument| Ok(Field::new("argument", argument.get_type(schema)?, true)));
-            let columns = (0..arguments.len()).map(|position| Arc::new(Column::new("argument", position)) as _);
-            let builder = AggregateExprBuilder::new(call.func.clone(), columns.collect()).alias("value");
-            Function::Other(Arc::new(
-                builder.schema(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?))).build()?,
-            ))
-        }
-    };
-    let filter = Expression::all(call.params.filter.as_deref(), schema, tuner.state)?.pop();
-    let is_first = AggregateKind::of(&call.func) == Some(AggregateKind::FirstValue);
+    let (function, arguments) = function(call, schema)?;
+    let filter = Expression::all(call.params.filter.as_deref(), schema, planner.state)?.pop();
+    let is_first = matches!(&function, Function::First(own) if own.order.is_empty());
     Ok(Call {
         function,
         takes_first_row: is_first && filter.is_none() && !can_fail(expr),
-        arguments: Expression::all(arguments, schema, tuner.state)?,
+        arguments: Expression::all(arguments, schema, planner.state)?,
         filter,
         ty: expr.get_type(schema)?,
     })
@@ -156,6 +165,14 @@ fn grouped(input: Pipeline, keys: Vec<(Expression, DataType)>, calls: Vec<Call>)
     })))
 }
 
+/// Whether a call's result shows the order of its rows.
+fn heeds_order(aggregate: &Aggregate) -> bool {
+    aggregate.aggr_expr.iter().filter_map(as_function).any(|call| {
+        matches!(AggregateKind::of(&call.func), Some(AggregateKind::ArrayAgg | AggregateKind::FirstValue))
+            && !is_ordered_or_distinct(call)
+    })
+}
+
 /// For an aggregate of one extreme.
 fn nearest(aggregate: &Aggregate) -> Option<Nearest> {
     let [call] = aggregate.aggr_expr.as_slice() else { return None };
@@ -165,24 +182,25 @@ fn nearest(aggregate: &Aggregate) -> Option<Nearest> {
     Some(Nearest { groups: aggregate.group_expr.clone(), key, is_greatest: kind == AggregateKind::Max })
 }
 
-pub(super) async fn aggregate(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
+pub(super) async fn aggregate(planner: &PipelinePlanner<'_>, aggregate: &Aggregate) -> Result<Pipeline> {
     let as_of = nearest(aggregate).map(|wanted| wanted.oriented(&aggregate.input)).transpose()?.flatten();
-    let mut input = tuner.pipeline(as_of.as_ref().unwrap_or(&aggregate.input)).await?;
+    let mut input = planner.pipeline(as_of.as_ref().unwrap_or(&aggregate.input)).await?;
     if as_of.is_some() {
         input.keep_nearest(1);
     }
     input.pace.heed(gauges_in(aggregate.group_expr.iter().chain(&aggregate.aggr_expr))?);
-    let schema = aggregate.input.schema();
+    let mut input = Marked::new(input.ordered(heeds_order(aggregate) && has_order(&aggregate.input)), &aggregate.input);
     let distinct = distinct_argument(aggregate);
-    let keys = aggregate
-        .group_expr
-        .iter()
-        .chain(distinct)
-        .map(|key| Ok((Expression::new(key, schema, tuner.state)?, key.get_type(schema)?)));
-    let keys = keys.collect::<Result<Vec<_>>>()?;
+    let keys = Vec::from_iter(aggregate.group_expr.iter().chain(distinct).cloned());
+    let keys = input.answer(planner, &keys)?;
     let is_distinct = |expr: &Expr| distinct.is_some() && as_function(expr).is_some_and(|call| call.params.distinct);
-    let calls = aggregate.aggr_expr.iter().filter(|expr| !is_distinct(expr)).map(|expr| call(tuner, expr, schema));
-    let calls = calls.collect::<Result<Vec<_>>>()?;
+    let calls = Vec::from_iter(aggregate.aggr_expr.iter().filter(|expr| !is_distinct(expr)).cloned());
+    let calls = input.answer(planner, &calls)?;
+    let Marked { pipeline: input, schema, .. } = input;
+    let schema = schema.as_ref();
+    let keys = keys.iter().map(|key| Ok((Expression::new(key, schema, planner.state)?, key.get_type(schema)?)));
+    let keys = keys.collect::<Result<Vec<_>>>()?;
+    let calls = calls.iter().map(|expr| call(planner, expr, schema)).collect::<Result<Vec<_>>>()?;
     if distinct.is_none() {
         return Ok(grouped(input, keys, calls));
     }
@@ -201,7 +219,7 @@ pub(super) async fn aggregate(tuner: &Tuner<'_>, aggregate: &Aggregate) -> Resul
             arguments: vec![Expression::column(column)],
             filter: None,
             takes_first_row: false,
-            ty: expr.get_type(schema)?,
+            ty: expr.get_type(aggregate.input.schema())?,
         })
     });
     let outer_calls = outer_calls.collect::<Result<_>>()?;

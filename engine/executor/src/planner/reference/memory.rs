@@ -5,43 +5,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::DataFusionError;
-use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, stream};
 use tarn_common::Result;
 use tarn_common::memory::trimmed;
 
 use super::cancellation::is_join;
-use crate::operators::{StreamMapExec, bounded_merge, paced, spilling_sort};
+use crate::operators::{StreamMapExec, paced};
 
 /// Each sort sets memory aside for its merge, and a merge holds a batch or two of each run.
-pub(super) fn fit_sorts_to(limit: usize, config: &mut SessionConfig) {
+pub(in crate::planner) fn fit_sorts_to(limit: usize, config: &mut SessionConfig) {
     let share = limit / config.target_partitions();
     let aside = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *aside = (share / 32).min(*aside);
     *config = config.clone().with_batch_size(config.batch_size().min((share >> 14).max(256)));
 }
 
-pub(super) fn rewrite(
-    physical: Arc<dyn ExecutionPlan>,
-    tuned: bool,
-    task: &TaskContext,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn rewrite(physical: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let rewritten = physical.transform_up(|node| {
         if let Some(ours) = paced(&node)? {
             return Ok(Transformed::yes(ours));
-        }
-        if let Some(sort) = node.downcast_ref::<SortExec>().filter(|_| tuned)
-            && let Some(ours) = spilling_sort(sort, task)?
-        {
-            return Ok(Transformed::yes(ours));
-        }
-        if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>().filter(|_| tuned) {
-            return Ok(Transformed::yes(bounded_merge(merge)));
         }
         let node = if node.is::<NestedLoopJoinExec>() { with_first_input(node, only_once)? } else { node };
         // These keep the batches of their first input, and count each one's buffers in full.

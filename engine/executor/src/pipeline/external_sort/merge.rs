@@ -7,17 +7,14 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, UnboundedMemoryPool};
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion::physical_plan::stream::{RecordBatchReceiverStream, RecordBatchStreamAdapter};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tarn_common::Result;
+use tarn_common::cpu_time::Phase;
 use tarn_common::memory::bytes_of;
-
-use super::StreamMapExec;
-use super::stream_map::Batches;
+use tarn_sources::scan::Batches;
 
 const BATCH_BYTES: usize = 2 << 20;
 
@@ -43,7 +40,6 @@ impl RowSize {
 pub(super) struct Merge {
     pub order: LexOrdering,
     pub schema: SchemaRef,
-    pub fetch: Option<usize>,
 }
 
 impl Merge {
@@ -58,27 +54,29 @@ impl Merge {
             .with_expressions(&self.order)
             .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
             .with_batch_size(batch_rows)
-            .with_fetch(self.fetch)
             .with_round_robin_tie_breaker(false)
             .with_reservation(MemoryConsumer::new("a merge").register(&uncounted));
         Ok(merge.build()?.err_into().boxed())
     }
 
-    fn on_its_own_task(&self, mut input: Batches) -> Batches {
+    fn on_its_own_task(&self, mut input: Batches, phase: &Arc<Phase>) -> Batches {
         let mut channel = RecordBatchReceiverStream::builder(self.schema.clone(), 1);
         let sender = channel.tx();
-        channel.spawn(async move {
+        let own = phase.clone();
+        channel.spawn(phase.worker(async move {
+            let _counted_at_the_end = own;
             while let Some(batch) = input.try_next().await?
                 && sender.send(Ok(batch)).await.is_ok()
             {}
             Ok(())
-        });
+        }));
         channel.build().err_into().boxed()
     }
 
     pub(super) async fn of_partitions(self, inputs: Vec<Batches>, task: Arc<TaskContext>) -> Result<Batches> {
+        let phase = Arc::new(Phase::start());
         let started = inputs.into_iter().map(|input| async {
-            let mut input = self.on_its_own_task(input).fuse();
+            let mut input = self.on_its_own_task(input, &phase).fuse();
             input.try_next().await.map(|first| (first, input))
         });
         let started = futures::future::try_join_all(started).await?;
@@ -87,11 +85,4 @@ impl Merge {
         let inputs = started.into_iter().map(|(first, rest)| stream::iter(first.map(Ok)).chain(rest).boxed());
         self.of(inputs, size.batch_rows(&task))
     }
-}
-
-pub fn bounded_merge(operator: &SortPreservingMergeExec) -> Arc<dyn ExecutionPlan> {
-    let merge = Merge { order: operator.expr().clone(), schema: operator.schema(), fetch: operator.fetch() };
-    StreamMapExec::coalescing(operator, move |inputs, task| {
-        merge.clone().of_partitions(inputs, task).try_flatten_stream().boxed()
-    })
 }

@@ -4,35 +4,30 @@
 //! disk if there is no room. Runs are merged 64 at a time, in as many passes as it takes. A merge reserves nothing more
 //! than sorting a run did, so it cannot be refused halfway.
 
-use std::ops::{Range, RangeInclusive};
+mod merge;
+
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::SchemaRef;
-use arrow::row::{RowConverter, SortField};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tarn_common::Result;
-use tarn_common::memory::{Spool, assured_bytes, reserve_to_spill, trimmed};
+use tarn_common::memory::{Spool, reserve_to_spill, trimmed};
+use tarn_sources::scan::Batches;
 use tarn_vector::Vector;
 
-use super::StreamMapExec;
-use super::merge::{Merge, RowSize};
-use super::stream_map::Batches;
 use crate::row_order::RowOrder;
+use merge::{Merge, RowSize};
 
 /// A run is sorted without a look at the cancel flag, so it is kept short.
 const RUN_ROWS: usize = 512 << 10;
 const RUN_BYTES: usize = 96 << 20;
 /// A merge holds a batch or two of each run, in the memory that sorting a run took.
 const MERGED_AT_ONCE: usize = 64;
-/// For a small `LIMIT`, DataFusion keeps the best rows in a heap. That cannot spill, so there must be room for wide ones.
-const HEAP_ROWS: RangeInclusive<usize> = 1000..=64 << 10;
-const WIDE_ROW_BYTES: usize = 2 << 10;
 const PURPOSE: &str = "a sort";
 
 struct Sort {
@@ -47,26 +42,14 @@ struct Runs {
     batch_rows: usize,
 }
 
-/// `None` if `operator` is better left as it is.
-pub fn spilling_sort(operator: &SortExec, task: &TaskContext) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-    let order = operator.expr().clone();
-    let schema = operator.schema();
-    let fetch = operator.fetch();
-    let fields = order.iter().map(|key| Ok(SortField::new_with_options(key.expr.data_type(&schema)?, key.options)));
-    let fields = fields.collect::<Result<Vec<_>>>()?;
-    let heap_rows = (assured_bytes(task) / WIDE_ROW_BYTES).clamp(*HEAP_ROWS.start(), *HEAP_ROWS.end());
-    if fetch.is_some_and(|rows| rows <= heap_rows) || !RowConverter::supports_fields(&fields) {
-        return Ok(None);
-    }
-    let sort = Arc::new(Sort { merge: Merge { order, schema, fetch } });
-    Ok(Some(StreamMapExec::in_place_of(operator, move |batches, task| {
-        sort.clone().sorted(batches, task).try_flatten_stream().boxed()
-    })))
-}
-
 /// Sorts each input on a thread of its own, and merges them.
-pub fn external_sort(inputs: Vec<Batches>, order: LexOrdering, schema: SchemaRef, task: Arc<TaskContext>) -> Batches {
-    let sort = Arc::new(Sort { merge: Merge { order, schema, fetch: None } });
+pub(super) fn external_sort(
+    inputs: Vec<Batches>,
+    order: LexOrdering,
+    schema: SchemaRef,
+    task: Arc<TaskContext>,
+) -> Batches {
+    let sort = Arc::new(Sort { merge: Merge { order, schema } });
     let sorted = inputs.into_iter().map(|input| sort.clone().sorted(input, task.clone()).try_flatten_stream().boxed());
     sort.merge.clone().of_partitions(sorted.collect(), task).try_flatten_stream().boxed()
 }
@@ -120,8 +103,7 @@ impl Sort {
             .order
             .iter()
             .map(|key| Ok((Vector::of_array(key.expr.evaluate(&all)?.into_array(all.num_rows())?), key.options)));
-        let mut order = RowOrder::of(&keys.collect::<Result<Vec<_>>>()?, all.num_rows())?;
-        order.truncate(self.merge.fetch.unwrap_or(usize::MAX));
+        let order = RowOrder::of(&keys.collect::<Result<Vec<_>>>()?, all.num_rows())?;
         let order = UInt32Array::from(order);
         let first = runs.spool.batches();
         runs.batch_rows = runs.batch_rows.min(batch_rows);
