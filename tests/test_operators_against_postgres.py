@@ -228,6 +228,27 @@ def test_joins_and_extremes_of_arrays_and_other_wide_values(compare):
     compare(query)
 
 
+@pytest.mark.parametrize("value", ["wide", "x", "s", "ts - d"])
+def test_the_extremes_of_a_joined_table_are_null_for_a_group_without_one(db, postgres, value):
+    for connection in (db, postgres):
+        connection.execute(f"CREATE TABLE d AS SELECT i, {value} AS v FROM ({rows_between(1, 5)}) r")
+        connection.execute("CREATE TABLE f AS SELECT i / 30000 AS g, 1 + i % 5 AS k FROM generate_series(1, 40000) i")
+    extremes = "max(v), min(v) FILTER (WHERE g = 0)"
+    for partner in ["k", "k * (1 - g)"]:
+        query = f"SELECT g, {extremes} FROM f LEFT JOIN d ON i = {partner} GROUP BY 1 ORDER BY 1"
+        assert db.execute(query).fetchall() == postgres.execute(query).fetchall()
+
+
+def test_distinct_aggregates_of_subqueries(compare):
+    def query(pick):
+        value = pick(
+            ["k + (SELECT max(k) FROM u)", "(k IN (SELECT k FROM u))::int", "(k IN (SELECT 9 + k FROM u))::int"]
+        )
+        return f"SELECT {pick(['sum', 'array_agg', 'count'])}(DISTINCT {value}) FROM {pick(['t', 'u'])}"
+
+    compare(query)
+
+
 def test_statistics_of_pairs_far_from_zero(compare):
     def query(pick):
         name = pick(["corr", "covar_pop", "covar_samp", "regr_slope"])
@@ -252,6 +273,7 @@ def test_groups_by_more_keys_than_a_word_has_bits(db, postgres):
         "SELECT array_agg(n) FROM (SELECT count(*) n FROM t UNION ALL SELECT 7 UNION ALL SELECT min(i) FROM t) v",
         "SELECT i, generate_series(1, i) FROM (VALUES (30000), (2), (9000)) v (i)",
         "SELECT i, lag(i) OVER (), row_number() OVER () FROM generate_series(1, 50000) i",
+        "SELECT array_agg(i) FROM (SELECT i, row_number() OVER () r FROM t) v WHERE r > 0",
         "WITH w AS MATERIALIZED (SELECT i FROM t ORDER BY -i) SELECT i + 1 FROM w WHERE i % 3 > 0",
         "SELECT i, i IN (SELECT i * 2 FROM t) FROM t WHERE i NOT IN (SELECT i * 3 FROM t)",
     ],

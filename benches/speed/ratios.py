@@ -41,12 +41,31 @@ def duckdb_file(folder: Path) -> Files:
     return {"database": [str(folder / "native.duckdb")]}
 
 
-def open_duckdb_like_postgres(files: Files, threads: int) -> Callable[[str], Rows]:
+def open_duckdb_like_postgres(files: Files, threads: int, megabytes: int | None = None) -> Callable[[str], Rows]:
     """Read-only, so that runs can share the file. The settings make a query mean what it does in PostgreSQL."""
     connection = connect_duckdb(files["database"][0], threads, read_only=True)
     connection.execute("SET default_null_order = 'nulls_last_on_asc_first_on_desc'; SET integer_division = true")
     connection.execute("SET TimeZone = 'UTC'")
-    return lambda sql: connection.execute(sql).fetchall()
+    if not megabytes:
+        return lambda sql: connection.execute(sql).fetchall()
+    import duckdb
+
+    limit = f"SET memory_limit = '{megabytes}MiB'"
+    connection.execute(limit)
+    too_large: set[str] = set()
+
+    def run(sql: str) -> Rows:
+        if sql not in too_large:
+            try:
+                return connection.execute(sql).fetchall()
+            except duckdb.OutOfMemoryException:
+                print("DuckDB runs out of memory in the next query, for which it gets 16 times as much.", flush=True)
+                too_large.add(sql)
+        rows = connection.execute(f"SET memory_limit = '{16 * megabytes}MiB'").execute(sql).fetchall()
+        connection.execute(limit)
+        return rows
+
+    return run
 
 
 def same_answer(ours: Rows, theirs: Rows, ordered: bool) -> bool:
@@ -108,6 +127,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=3, help="runs after the first; 0 times the first (default: 3)")
     parser.add_argument("--time-limit", type=float, default=60, metavar="SECONDS", help="of a run (default: 60)")
     parser.add_argument("--memory-cap", type=float, default=8, metavar="GB", help="tarn is killed above (default: 8)")
+    parser.add_argument("--memory-limit", type=int, metavar="MB", help="for both engines (default: their own)")
     parser.add_argument("--threads", type=int, default=CORES, help="default: every core")
     parser.add_argument("--data", type=Path, default=Path.home() / ".cache/tarn-bench", help="where tables are kept")
     parser.add_argument("--reload", action="store_true", help="load tarn's tables again, after a change to its writer")
@@ -132,10 +152,13 @@ def main() -> None:
     warehouse = load_once(start_tarn, "warehouse", *tables, options.reload)
     native = load_once(lambda folder: Peer(open_duckdb_file, duckdb_file(folder), options.threads), "duckdb", *tables)
 
+    limit = ["--memory-limit", f"{options.memory_limit}MB"] if options.memory_limit else []
+    start_limited = partial(start_tarn, warehouse, flags=limit)
+    open_limited = partial(open_duckdb_like_postgres, megabytes=options.memory_limit)
     results = []
     with (
-        closing(Supervised(partial(start_tarn, warehouse), options.time_limit, options.memory_cap * 2**30)) as tarn,
-        closing(Peer(open_duckdb_like_postgres, duckdb_file(native), options.threads)) as duckdb,
+        closing(Supervised(start_limited, options.time_limit, options.memory_cap * 2**30)) as tarn,
+        closing(Peer(open_limited, duckdb_file(native), options.threads)) as duckdb,
     ):
         print("| Query | tarn, ms | DuckDB, ms | Ratio | Peak so far, MB | |\n|---|--:|--:|--:|--:|---|")
         for name in names:

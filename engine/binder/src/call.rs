@@ -313,13 +313,7 @@ impl<'q> Binder<'q> {
         }
         let order_by = inside.order_by.iter().map(|item| {
             let value = only_where(self.expr(&item.expr, &inner)?, filter.as_ref())?;
-            let ty = value.ty.clone();
-            let key = sort_key(value, item)?;
-            Ok(if ty.is_text() && name.ends_with("_agg") {
-                key.with_expr(aggregates::compact_text(key.expr.clone()))
-            } else {
-                key
-            })
+            sort_key(value, item)
         });
         let mut order_by = order_by.collect::<Result<Vec<_>>>()?;
         // A repeated key orders nothing, and DataFusion's accumulators fail on it.

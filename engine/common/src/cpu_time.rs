@@ -25,8 +25,15 @@ thread_local! {
     static CHARGED: RefCell<Option<(Counter, u64)>> = const { RefCell::new(None) };
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
 pub struct CpuTime {
+    pub total: Duration,
+    pub serial: Duration,
+}
+
+/// A statement's.
+#[derive(Default)]
+pub(crate) struct Counters {
     serial: Counter,
     parallel: AtomicU64,
 }
@@ -34,7 +41,7 @@ pub struct CpuTime {
 /// Work that is offered to several threads. It is counted when it is dropped.
 pub struct Phase {
     /// `None` unless the statement is measured.
-    statement: Option<Arc<CpuTime>>,
+    statement: Option<Arc<Counters>>,
     workers: Mutex<Vec<Counter>>,
 }
 
@@ -72,20 +79,26 @@ pub fn serially<T>(work: impl FnOnce() -> T) -> T {
     charged(Account::cpu_time().as_ref().map(|statement| &statement.serial), work)
 }
 
+/// For `work` that another thread will do while this one waits.
+pub fn in_this_phase<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let counter = CHARGED.with_borrow(|own| own.as_ref().map(|(counter, _)| counter.clone()));
+    move || charged(counter.as_ref(), work)
+}
+
 impl CpuTime {
-    /// Starts to measure this thread's statement, and runs `work` for it.
-    pub async fn of<T>(work: impl Future<Output = T>) -> (T, Arc<Self>) {
-        let time = Account::start_timing();
+    /// Runs `work` for this thread's statement, which is measured from now on.
+    pub async fn measuring<T>(work: impl Future<Output = T>) -> T {
+        Account::start_timing();
         let mut work = pin!(work);
-        (std::future::poll_fn(|context| serially(|| work.as_mut().poll(context))).await, time)
+        std::future::poll_fn(|context| serially(|| work.as_mut().poll(context))).await
     }
 
-    pub fn serial(&self) -> Duration {
-        Duration::from_nanos(self.serial.load(Relaxed))
-    }
-
-    pub fn total(&self) -> Duration {
-        self.serial() + Duration::from_nanos(self.parallel.load(Relaxed))
+    /// Of this thread's statement, if it is measured.
+    pub fn so_far() -> Option<Self> {
+        let counters = Account::cpu_time()?;
+        // Switching counters brings this thread's up to date.
+        let serial = serially(|| Duration::from_nanos(counters.serial.load(Relaxed)));
+        Some(Self { serial, total: serial + Duration::from_nanos(counters.parallel.load(Relaxed)) })
     }
 }
 
@@ -144,8 +157,11 @@ mod tests {
             let lopsided = Phase::start();
             lopsided.run(|| spin(4));
             lopsided.run(|| ());
+            drop((shared, lopsided));
+            CpuTime::so_far()
         };
-        let ((), time) = futures::executor::block_on(Account::open(Interrupt::default()).charge(CpuTime::of(work)));
-        assert!(time.serial() >= 7 * UNIT && time.total() - time.serial() >= 20 * UNIT);
+        let measured = Account::open(Interrupt::default()).charge(CpuTime::measuring(work));
+        let time = futures::executor::block_on(measured).unwrap();
+        assert!(time.serial >= 7 * UNIT && time.total - time.serial >= 20 * UNIT);
     }
 }

@@ -1,6 +1,7 @@
 //! An expression over chunks. Comparisons and exact arithmetic run on 64-bit integers wherever the
 //! operands' bounds prove that nothing overflows. Whenever they cannot, the general form decides.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, NullBuffer};
@@ -114,6 +115,28 @@ impl Expression {
                 _
             )
         )
+    }
+
+    /// The columns that so many of `exprs` read that their rows are worth picking out once, in advance. One that only
+    /// the general evaluator can compute keeps its columns as they are, so that it may remember a joined row's result.
+    pub fn shared_columns<'a>(exprs: impl Iterator<Item = &'a Self>) -> Vec<usize> {
+        const FEWEST_READERS: usize = 3;
+        let mut readers = BTreeMap::<usize, Option<usize>>::new();
+        for expr in exprs {
+            let columns = match &expr.form {
+                CompiledExpr::Column(column) => std::slice::from_ref(column),
+                CompiledExpr::Number(.., general)
+                | CompiledExpr::Condition(_, general)
+                | CompiledExpr::Label(.., general)
+                | CompiledExpr::Masked(.., general)
+                | CompiledExpr::General(general) => &general.columns,
+            };
+            for column in columns {
+                let count = readers.entry(*column).or_insert(Some(0));
+                *count = count.filter(|_| !matches!(expr.form, CompiledExpr::General(_))).map(|count| count + 1);
+            }
+        }
+        readers.into_iter().filter(|(_, count)| *count >= Some(FEWEST_READERS)).map(|(column, _)| column).collect()
     }
 
     pub fn evaluate(&self, chunk: &Chunk) -> Result<Vector> {
@@ -264,7 +287,7 @@ fn extreme(best: Integers, other: Integers, is_greatest: bool) -> Integers {
 
 fn choose(is_chosen: &BooleanBuffer, chosen: Integers, other: Integers) -> Integers {
     let mut values: Vec<_> = other.values.into();
-    is_chosen.set_indices().for_each(|row| values[row] = chosen.values[row]);
+    Kernels::best().blend(&mut values, is_chosen, &chosen.values);
     let nulls = (chosen.nulls.is_some() || other.nulls.is_some()).then(|| {
         let valid =
             |nulls: Option<NullBuffer>| nulls.map_or(BooleanBuffer::new_set(values.len()), NullBuffer::into_inner);

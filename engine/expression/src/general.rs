@@ -32,7 +32,7 @@ const TABLES_KEPT: usize = 16;
 
 pub(crate) struct FallbackExpr {
     /// The chunk's columns that it reads.
-    columns: Vec<usize>,
+    pub columns: Vec<usize>,
     expr: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,
     /// Whether it may be run on values that no row has.

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use tarn_binder::{ApplyOptions, BoundChange, Environment, check_may_truncate};
 use tarn_common::Result;
+use tarn_common::memory::Spool;
 use tarn_parser::WrittenName;
 use tarn_storage::{DataFile, Meaning, Operation, Positions, Predicate, RowChange, Table, Transaction};
 use tarn_types::rules;
@@ -20,7 +20,7 @@ pub(crate) async fn change(
     environment: &Environment,
     transaction: &mut Transaction,
     bound: BoundChange,
-) -> Result<(Done, Vec<RecordBatch>)> {
+) -> Result<(Done, Spool)> {
     let BoundChange { table, targets, apply_options, .. } = &bound;
     let mut change = RowChange { depends_on_all_rows: apply_options.depends_on_all_rows, ..RowChange::default() };
     let mut dropped_rows = 0;
@@ -75,10 +75,9 @@ async fn apply(
     bound: &BoundChange,
     sink: Sink,
     change: &mut RowChange,
-) -> Result<(Counts, Vec<RecordBatch>)> {
-    let memory = tarn_common::memory::reserve(&environment.planner.task_context(), "a change to a table");
+) -> Result<(Counts, Spool)> {
     let mut batches = environment.run(bound.plan.clone()).await?;
-    let mut splitter = ChangeSplitter::new(bound, memory)?;
+    let mut splitter = ChangeSplitter::new(bound, &environment.planner.task_context())?;
     while let Some(batch) = batches.try_next().await? {
         if let Some(new_rows) = splitter.sift(batch)? {
             sink.write(new_rows).await?;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Int64Type};
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use tarn_binder::BoundChange;
-use tarn_common::memory::trimmed;
+use tarn_common::memory::{Spool, reserve};
 use tarn_common::{Result, SqlState};
 use tarn_sources::scan::Targets;
 use tarn_storage::{Operation, Positions};
@@ -41,11 +42,11 @@ pub(super) struct ChangeSplitter<'a> {
     /// By the file's place among the targets.
     pub old_rows: Vec<Positions>,
     pub counts: Counts,
-    pub returned: Vec<RecordBatch>,
+    pub returned: Spool,
 }
 
 impl<'a> ChangeSplitter<'a> {
-    pub(super) fn new(bound: &'a BoundChange, memory: MemoryReservation) -> Result<Self> {
+    pub(super) fn new(bound: &'a BoundChange, task: &TaskContext) -> Result<Self> {
         let all = columns_of(&bound.table);
         let first_value = if bound.targets.is_some() { OLD_ROW_COLUMNS } else { 0 };
         let arbiters = bound.apply_options.arbiters.iter().map(|key| {
@@ -56,7 +57,9 @@ impl<'a> ChangeSplitter<'a> {
                 seen: HashSet::new(),
             })
         });
-        let (old_rows, counts, returned) = Default::default();
+        let (old_rows, counts) = Default::default();
+        let memory = reserve(task, "a change to a table");
+        let returned = Spool::new(task, "the rows of RETURNING");
         Ok(Self { bound, first_value, arbiters: arbiters.collect::<Result<_>>()?, memory, old_rows, counts, returned })
     }
 
@@ -65,10 +68,8 @@ impl<'a> ChangeSplitter<'a> {
         let BoundChange { table, checks, returning, apply_options, targets, .. } = self.bound;
         let batch = self.without_repeats(batch)?;
         if !returning.is_empty() && batch.num_rows() > 0 {
-            let returned =
-                trimmed(batch.project(&Vec::from_iter(batch.num_columns() - returning.len()..batch.num_columns()))?)?;
-            self.memory.try_grow(returned.get_array_memory_size())?;
-            self.returned.push(returned);
+            self.returned
+                .push(batch.project(&Vec::from_iter(batch.num_columns() - returning.len()..batch.num_columns()))?)?;
         }
         let verdicts = batch.columns().iter().skip(self.first_value + table.schema().fields.len());
         if let Some((error, _)) =

@@ -322,12 +322,8 @@ pub(super) async fn run(
             match command::change(environment, transaction, bound).await? {
                 (done, _) if columns.is_empty() => done,
                 (done, rows) => {
-                    check_row_count(rows.iter().map(|batch| batch.num_rows() as u64).sum(), attempt.most_rows)?;
-                    return Ok(Outcome::Rows {
-                        columns,
-                        batches: stream::iter(rows).map(Ok).boxed(),
-                        done: Some(done),
-                    });
+                    check_row_count(rows.rows() as u64, attempt.most_rows)?;
+                    return Ok(Outcome::Rows { columns, batches: std::sync::Arc::new(rows).read(), done: Some(done) });
                 }
             }
         }

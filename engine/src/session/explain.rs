@@ -56,13 +56,7 @@ pub(super) async fn explain(
     options: ExplainOptions,
 ) -> Result<Vec<String>> {
     let report = report(environment, planner, ast, options);
-    let report = match options.analyze && options.summary {
-        true => {
-            let (report, time) = CpuTime::of(report).await;
-            report.map(|report| Report { cpu_time: Some(time), ..report })
-        }
-        false => report.await,
-    };
+    let report = if options.analyze && options.summary { CpuTime::measuring(report).await } else { report.await };
     planner.stop_recording();
     let mut report = report?;
     // These name the expressions that a rollup lacks.
@@ -110,6 +104,7 @@ async fn report(
         let rows = tarn_plan::run(plan.clone(), planner.task_context());
         interrupt.guard(rows.try_for_each(|_| async { Ok(()) })).await?;
         report.execution_time = options.summary.then(|| started.elapsed() - planning_time);
+        report.cpu_time = CpuTime::so_far();
     }
     let disclosure = Disclosure {
         expressions: !sources.is_masked,

@@ -95,6 +95,25 @@ fn sorts_windows_and_shared_results_spill() {
 }
 
 #[test]
+fn recursions_and_returned_rows_spill() {
+    let recursion = |union, step| {
+        let rounds = format!("WITH RECURSIVE r AS (SELECT n, s FROM b {union} {step})");
+        format!("{rounds} SELECT count(*), sum(n), max(s) FROM r")
+    };
+    let queries = [
+        recursion("UNION ALL", "SELECT n + 50000, s || '!' FROM r WHERE n < 100000"),
+        recursion("UNION ALL", "SELECT DISTINCT n + 50000, s FROM r WHERE n < 100000"),
+        recursion("UNION", "SELECT n / 2, 'a longer text ' || n / 4 * 2 FROM r"),
+    ];
+    spill_alike("2MB", &queries);
+
+    let mut lake = lake();
+    lake.run("CREATE TABLE c (n int); SET tarn.max_memory = '2MB'");
+    let returned = lake.run("INSERT INTO c SELECT n FROM b RETURNING lpad(n::text, 200)");
+    assert!(returned.iter().map(|row| row.trim().parse::<i32>().unwrap()).eq(1..=70000));
+}
+
+#[test]
 fn a_sort_of_many_runs_keeps_every_row_in_order() {
     let mut lake = lake();
     let numbers = "FROM generate_series(0, 300006) n ORDER BY n::bigint * 7919 % 300007 DESC";

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{
-    DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-};
+use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use datafusion::functions_aggregate as df;
 use datafusion::logical_expr::expr::{AggregateFunction, Sort};
 use datafusion::logical_expr::{AggregateUDF, Expr, lit};
@@ -203,17 +201,9 @@ pub fn first(value: &Typed, modifiers: &Modifiers) -> Typed {
     Typed::new(modifiers.call(df::first_last::first_value_udaf(), vec![value.expr.clone()]), value.ty.clone())
 }
 
-/// For a text that each group keeps. For views, DataFusion would allocate several kilobytes a group.
-pub fn compact_text(text: Expr) -> Expr {
-    datafusion::logical_expr::cast(text, DataType::LargeUtf8)
-}
-
 pub fn collect(value: &Typed, modifiers: &Modifiers) -> Typed {
     let mut modifiers = modifiers.clone();
-    let mut argument = value.expr.clone();
-    if value.ty.is_text() {
-        argument = compact_text(argument);
-    }
+    let argument = value.expr.clone();
     // PostgreSQL finds distinct values by sorting them, and people rely on that order.
     if modifiers.distinct && modifiers.order_by.is_empty() {
         modifiers.order_by.push(Sort::new(argument.clone(), true, false));

@@ -422,10 +422,9 @@ pub fn leading_group(value: i128, scale: u8) -> (i32, i128) {
     }
     let weight = (i32::from(digits(value)) - 1 - i32::from(scale)).div_euclid(4);
     let shift = i32::from(scale) + 4 * weight;
-    match shift {
-        1.. => (weight, divide_unsigned(value.unsigned_abs(), pow10(shift as u8) as u128).0 as i128),
-        _ => (weight, value.abs() * pow10(-shift as u8)),
-    }
+    // Both steps are always taken, because a branch on the shift is seldom foreseen.
+    let scaled = value.unsigned_abs() * pow10((-shift).max(0) as u8) as u128;
+    (weight, divide_unsigned(scaled, pow10(shift.max(0) as u8) as u128).0 as i128)
 }
 
 /// The decimals that give a quotient about 16 digits, by PostgreSQL's estimate from each operand's leading group.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::SchemaRef;
 use tarn_common::Result;
 
@@ -70,8 +70,7 @@ impl Chunk {
     }
 
     /// The given `rows` of `columns`, a chunk at a time.
-    pub fn some_of(columns: Vec<Arc<Column>>, rows: Vec<u32>) -> impl Iterator<Item = Self> + Send {
-        let rows = arrow::buffer::ScalarBuffer::from(rows);
+    pub fn some_of(columns: Vec<Arc<Column>>, rows: ScalarBuffer<u32>) -> impl Iterator<Item = Self> + Send {
         (0..rows.len()).step_by(CHUNK_ROWS).map(move |start| {
             Self::picked(
                 &columns,

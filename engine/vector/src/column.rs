@@ -7,14 +7,18 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{ArrowNativeTypeOp, DataType};
+use rayon::prelude::*;
 use tarn_common::Result;
 
 use super::{Integers, Vector};
-use crate::kernels::Kernels;
+use crate::kernels::{self, Kernels};
 use crate::widen;
 
 /// Picking rows from a text array copies its list of buffers, however few the rows.
 const MOST_TEXT_BUFFERS: usize = 32;
+
+/// More integers are joined on all threads.
+const PARALLEL_ROWS: usize = 512 << 10;
 
 pub struct Column {
     pub ty: DataType,
@@ -118,6 +122,28 @@ fn rebased<'a, T: Offset>(pieces: impl Iterator<Item = (&'a Offsets, i64)>, base
         |(piece, own)| with_offsets!(piece, values => append_rebased(&mut all, values, own.wrapping_sub(base))),
     );
     T::offsets(all)
+}
+
+/// As [`rebased`], on all threads. It stops once `check_cancelled` fails.
+fn rebased_in_parallel<T: Offset>(
+    pieces: Vec<(&Offsets, i64)>,
+    base: i64,
+    rows: usize,
+    check_cancelled: impl Fn() -> Result<()> + Sync,
+) -> Result<Offsets> {
+    let mut all = Vec::new();
+    all.par_extend(rayon::iter::repeat_n(T::default(), rows).with_min_len(PARALLEL_ROWS / 4));
+    let mut rest = all.as_mut_slice();
+    let slots = pieces.iter().map(|(piece, _)| rest.split_off_mut(..with_offsets!(piece, values => values.len())));
+    Vec::from_iter(slots.flatten()).into_par_iter().zip(pieces).try_for_each(|(slots, (piece, own))| {
+        let shift = own.wrapping_sub(base);
+        with_offsets!(piece, values => Kernels::best().run(
+            #[inline(always)]
+            || kernels::map_into(values, slots, |offset| T::narrow(widen(offset).wrapping_add(shift))),
+        ));
+        check_cancelled()
+    })?;
+    Ok(T::offsets(all))
 }
 
 /// The pieces' codes into their dictionaries laid end to end, if all have one and those are short.
@@ -239,7 +265,7 @@ impl Column {
 
     /// Has at least one row, so that an absent row has something to point at.
     /// It stops once `check_cancelled` fails.
-    pub fn concat(ty: &DataType, pieces: Vec<Self>, check_cancelled: impl Fn() -> Result<()>) -> Result<Self> {
+    pub fn concat(ty: &DataType, pieces: Vec<Self>, check_cancelled: impl Fn() -> Result<()> + Sync) -> Result<Self> {
         if pieces.is_empty() {
             return Ok(Self::null(ty));
         }
@@ -262,15 +288,14 @@ impl Column {
         });
         if let Some(parts) = integers.collect::<Option<Vec<_>>>() {
             let bounds = parts.iter().fold(parts[0].2, |all, (.., own)| (all.0.min(own.0), all.1.max(own.1)));
-            let mut outcome = Ok(());
-            let parts = parts.iter().map(|part| (part.0, part.1)).take_while(|_| {
-                outcome = check_cancelled();
-                outcome.is_ok()
-            });
+            let parts = parts.iter().map(|part| (part.0, part.1));
             let (base, offsets) = with_width!(bounds.1.abs_diff(bounds.0), T => {
-                (T::base(bounds.0), rebased::<T>(parts, T::base(bounds.0), rows))
+                let base = T::base(bounds.0);
+                match rows > PARALLEL_ROWS {
+                    true => (base, rebased_in_parallel::<T>(parts.collect(), base, rows, check_cancelled)?),
+                    false => (base, rebased::<T>(parts, base, rows)),
+                }
             });
-            outcome?;
             return Ok(Self { ty: ty.clone(), data: Data::Integers { base, offsets, bounds }, nulls: nulls() });
         }
         if let Some(data) = joint_codes(ty, &pieces, rows)? {

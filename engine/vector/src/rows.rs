@@ -50,6 +50,10 @@ pub fn positions(bits: &BooleanBuffer) -> Vec<u32> {
 }
 
 pub fn bits_at(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
+    let buffer = bits.inner();
+    if buffer.as_ptr().cast::<u64>().is_aligned() && buffer.len().is_multiple_of(size_of::<u64>()) {
+        return Kernels::best().in_bitmap(rows, -(bits.offset() as i64), buffer.typed_data());
+    }
     // The kernel needs whole words, which are not worth copying for a few rows.
     if rows.len() < bits.len() / 32 {
         return BooleanBuffer::collect_bool(rows.len(), |at| bits.value(rows[at] as usize));
@@ -190,6 +194,20 @@ impl Vector {
             }
             (Data::Integers { .. }, _) => self.integers().expect("packed integers").into_array(&self.column.ty),
         })
+    }
+
+    /// The same values side by side, if they are integers or codes.
+    pub fn gathered(&self) -> Self {
+        let data = match (&self.column.data, &self.rows) {
+            (Data::Array(_), _) | (_, SelectedRows::From(_)) => return self.clone(),
+            (Data::Integers { base, offsets, bounds }, _) => {
+                Data::Integers { base: *base, offsets: self.own_offsets(offsets), bounds: *bounds }
+            }
+            (Data::Codes { codes, entries }, _) => {
+                Data::Codes { codes: self.own_offsets(codes), entries: entries.clone() }
+            }
+        };
+        Self::whole(Arc::new(Column { ty: self.column.ty.clone(), data, nulls: self.nulls() }))
     }
 
     /// Its rows as a column of their own, for keeping.

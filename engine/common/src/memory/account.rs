@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::heap::{self, Tally, Watermarks};
-use crate::cpu_time::{CpuTime, serially};
+use crate::cpu_time::{Counters, serially};
 use crate::interrupt::Interrupt;
 use crate::units::readable_size;
 use crate::{Error, Result, SqlState};
@@ -33,7 +33,7 @@ pub struct Account {
     /// While it has rows that its client does not take.
     waiting_since: Mutex<Option<Instant>>,
     /// Set if it is measured.
-    cpu_time: OnceLock<Arc<CpuTime>>,
+    cpu_time: OnceLock<Arc<Counters>>,
 }
 
 impl Account {
@@ -54,12 +54,12 @@ impl Account {
     }
 
     /// Of this thread's statement.
-    pub(crate) fn cpu_time() -> Option<Arc<CpuTime>> {
+    pub(crate) fn cpu_time() -> Option<Arc<Counters>> {
         CURRENT.try_with(|account| account.cpu_time.get().cloned()).ok().flatten()
     }
 
-    pub(crate) fn start_timing() -> Arc<CpuTime> {
-        CURRENT.try_with(|account| account.cpu_time.get_or_init(Arc::default).clone()).unwrap_or_default()
+    pub(crate) fn start_timing() {
+        let _ = CURRENT.try_with(|account| account.cpu_time.set(Arc::default()));
     }
 
     pub(super) fn all() -> Vec<Arc<Self>> {

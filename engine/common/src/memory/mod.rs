@@ -5,7 +5,7 @@
 //! spills if it can (`spool`, `disk`), and fails otherwise. The caches shrink as reservations grow.
 //!
 //! - A spillable reservation is refused once two thirds of the limit are in use, which leaves room for the others.
-//! - That does not apply to its first 1/32 of the limit, so that its spilled runs are not tiny.
+//! - That does not apply to its first 1/32 of the limit, or less with many threads, so that its spilled runs are not tiny.
 //! - A statement that holds under 1/8 of the engine's limit is not failed because other statements hold the rest.
 //!
 //! **The heap.** Not every allocation is reserved, so `heap` also samples real allocations and charges them to the

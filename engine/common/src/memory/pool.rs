@@ -13,12 +13,15 @@ use crate::units::readable_size;
 
 /// A spillable reservation of up to this fraction of the limit is not asked to spill, so that no run is tiny.
 const ASSURED_PART: usize = 32;
+/// Each thread has its own, so with many threads it is less: an operator's together are at most this fraction.
+const ASSURED_PART_IN_ALL: usize = 8;
 /// A statement is given this fraction of the limit even if others hold all of it. The watchdog then stops those.
 const SMALL_STATEMENT_PART: usize = 8;
 
 #[derive(Debug)]
 pub struct Pool {
     memory: Arc<Memory>,
+    threads: usize,
     /// The engine's, if this is a statement's.
     within: Option<Arc<dyn MemoryPool>>,
 }
@@ -33,22 +36,30 @@ pub fn reserve_to_spill(task: &TaskContext, purpose: &str) -> MemoryReservation 
 }
 
 pub fn assured_bytes(task: &TaskContext) -> usize {
-    if let MemoryLimit::Finite(limit) = task.memory_pool().memory_limit() { limit / ASSURED_PART } else { usize::MAX }
+    if let MemoryLimit::Finite(limit) = task.memory_pool().memory_limit() {
+        assured(limit, task.session_config().target_partitions())
+    } else {
+        usize::MAX
+    }
+}
+
+fn assured(limit: usize, threads: usize) -> usize {
+    limit / ASSURED_PART.max(ASSURED_PART_IN_ALL * threads)
 }
 
 impl Pool {
-    pub fn of_engine(memory: Arc<Memory>) -> Self {
-        Self { memory, within: None }
+    pub fn of_engine(memory: Arc<Memory>, threads: usize) -> Self {
+        Self { memory, threads, within: None }
     }
 
-    pub fn of_statement(limit: Option<usize>, engine: Arc<dyn MemoryPool>) -> Self {
-        Self { memory: limit.map_or_else(Memory::default, Memory::new).into(), within: Some(engine) }
+    pub fn of_statement(limit: Option<usize>, engine: Arc<dyn MemoryPool>, threads: usize) -> Self {
+        Self { memory: limit.map_or_else(Memory::default, Memory::new).into(), threads, within: Some(engine) }
     }
-}
 
-/// Whether it would have more than it is assured of, and could do with less.
-fn should_spill(reservation: &MemoryReservation, bytes: usize, limit: usize) -> bool {
-    reservation.consumer().can_spill() && reservation.size().saturating_add(bytes) > limit / ASSURED_PART
+    /// Whether it would have more than it is assured of, and could do with less.
+    fn should_spill(&self, reservation: &MemoryReservation, bytes: usize, limit: usize) -> bool {
+        reservation.consumer().can_spill() && reservation.size().saturating_add(bytes) > assured(limit, self.threads)
+    }
 }
 
 impl fmt::Display for Pool {
@@ -75,7 +86,7 @@ impl MemoryPool for Pool {
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         let limit = self.memory.limit();
         let consumer = reservation.consumer();
-        let ceiling = match should_spill(reservation, bytes, limit) {
+        let ceiling = match self.should_spill(reservation, bytes, limit) {
             true if self.within.is_none() && is_crowded() => 0,
             true => limit / 3 * 2,
             false => limit,
@@ -90,7 +101,7 @@ impl MemoryPool for Pool {
         let Err(refusal) = engine.try_grow(reservation, bytes) else { return Ok(()) };
         if let MemoryLimit::Finite(limit) = engine.memory_limit()
             && self.memory.used() <= limit / SMALL_STATEMENT_PART
-            && !should_spill(reservation, bytes, limit)
+            && !self.should_spill(reservation, bytes, limit)
         {
             engine.grow(reservation, bytes);
             return Ok(());

@@ -13,8 +13,8 @@ impl Report {
             ("Rollups", (!self.rollups.is_empty()).then(|| json!(self.rollups))),
             ("Cost", self.cost.as_ref().map(of_cost)),
             ("Notes", (!self.notes.is_empty()).then(|| json!(self.notes))),
-            ("CPU Time", self.cpu_time.as_ref().map(|time| milliseconds(time.total()).into())),
-            ("Serial CPU Time", self.cpu_time.as_ref().map(|time| milliseconds(time.serial()).into())),
+            ("CPU Time", self.cpu_time.as_ref().map(|time| milliseconds(time.total).into())),
+            ("Serial CPU Time", self.cpu_time.as_ref().map(|time| milliseconds(time.serial).into())),
             ("Planning Time", self.planning_time.map(|time| milliseconds(time).into())),
             ("Execution Time", self.execution_time.map(|time| milliseconds(time).into())),
         ]);

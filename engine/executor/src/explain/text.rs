@@ -18,7 +18,7 @@ impl Report {
         lines.extend(self.cost.iter().flat_map(cost_lines));
         lines.extend(self.notes.iter().map(ToString::to_string));
         lines.extend(self.cpu_time.iter().map(|time| {
-            let [total, serial] = [time.total(), time.serial()].map(milliseconds);
+            let [total, serial] = [time.total, time.serial].map(milliseconds);
             format!(
                 "CPU Time: {total:.3} ms, of which serial: {serial:.3} ms ({:.1}%)",
                 100.0 * serial / total.max(1e-3)

@@ -1,6 +1,5 @@
 //! What `EXPLAIN` has to say, apart from how it is written.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tarn_common::cpu_time::CpuTime;
@@ -22,7 +21,7 @@ pub struct Report {
     pub planning_time: Option<Duration>,
     pub execution_time: Option<Duration>,
     /// Of planning and execution together.
-    pub cpu_time: Option<Arc<CpuTime>>,
+    pub cpu_time: Option<CpuTime>,
 }
 
 pub struct Step {

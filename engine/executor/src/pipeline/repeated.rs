@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryReservation;
-use futures::{StreamExt, stream};
-use tarn_common::Result;
-use tarn_common::memory::trimmed;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tarn_common::memory::{Spool, trimmed};
+use tarn_common::{Result, SqlState};
+use tarn_sources::scan::Batches;
 use tarn_vector::{CHUNK_ROWS, Chunk};
 
 use super::Pipeline;
@@ -22,18 +22,16 @@ pub struct RepeatedPipeline {
     threads: usize,
 }
 
-struct BatchSink {
+#[derive(Clone)]
+struct SpoolSink {
     schema: SchemaRef,
-    batches: Vec<RecordBatch>,
-    memory: Arc<MemoryReservation>,
+    rows: Arc<Mutex<Spool>>,
 }
 
-impl Sink for BatchSink {
+impl Sink for SpoolSink {
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
         let batch = trimmed(chunk.to_batch(&self.schema)?)?;
-        self.memory.try_grow(batch.get_array_memory_size())?;
-        self.batches.push(batch);
-        Ok(())
+        self.rows.lock().push(batch)
     }
 }
 
@@ -48,23 +46,16 @@ impl RepeatedPipeline {
         Ok(Some(Self { ready: Arc::new(BuiltPipeline::new(pipeline, tables, None)), threads }))
     }
 
-    /// What the steps make of `rows`, which is added to `memory`.
-    pub async fn run(
-        &self,
-        rows: RecordBatch,
-        schema: &SchemaRef,
-        memory: &Arc<MemoryReservation>,
-    ) -> Result<Vec<RecordBatch>> {
-        let new_sink = || BatchSink { schema: schema.clone(), batches: Vec::new(), memory: memory.clone() };
-        let Chunk { vectors, len } = Chunk::of_batch(rows);
-        let chunks = Chunk::all_of(vectors.into_iter().map(|vector| vector.column).collect(), len);
-        let chunks = stream::iter(chunks).map(Ok).boxed();
+    /// Adds to `results` what the steps make of `batches`, which have `count` rows.
+    pub async fn run(&self, batches: Batches, count: usize, schema: &SchemaRef, results: Spool) -> Result<Spool> {
+        let sink = SpoolSink { schema: schema.clone(), rows: Arc::new(Mutex::new(results)) };
+        let chunks = batches.map_ok(Chunk::of_batch).boxed();
         // A task costs more than a short round, and without a join the rows keep their order.
-        if len <= CHUNK_ROWS || !self.ready.has_join() {
-            return Ok(self.ready.clone().work(chunks, 0, new_sink()).await?.batches);
-        }
-        let sinks = std::iter::repeat_with(new_sink).take(self.threads).collect();
-        let sinks = self.ready.in_parallel(shared(chunks, self.threads), 0, sinks).await?;
-        Ok(sinks.into_iter().flat_map(|sink| sink.batches).collect())
+        let sink = match count <= CHUNK_ROWS || !self.ready.has_join() {
+            true => self.ready.clone().work(chunks, 0, sink).await?,
+            false => self.ready.in_parallel(shared(chunks, self.threads), 0, vec![sink; self.threads]).await?.remove(0),
+        };
+        let results = Arc::into_inner(sink.rows).ok_or_else(|| SqlState::INTERNAL.error("a round is still running"))?;
+        Ok(results.into_inner())
     }
 }

@@ -24,7 +24,7 @@ use tarn_vector::Chunk;
 use super::built::{BuiltPipeline, scanned};
 use super::join::BuildSide;
 use super::output::{Output, rows_of};
-use super::tasks::{shared, shared_if_long};
+use super::tasks::shared_if_long;
 use super::{Pipeline, PipelineExec, Source, Step};
 
 /// About a row group.
@@ -108,9 +108,7 @@ pub(super) fn feed<'a, S: Sink>(
         }
         for (position, table) in ready.tables() {
             let sources = match table {
-                BuildSide::Whole(table) if let Some(rest) = table.remaining_rows() => {
-                    shared(stream::iter(rest).map(Ok).boxed(), context.threads)
-                }
+                BuildSide::Whole(table) => readers(table.clone().remaining_rows(), context.threads).await?,
                 BuildSide::Spilled(spilled) => spilled.joined(),
                 _ => continue,
             };
@@ -218,6 +216,10 @@ async fn feed_morsels<S: Sink>(
     if let Some(output) = output {
         return output.send_morsels(ready, morsels, context.threads).await.map(|()| sinks);
     }
-    let readers = shared_if_long(morsels, context.threads).await?.into_iter();
-    ready.in_parallel(readers.map(|morsels| morsels.try_flatten().boxed()).collect(), 0, sinks).await
+    ready.in_parallel(readers(morsels, context.threads).await?, 0, sinks).await
+}
+
+/// The chunks of the morsels that each thread takes.
+async fn readers(morsels: Morsels, threads: usize) -> Result<Vec<Chunks>> {
+    Ok(shared_if_long(morsels, threads).await?.into_iter().map(|morsels| morsels.try_flatten().boxed()).collect())
 }

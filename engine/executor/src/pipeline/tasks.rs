@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use rayon::prelude::*;
-use tarn_common::cpu_time::{Phase, serially};
+use tarn_common::cpu_time::{Phase, in_this_phase, serially};
 use tarn_common::memory::on_this_account;
 use tarn_common::{Result, SqlState};
 use tokio_util::sync::CancellationToken;
@@ -49,7 +49,7 @@ pub(super) async fn offload<T: Send + 'static>(
     let cancellation = Cancellation::default();
     let _until_dropped = cancellation.0.clone().drop_guard();
     if is_long {
-        tokio::task::spawn_blocking(on_this_account(move || work(&cancellation))).await?
+        tokio::task::spawn_blocking(on_this_account(in_this_phase(move || work(&cancellation)))).await?
     } else {
         work(&cancellation)
     }
@@ -62,7 +62,7 @@ pub(super) async fn each_in_parallel<T, U: Send + 'static, F: Future<Output = Re
     work: impl Fn(T) -> F,
 ) -> Result<Vec<U>> {
     let works = Vec::from_iter(items.into_iter().map(work));
-    if !is_long || works.len() == 1 {
+    if !is_long || works.len() <= 1 {
         return try_join_all(works).await;
     }
     let phase = Phase::start();
@@ -107,9 +107,10 @@ pub(super) async fn shared_if_long<T: Send + 'static>(
     items: BoxStream<'static, Result<T>>,
     threads: usize,
 ) -> Result<Vec<BoxStream<'static, Result<T>>>> {
+    let most = items.size_hint().1.unwrap_or(threads);
     let mut items = items.fuse();
     let Some(first) = items.next().await.transpose()? else { return Ok(Vec::new()) };
     let second = items.next().await;
-    let readers = if second.is_some() { threads } else { 1 };
+    let readers = if second.is_some() { threads.min(most) } else { 1 };
     Ok(shared(stream::iter([Ok(first)].into_iter().chain(second)).chain(items).boxed(), readers))
 }

@@ -15,6 +15,7 @@ use tarn_expression::Expression;
 use tarn_optimizer::Nearest;
 use tarn_types::function::{AggregateKind, can_fail};
 use tarn_types::kernel::gauges_in;
+use tarn_types::repeated::is_random;
 use tarn_vector::is_integer_like;
 
 use super::marks::Marked;
@@ -55,18 +56,11 @@ fn is_array(call: &AggregateFunction) -> bool {
 
 /// What a call keeps of its rows, with their columns: the value, and then the keys that order it.
 fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Result<(Collection, Vec<&'a Expr>)> {
-    // Only DataFusion's accumulators need texts in another form than views.
-    let uncast = |expr: &'a Expr| match expr {
-        Expr::Cast(cast) if cast.expr.get_type(schema).is_ok_and(|ty| ty == DataType::Utf8View) => {
-            if expr.get_type(schema).is_ok_and(|ty| ty == DataType::LargeUtf8) { &*cast.expr } else { expr }
-        }
-        other => other,
-    };
     let [value] = call.params.args.as_slice() else { fail!(INTERNAL, "{} collects no single value", call.func.name()) };
-    let mut columns = vec![uncast(value)];
+    let mut columns = vec![value];
     let order = call.params.order_by.iter().map(|key| {
-        let own = uncast(&key.expr);
-        let known = columns.iter().position(|column| *column == own && !own.is_volatile());
+        let own = &key.expr;
+        let known = columns.iter().position(|column| *column == own && (call.params.distinct || !is_random(own)));
         let position = known.unwrap_or(columns.len());
         columns.extend(known.is_none().then_some(own));
         (position, SortOptions::new(!key.asc, key.nulls_first))
@@ -147,6 +141,7 @@ fn call(planner: &PipelinePlanner, expr: &Expr, schema: &DFSchema) -> Result<Cal
     Ok(Call {
         function,
         takes_first_row: is_first && filter.is_none() && !can_fail(expr),
+        is_extreme: matches!(AggregateKind::of(&call.func), Some(AggregateKind::Min | AggregateKind::Max)),
         arguments: Expression::all(arguments, schema, planner.state)?,
         filter,
         ty: expr.get_type(schema)?,
@@ -157,6 +152,9 @@ fn grouped(input: Pipeline, keys: Vec<(Expression, DataType)>, calls: Vec<Call>)
     Pipeline::new(Source::Groups(Arc::new(Aggregation {
         input: Arc::new(input),
         keys,
+        shared_columns: Expression::shared_columns(
+            calls.iter().flat_map(|call| call.arguments.iter().chain(&call.filter)),
+        ),
         calls,
         enough: None,
         has_enough: Default::default(),
@@ -219,6 +217,7 @@ pub(super) async fn aggregate(planner: &PipelinePlanner<'_>, aggregate: &Aggrega
             arguments: vec![Expression::column(column)],
             filter: None,
             takes_first_row: false,
+            is_extreme: false,
             ty: expr.get_type(aggregate.input.schema())?,
         })
     });

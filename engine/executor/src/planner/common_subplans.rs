@@ -104,6 +104,14 @@ pub(super) struct Common {
 impl Common {
     pub(super) fn find(plan: &LogicalPlan) -> Result<Self> {
         let (mut common, mut seen) = (Self::default(), HashSet::new());
+        let mut aggregates = 0;
+        let has_several = plan.exists(|node| {
+            aggregates += usize::from(matches!(node, LogicalPlan::Aggregate(_)));
+            Ok(aggregates > 1)
+        });
+        if !has_several? {
+            return Ok(common);
+        }
         plan.apply(|node| {
             let is_aggregate = matches!(node, LogicalPlan::Aggregate(_));
             let number = is_aggregate.then(|| common.numbering.get_mut().number(node)).flatten();

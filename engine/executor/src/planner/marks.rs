@@ -24,6 +24,8 @@ pub(super) struct Marked<'a> {
     plan: &'a LogicalPlan,
     pub pipeline: Pipeline,
     pub schema: DFSchemaRef,
+    /// Each call, with its mark.
+    marks: Vec<(Expr, Expr)>,
 }
 
 /// Without the steps that every row goes through.
@@ -37,7 +39,7 @@ fn unguarded(expr: &Expr) -> &Expr {
 
 impl<'a> Marked<'a> {
     pub(super) fn new(pipeline: Pipeline, plan: &'a LogicalPlan) -> Self {
-        Self { plan, pipeline, schema: plan.schema().clone() }
+        Self { plan, pipeline, schema: plan.schema().clone(), marks: Vec::new() }
     }
 
     /// `exprs` with marks for the calls that can have one.
@@ -59,6 +61,9 @@ impl<'a> Marked<'a> {
 
     fn mark(&mut self, planner: &PipelinePlanner, call: &Expr) -> Result<Option<Expr>> {
         let Some((subplan, [sought])) = Subplan::of(call) else { return Ok(None) };
+        if let Some((_, mark)) = self.marks.iter().find(|(known, _)| known == call) {
+            return Ok(Some(mark.clone()));
+        }
         let ty = sought.get_type(&self.schema)?;
         let members = types(subplan.plan.schema());
         let is_key = !sought.is_volatile() && members == [ty.clone()];
@@ -74,7 +79,7 @@ impl<'a> Marked<'a> {
             Default::default(),
         )?;
         self.schema = self.schema.join(&mark)?.into();
-        Ok(Some(ident(name)))
+        Ok(Some(self.marks.push_mut((call.clone(), ident(name))).1.clone()))
     }
 
     pub(super) fn without_marks(self) -> Pipeline {

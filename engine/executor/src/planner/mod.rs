@@ -66,7 +66,7 @@ impl PlannerState {
     pub fn new(threads: usize, memory: Arc<Memory>, spill: Arc<SpillSpace>) -> Result<Self> {
         let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(NamelessFiles(spill.clone())));
         let limit = memory.limit();
-        let pool = Arc::new(Pool::of_engine(memory));
+        let pool = Arc::new(Pool::of_engine(memory, threads));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc()?;
         let state = |partitions| {
             let mut config = SessionConfig::new().with_target_partitions(partitions).with_repartition_joins(false);
@@ -142,7 +142,8 @@ pub struct StatementPlanner {
 impl StatementPlanner {
     pub fn new(state: Arc<PlannerState>, tuned: bool, interrupt: Interrupt, limits: PlanLimits) -> Self {
         let shared = state.task_context.runtime_env();
-        let share = Pool::of_statement(limits.memory.map(|limit| limit as usize), shared.memory_pool.clone());
+        let threads = state.parallel.config().target_partitions();
+        let share = Pool::of_statement(limits.memory.map(|limit| limit as usize), shared.memory_pool.clone(), threads);
         let runtime = RuntimeEnv { memory_pool: Arc::new(share), ..RuntimeEnv::clone(&shared) };
         let mut config = state.task_context.session_config().clone();
         if let Some(limit) = limits.memory {

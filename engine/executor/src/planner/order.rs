@@ -1,10 +1,12 @@
 //! Which rows come in an order that people rely on, although SQL promises none.
 
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_common::Result;
 use tarn_plan::{Fence, SharedResult};
 use tarn_sources::scan::Source;
+use tarn_types::function::WindowKind;
 
 use super::reread::{rows_of_query, shared_rows};
 use super::windows::as_window_call;
@@ -28,13 +30,15 @@ pub(super) fn has_order(plan: &LogicalPlan) -> bool {
         LogicalPlan::Sort(_) | LogicalPlan::EmptyRelation(_) => true,
         LogicalPlan::Aggregate(totals) => totals.group_expr.is_empty(),
         LogicalPlan::Window(window) => window.window_expr.iter().filter_map(as_window_call).all(|call| {
-            call.params.partition_by.is_empty() && (!call.params.order_by.is_empty() || has_order(&window.input))
+            let is_counted = WindowKind::of(&call.fun) == Some(WindowKind::RowNumber);
+            call.params.partition_by.is_empty()
+                && (is_counted || !call.params.order_by.is_empty() || has_order(&window.input))
         }),
         LogicalPlan::TableScan(scan) if let Some(query) = SharedResult::scanned_by(scan) => {
             rows_of_query(query).has_order
         }
         LogicalPlan::TableScan(scan) => {
-            let is_fenced = datafusion::datasource::source_as_provider(&scan.source).is_ok_and(|own| own.is::<Fence>());
+            let is_fenced = source_as_provider(&scan.source).is_ok_and(|own| own.is::<Fence>());
             !is_fenced && Source::scanned_by(plan).is_none() && shared_rows(plan).is_none_or(|rows| rows.has_order)
         }
         LogicalPlan::Projection(_)

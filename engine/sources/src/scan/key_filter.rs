@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use tarn_expression::hash_words;
 use tarn_storage::{Comparison, Predicate, Test, Value};
 use tarn_vector::Vector;
@@ -16,7 +16,7 @@ pub struct KeySet {
     /// Of integers.
     pub bounds: Option<(i64, i64)>,
     /// A bit for each value from the lower bound, unless they are spread too widely, or are all there.
-    pub members: Option<std::sync::Arc<[u64]>>,
+    pub members: Option<ScalarBuffer<u64>>,
     /// For keys that have no `members`.
     pub hashed: Option<HashedKeys>,
     /// All of them, if they are few.
@@ -88,6 +88,15 @@ impl KeyFilter {
     pub(super) fn is_useful(&self) -> bool {
         self.keys.get().is_some_and(|set| set.bounds.is_some() || set.hashed.is_some())
             && (self.tested.get() < Self::TRIAL_ROWS || self.pass_rate() < 0.6)
+    }
+
+    /// Testing this many rows in a run costs about as much as picking one out and testing that.
+    pub(super) fn rows_a_pick(&self) -> usize {
+        match self.keys.get() {
+            Some(KeySet { members: Some(_), .. }) => 6,
+            Some(KeySet { hashed: Some(_), .. }) => 2,
+            _ => 48,
+        }
     }
 
     pub(super) fn note(&self, tested: usize, passed: usize) {

@@ -47,14 +47,32 @@ struct Survivors {
     /// A bit for each row of the group.
     rows: BooleanBuffer,
     count: usize,
+    /// The same rows as a list, if that has been made.
+    picks: Option<Arc<SelectionVector>>,
     /// By table column.
     columns: BTreeMap<usize, Arc<Column>>,
 }
 
 impl Survivors {
+    fn new(rows: BooleanBuffer) -> Self {
+        Self { count: Kernels::best().count(&rows), rows, picks: None, columns: BTreeMap::new() }
+    }
+
+    fn picks(&mut self) -> Arc<SelectionVector> {
+        self.picks.get_or_insert_with(|| SelectionVector::of(positions(&self.rows))).clone()
+    }
+
+    /// `rows` ascend, and have all survived so far.
+    fn keep_listed(&mut self, rows: Vec<u32>) {
+        self.rows = bitmap(rows.iter().copied(), self.rows.len());
+        self.count = rows.len();
+        self.picks = Some(SelectionVector::of(rows));
+    }
+
     fn keep(&mut self, passing: &BooleanBuffer) {
         self.rows = if self.count == self.rows.len() { passing.clone() } else { &self.rows & passing };
         self.count = Kernels::best().count(&self.rows);
+        self.picks = None;
     }
 
     /// Keeps the rows for which `test` holds. It sees rejected rows too, unless it `only_survivors`.
@@ -71,9 +89,11 @@ impl Survivors {
             self.keep(&passing);
             return Ok(());
         }
-        let picks = SelectionVector::of(positions(&self.rows));
+        let picks = self.picks();
         let passing = positions(&test(&Chunk::picked(&columns, &picks))?);
-        self.keep(&bitmap(passing.into_iter().map(|place| picks.rows[place as usize]), rows));
+        if passing.len() < self.count {
+            self.keep_listed(passing.into_iter().map(|place| picks.rows[place as usize]).collect());
+        }
         Ok(())
     }
 }
@@ -100,9 +120,14 @@ impl Morsel {
 
     /// The rows that the page index and the limit leave.
     pub(super) fn candidates(&self) -> BooleanBuffer {
+        let run = &self.file.run;
         match self.leading_rows < self.rows() {
             true => BooleanBuffer::collect_bool(self.rows(), |row| row < self.leading_rows),
-            false => self.file.rows_in_matching_pages(self.file.run.predicate(), self.group),
+            // A cached column is tested against a join's keys sooner than its pages' bounds are read.
+            false if run.key_filters.iter().all(|(column, _)| self.is_cached(*column)) => {
+                self.file.rows_in_matching_pages(&run.scan.predicate, self.group)
+            }
+            false => self.file.rows_in_matching_pages(run.predicate(), self.group),
         }
     }
 
@@ -128,7 +153,7 @@ impl Morsel {
         if let Some(predicate) = best_so_far.filter(|predicate| *predicate != Predicate::TRUE) {
             rows = &rows & &self.file.rows_in_matching_pages(&predicate, group);
         }
-        let mut survivors = Survivors { count: Kernels::best().count(&rows), rows, columns: BTreeMap::new() };
+        let mut survivors = Survivors::new(rows);
         self.count_pages(&survivors.rows)?;
         let memory = self.count_memory()?;
         let before = survivors.count;
@@ -160,8 +185,7 @@ impl Morsel {
     /// The `rows` that are left of it, since it was filtered and postponed.
     pub(super) fn resume(self, rows: Vec<u32>) -> Chunks {
         guarded(self.file.clone(), async move {
-            let count = rows.len();
-            let survivors = Survivors { rows: bitmap(rows.into_iter(), self.rows()), count, columns: BTreeMap::new() };
+            let survivors = Survivors::new(bitmap(rows.into_iter(), self.rows()));
             let memory = self.count_memory()?;
             self.finish(survivors, memory).await
         })
@@ -181,14 +205,14 @@ impl Morsel {
             return Ok(None);
         };
         self.load_all(&[*column], survivors).await?;
-        let picks = SelectionVector::of(positions(&survivors.rows));
+        let picks = survivors.picks();
         let Some(ranks) = top.ranks(&Vector::picked(survivors.columns[column].clone(), picks.clone())) else {
             return Ok(None);
         };
         top.count_ranks(ranks.clone());
         let threshold = top.threshold().unwrap_or(i64::MAX);
         let best = Vec::from_iter(picks.rows.iter().copied().zip(ranks).filter(|(_, rank)| *rank <= threshold));
-        survivors.keep(&bitmap(best.iter().map(|(row, _)| *row), self.rows()));
+        survivors.keep_listed(best.iter().map(|(row, _)| *row).collect());
         Ok(Some(best))
     }
 
@@ -273,7 +297,9 @@ impl Morsel {
                 if survivors.count > 0 {
                     self.load_all(&[*column], survivors).await?;
                     let before = survivors.count;
-                    survivors.test(&[*column], 2 * before < self.rows(), |chunk| Ok(filter.test(&chunk.vectors[0])))?;
+                    survivors.test(&[*column], filter.rows_a_pick() * before < self.rows(), |chunk| {
+                        Ok(filter.test(&chunk.vectors[0]))
+                    })?;
                     filter.note(before, survivors.count);
                 }
             }
@@ -321,7 +347,7 @@ impl Morsel {
             Some(columns) if DENSE * (self.rows() - survivors.count) < self.rows() => {
                 Box::new(Chunk::most_of(columns, survivors.rows).map(Ok))
             }
-            Some(columns) => Box::new(Chunk::some_of(columns, positions(&survivors.rows)).map(Ok)),
+            Some(columns) => Box::new(Chunk::some_of(columns, survivors.picks().rows.clone()).map(Ok)),
             None => self.stream(held, &survivors).await?,
         })
     }

@@ -192,7 +192,7 @@ fn series<T: ArrowPrimitiveType<Native: Into<i128>>>(
             if values.len() == most {
                 fail!(LIMIT_EXCEEDED, "this series is too long; put it in FROM by itself, with constant integers");
             }
-            if stride > 1 {
+            if stride > 1 && values.len() > before {
                 check_stopped()?;
             }
             watch.note(size_of::<T::Native>())?;

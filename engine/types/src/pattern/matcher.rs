@@ -46,6 +46,10 @@ impl Refinement {
     }
 
     fn extent(&self, text: &str, found: Range<usize>) -> Range<usize> {
+        // No match is longer.
+        if found.end == text.len() && !self.tree.is_lazy() {
+            return found;
+        }
         let input = Input::new(text).range(found.start..).anchored(Anchored::Yes).earliest(self.tree.is_lazy());
         let end = self.every_end.as_ref().and_then(|every_end| every_end.search_half(&input));
         found.start..end.map_or(found.end, |end| end.offset())

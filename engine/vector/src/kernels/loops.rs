@@ -85,6 +85,15 @@ pub(super) fn count(words: &[u64]) -> usize {
     count
 }
 
+#[inline(always)]
+pub(super) fn blend(values: &mut [i64], bits: &BooleanBuffer, chosen: &[i64]) {
+    for ((values, chosen), word) in values.chunks_mut(64).zip(chosen.chunks(64)).zip(bits.bit_chunks().iter_padded()) {
+        for (place, (value, chosen)) in values.iter_mut().zip(chosen).enumerate() {
+            *value ^= (*value ^ chosen) & -((word >> place & 1) as i64);
+        }
+    }
+}
+
 /// The places of each byte's set bits.
 static PLACES: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];
@@ -103,11 +112,18 @@ static PLACES: [[u32; 8]; 256] = {
 /// Writes more places than a word has and then overwrites the excess, which needs few branches.
 #[inline(always)]
 pub(super) fn positions(bits: &BooleanBuffer) -> Vec<u32> {
-    let mut places = vec![0; bits.count_set_bits() + 8];
+    let total = bits.count_set_bits();
+    let mut places = vec![0; total + 8];
+    // With so few, most words are empty, and a branch on that is foreseen.
+    let is_sparse = total < bits.len() / 256;
     let mut count = 0;
     let mut first = 0;
     for mut word in bits.bit_chunks().iter_padded() {
         let end = count + word.count_ones() as usize;
+        if is_sparse && word == 0 {
+            first = u32::wrapping_add(first, 64);
+            continue;
+        }
         if end - count <= 8 {
             for place in &mut places[count..count + 8] {
                 (*place, word) = (first + word.trailing_zeros(), word & word.wrapping_sub(1));

@@ -65,6 +65,11 @@ impl Kernels {
         dispatch!(self.0, _simd => loops::positions(bits))
     }
 
+    /// Replaces each of `values` whose bit is set by the one of `chosen`.
+    pub fn blend(self, values: &mut [i64], bits: &BooleanBuffer, chosen: &[i64]) {
+        dispatch!(self.0, _simd => loops::blend(values, bits, chosen))
+    }
+
     /// The number of set bits.
     pub fn count(self, bits: &BooleanBuffer) -> usize {
         let words = UnalignedBitChunk::new(bits.values(), bits.offset(), bits.len());

@@ -61,6 +61,18 @@ twins!(narrow, i32);
 twins!(wide, i64);
 
 #[test]
+fn a_blend_takes_the_chosen_values_where_bits_are_set() {
+    let bits = BooleanBuffer::collect_bool(203, |row| row % 7 < 3).slice(3, 200);
+    let chosen = Vec::from_iter(0..200);
+    let expected = Vec::from_iter(bits.iter().zip(&chosen).map(|(is_set, own)| if is_set { *own } else { -1 }));
+    for (level, kernels) in Kernels::all() {
+        let mut values = vec![-1; 200];
+        kernels.blend(&mut values, &bits, &chosen);
+        assert_eq!(values, expected, "{level}");
+    }
+}
+
+#[test]
 fn a_bitmap_s_ends_may_lie_beyond_the_values_type() {
     let members = [0x8000_0001_8000_0001, u64::MAX - 6];
     let values = Vec::from_iter((0..100).chain(u32::MAX - 99..=u32::MAX));

@@ -20,6 +20,7 @@ use tarn_vector::{Chunk, Column, Integers, Vector};
 use super::collect::{Collected, Collection};
 use super::first::FirstRows;
 use super::moments::Moments;
+use super::offered::Offered;
 
 pub struct Call {
     pub function: Function,
@@ -28,6 +29,8 @@ pub struct Call {
     pub filter: Option<Expression>,
     /// Whether the rows of a group that has had one can be passed over.
     pub takes_first_row: bool,
+    /// Whether it passes over NULLs, and over a value that its group has had.
+    pub is_extreme: bool,
     pub ty: DataType,
 }
 
@@ -94,6 +97,8 @@ impl Function {
 
 pub(super) struct Accumulators {
     each: Vec<State>,
+    /// By call.
+    offered: Vec<Offered>,
     /// Each group's rows, if anything counts them.
     rows: Option<Vec<i64>>,
     /// The groups that have had a row.
@@ -343,6 +348,7 @@ impl Accumulators {
         Ok(Self {
             rows: each.iter().any(|state| matches!(state, State::Count(_))).then(Vec::new),
             each,
+            offered: calls.iter().map(|_| Offered::default()).collect(),
             known_groups: 0,
         })
     }
@@ -358,7 +364,8 @@ impl Accumulators {
             State::Collect(collected) => collected.bytes(),
             State::Other(accumulator, _) => accumulator.size(),
         });
-        each.sum::<usize>() + self.rows.as_ref().map_or(0, |rows| 8 * rows.capacity())
+        each.chain(self.offered.iter().map(Offered::bytes)).sum::<usize>()
+            + self.rows.as_ref().map_or(0, |rows| 8 * rows.capacity())
     }
 
     pub(super) fn update(&mut self, calls: &[Call], chunk: &Chunk, groups: &[u32], count: usize) -> Result<()> {
@@ -371,13 +378,24 @@ impl Accumulators {
             counts.resize(count, 0);
             rows.add(counts, groups, None, |_| 1);
         }
-        for (call, state) in calls.iter().zip(&mut self.each) {
+        for ((call, state), offered) in calls.iter().zip(&mut self.each).zip(&mut self.offered) {
             if call.takes_first_row && rows.counts.0 == count {
                 continue;
             }
             let arguments =
                 call.arguments.iter().map(|argument| argument.evaluate(chunk)).collect::<Result<Vec<_>>>()?;
-            state.add(&arguments, call.filter.as_ref().map(|filter| filter.test(chunk)).transpose()?, rows, false)?;
+            let passing = call.filter.as_ref().map(|filter| filter.test(chunk)).transpose()?;
+            let is_costly = call.is_extreme && !matches!(state, State::Reduced(..));
+            match is_costly.then(|| offered.new_rows(&arguments[0], groups, count, passing.as_ref())).flatten() {
+                Some(new) => {
+                    let groups = Vec::from_iter(new.iter().map(|row| groups[*row as usize]));
+                    let values = Chunk { vectors: arguments, len: chunk.len }.select(new).vectors;
+                    // Without a filter, DataFusion takes every group to have had a value.
+                    let all = BooleanBuffer::new_set(groups.len());
+                    state.add(&values, Some(all), GroupedRows { groups: &groups, ..rows }, false)?
+                }
+                None => state.add(&arguments, passing, rows, false)?,
+            }
         }
         Ok(())
     }

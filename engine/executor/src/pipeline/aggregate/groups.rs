@@ -26,12 +26,13 @@ pub(super) struct GroupMap {
     bounds: Vec<(i64, i64)>,
     index: GroupIndex,
     layouts: usize,
-    rows_seen: u64,
+    /// Runs of equal keys count once.
+    lookups: u64,
 }
 
 enum GroupIndex {
-    /// Every row is a new group, for a later merge to put together.
-    Passthrough,
+    /// Every row is a new group, for a later merge to put together. The groups' words are here instead, by column.
+    Passthrough(Vec<Vec<i64>>),
     /// One word that has never gone down, so a group is either the last or new.
     Ascending,
     /// For each word, its lowest value and the number of values that there is room for. A slot
@@ -55,12 +56,14 @@ impl GroupMap {
             bounds: vec![(i64::MAX, i64::MIN); width],
             index: GroupIndex::Ascending,
             layouts: 0,
-            rows_seen: 0,
+            lookups: 0,
         }
     }
 
-    pub(super) fn stop_grouping(&mut self) {
-        self.index = GroupIndex::Passthrough;
+    /// Before it has a group. It makes room for so many `rows`.
+    pub(super) fn stop_grouping(&mut self, rows: usize) {
+        debug_assert!(self.words.is_empty());
+        self.index = GroupIndex::Passthrough((0..self.width).map(|_| Vec::with_capacity(rows)).collect());
     }
 
     pub(super) fn is_hashed(&self) -> bool {
@@ -79,25 +82,39 @@ impl GroupMap {
     }
 
     pub(super) fn count(&self) -> usize {
-        self.words.len() / self.width
+        if let GroupIndex::Passthrough(columns) = &self.index {
+            columns[0].len()
+        } else {
+            self.words.len() / self.width
+        }
     }
 
     pub(super) fn bytes(&self) -> usize {
         8 * self.words.capacity()
             + match &self.index {
-                GroupIndex::Passthrough | GroupIndex::Ascending => 0,
+                GroupIndex::Passthrough(columns) => 8 * columns.len() * columns[0].len(),
+                GroupIndex::Ascending => 0,
                 GroupIndex::Dense { slots, .. } => 4 * slots.len(),
                 GroupIndex::Hashed(slots) => 8 * slots.len(),
             }
     }
 
-    pub(super) fn words(&self) -> impl Iterator<Item = &[i64]> {
+    /// One word of each group.
+    pub(super) fn column(&self, word: usize) -> impl Iterator<Item = i64> {
+        let (all, step) = match &self.index {
+            GroupIndex::Passthrough(columns) => (&columns[word][..], 1),
+            _ => (self.words.get(word..).unwrap_or_default(), self.width),
+        };
+        all.chunks(step).map(|words| words[0])
+    }
+
+    fn words(&self) -> impl Iterator<Item = &[i64]> {
         self.words.chunks_exact(self.width)
     }
 
     /// The bounds of a single word that has needed no hash table.
     pub(super) fn unhashed_bounds(&self) -> Option<(i64, i64)> {
-        (self.width == 1 && !matches!(self.index, GroupIndex::Passthrough | GroupIndex::Hashed(_)))
+        (self.width == 1 && !matches!(self.index, GroupIndex::Passthrough(_) | GroupIndex::Hashed(_)))
             .then(|| self.bounds[0])
     }
 
@@ -106,12 +123,12 @@ impl GroupMap {
             let (low, high) = self.bounds[word];
             Integers { values: values.into(), bounds: if low <= high { (low, high) } else { (0, 0) }, nulls: None }
         };
-        match self.width {
-            1 => vec![column(0, self.words)],
-            width => (0..width)
-                .map(|word| column(word, self.words.iter().skip(word).step_by(width).copied().collect()))
-                .collect(),
-        }
+        let columns = match self.index {
+            GroupIndex::Passthrough(columns) => columns,
+            _ if self.width == 1 => vec![self.words],
+            _ => (0..self.width).map(|word| self.column(word).collect()).collect(),
+        };
+        columns.into_iter().enumerate().map(|(word, values)| column(word, values)).collect()
     }
 
     /// Gives every group a last word of 0.
@@ -119,8 +136,9 @@ impl GroupMap {
         self.words = self.words().flat_map(|words| words.iter().copied().chain([0])).collect();
         self.width += 1;
         self.bounds.push((0, 0));
-        if !matches!(self.index, GroupIndex::Passthrough) {
-            self.index = GroupIndex::Ascending;
+        match &mut self.index {
+            GroupIndex::Passthrough(columns) => columns.push(vec![0; columns[0].len()]),
+            other => *other = GroupIndex::Ascending,
         }
     }
 
@@ -133,11 +151,11 @@ impl GroupMap {
                 if is_held { column.bounds } else { Kernels::best().bounds(&column.values).unwrap_or(column.bounds) };
             *all = (all.0.min(own.0), all.1.max(own.1));
         }
-        let rows_before = self.rows_seen;
-        self.rows_seen += columns[0].values.len() as u64;
-        let affordable = 4096 + SLOTS_A_ROW * self.rows_seen;
+        let rows_before = self.lookups;
+        self.lookups += columns[0].values.len() as u64;
+        let affordable = 4096 + SLOTS_A_ROW * self.lookups;
         if self.is_hashed()
-            && self.rows_seen.leading_zeros() < rows_before.leading_zeros()
+            && self.lookups.leading_zeros() < rows_before.leading_zeros()
             && let Some(dense) = self.dense_index(affordable.min(ALWAYS_DENSE_SLOTS))
         {
             self.index = dense;
@@ -154,7 +172,7 @@ impl GroupMap {
             }
             (GroupIndex::Ascending, _) => false,
             (GroupIndex::Dense { layout, .. }, _) => holds(layout, self.bounds.iter().copied()),
-            (GroupIndex::Passthrough | GroupIndex::Hashed(_), _) => true,
+            (GroupIndex::Passthrough(_) | GroupIndex::Hashed(_), _) => true,
         };
         if !fits {
             let seen = (self.count() + columns[0].values.len()) as u64;
@@ -173,10 +191,10 @@ impl GroupMap {
                 3 => assign_hashed(&mut self.words, slots, &interleaved(columns), 3),
                 width => assign_hashed(&mut self.words, slots, &interleaved(columns), width),
             },
-            GroupIndex::Passthrough => {
-                let first = self.count() as u32;
-                self.words.extend(interleaved(columns));
-                (first..self.count() as u32).collect()
+            GroupIndex::Passthrough(held) => {
+                let first = held[0].len() as u32;
+                held.iter_mut().zip(columns).for_each(|(held, own)| held.extend_from_slice(&own.values));
+                (first..held[0].len() as u32).collect()
             }
         }
     }

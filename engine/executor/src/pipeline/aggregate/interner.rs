@@ -9,7 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::hash_utils::RandomState;
 use tarn_common::Result;
 use tarn_vector::kernels::Texts;
-use tarn_vector::{Column, Integers, ReuseDetector, SelectionVector, Vector};
+use tarn_vector::{Chunk, Column, Integers, ReuseDetector, SelectionVector, Vector, positions};
 
 use super::slots::{find_or_add, home, mix, reserve, warm};
 use crate::pipeline::WARMED_AT_ONCE;
@@ -93,6 +93,14 @@ impl Interner {
         let table = || self.revisits.note(vector).then(|| vector.entries().unwrap_or(&vector.column));
         let numbers = match entries.or_else(table) {
             Some(entries) => self.translate(entries, vector)?,
+            None if let Some(nulls) = vector.nulls().filter(|nulls| 4 * nulls.null_count() > vector.len) => {
+                let rows = positions(nulls.inner());
+                let values = Chunk { vectors: vec![vector.clone()], len: vector.len }.select(rows.clone());
+                let mut numbers = vec![Self::NULL; vector.len];
+                let found = self.intern(&values.vectors[0].to_array()?)?;
+                rows.into_iter().zip(found).for_each(|(row, number)| numbers[row as usize] = number);
+                numbers
+            }
             None => self.intern(&vector.to_array()?)?,
         };
         Ok(Integers { values: numbers.into(), bounds: (0, self.hashes.len() as i64 - 1), nulls: None })

@@ -101,7 +101,7 @@ impl GroupKeys {
     /// The bounds of a single integer key that has needed no hash table, and its value in each group.
     pub(super) fn unhashed_integer_key(&self) -> Option<((i64, i64), impl Iterator<Item = i64>)> {
         let bounds = self.groups.unhashed_bounds().filter(|_| matches!(self.keys[..], [(_, KeyEncoding::Integer)]))?;
-        Some((bounds, self.groups.words().map(|words| words[0])))
+        Some((bounds, self.groups.column(0)))
     }
 
     /// A hash for each group that is the same on every thread, as an interner's numbers are not.
@@ -109,10 +109,10 @@ impl GroupKeys {
         let mut hashes = vec![0x5bd1; self.count()];
         let interners = self.keys.iter().flat_map(|(_, own)| std::iter::repeat_n(own.interner(), own.words()));
         for (position, interner) in interners.enumerate() {
-            let each = hashes.iter_mut().zip(self.groups.words());
+            let each = hashes.iter_mut().zip(self.groups.column(position));
             match interner {
-                Some(interner) => each.for_each(|(hash, words)| *hash = mix(*hash, interner.hash(words[position]))),
-                None => each.for_each(|(hash, words)| *hash = mix(*hash, words[position] as u64)),
+                Some(interner) => each.for_each(|(hash, word)| *hash = mix(*hash, interner.hash(word))),
+                None => each.for_each(|(hash, word)| *hash = mix(*hash, word as u64)),
             }
         }
         hashes
@@ -129,8 +129,8 @@ impl GroupKeys {
     }
 
     /// Makes each row a group, for a later merge to put together. The `varied` keys are then only copied.
-    pub(super) fn stop_grouping(&mut self, varied: &[bool]) {
-        self.groups.stop_grouping();
+    pub(super) fn stop_grouping(&mut self, varied: &[bool], rows: usize) {
+        self.groups.stop_grouping(rows);
         for ((_, encoding), varied) in self.keys.iter_mut().zip(varied) {
             if let KeyEncoding::Interned(interner) = encoding {
                 interner.only_copies = *varied;

@@ -17,6 +17,7 @@ mod groups;
 mod interner;
 mod keys;
 mod moments;
+mod offered;
 mod partitioner;
 mod runs;
 mod sink;
@@ -28,9 +29,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use arrow::datatypes::DataType;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tarn_common::Result;
+use tarn_common::memory::assured_bytes;
 use tarn_expression::Expression;
 use tarn_sources::scan::Chunks;
 use tarn_vector::Chunk;
@@ -42,7 +44,7 @@ pub(super) use moments::Moments;
 pub(super) use slots::mix;
 
 use super::run::{Context, LazySpillFile, run};
-use super::tasks::{TimeSlice, offload, shared};
+use super::tasks::{TimeSlice, each_in_parallel, offload, shared};
 use super::{Meter, Pipeline};
 use partitioner::{PartitionedGroups, RadixPartitioner};
 use sink::AggregateSink;
@@ -52,12 +54,16 @@ use table::AggregateHashTable;
 const PARTITION_GROUPS: usize = 16_384;
 /// For groups with large states, such as arrays.
 const PARTITION_BYTES: usize = 4 << 20;
+/// Fewer are not worth another thread.
+const FEWEST_SHARED_GROUPS: usize = 2048;
 const MOST_PARTITIONS: usize = 1024;
 
 pub struct Aggregation {
     pub input: Arc<Pipeline>,
     pub keys: Vec<(Expression, DataType)>,
     pub calls: Vec<Call>,
+    /// The input's columns that many calls read.
+    pub shared_columns: Vec<usize>,
     /// Without calls: the number of groups after which no more rows need be read.
     pub enough: Option<usize>,
     pub has_enough: AtomicBool,
@@ -79,7 +85,9 @@ impl Aggregation {
             tables.truncate(used.max(partitioned.is_empty().into()));
             let total: usize = tables.iter().map(|table| table.keys.count()).sum();
             let bytes: usize = tables.iter().map(AggregateHashTable::bytes).sum();
-            let wanted = total.div_ceil(PARTITION_GROUPS).max(bytes / PARTITION_BYTES);
+            // Every thread merges a partition at once, and none of those can spill.
+            let partition_bytes = assured_bytes(&context.task).clamp(1, PARTITION_BYTES);
+            let wanted = total.div_ceil(PARTITION_GROUPS).max(bytes / partition_bytes);
             let is_large = wanted > 8;
             if partitioned.is_empty() && tables.len() == 1 {
                 let only = tables.remove(0);
@@ -89,12 +97,15 @@ impl Aggregation {
             let partitioner = match partitioned.is_empty() {
                 // Without keys, even an empty partition would give a group.
                 true if self.keys.is_empty() => RadixPartitioner::new(&tables, 1),
-                true => RadixPartitioner::new(&tables, wanted.min(MOST_PARTITIONS)),
+                true => RadixPartitioner::new(
+                    &tables,
+                    wanted.max(context.threads.min(total / FEWEST_SHARED_GROUPS)).min(MOST_PARTITIONS),
+                ),
                 false => RadixPartitioner::EARLY,
             };
             let repartition =
                 |table| offload(is_large, move |cancellation| partitioner.repartition(table, cancellation));
-            partitioned.extend(try_join_all(tables.into_iter().map(repartition)).await?);
+            partitioned.extend(each_in_parallel(tables, total > FEWEST_SHARED_GROUPS, repartition).await?);
             let partitioned: Arc<[PartitionedGroups]> = partitioned.into();
             let partitions = shared(stream::iter(0..partitioner.partitions).boxed(), context.threads);
             let merged = partitions.into_iter().map(|partitions| {

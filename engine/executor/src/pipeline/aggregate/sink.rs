@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use tarn_common::Result;
 use tarn_common::memory::{assured_bytes, reserve_to_spill};
-use tarn_vector::Chunk;
+use tarn_vector::{CHUNK_ROWS, Chunk};
 
 use super::Aggregation;
 use super::partitioner::{PartitionedGroups, RadixPartitioner};
@@ -82,7 +82,7 @@ impl AggregateSink {
     async fn spill(&mut self) -> Result<()> {
         let mut fresh = AggregateHashTable::new(&self.table.aggregation, &self.context, false)?;
         if let Strategy::Partitioning { varied, .. } = &self.strategy {
-            fresh.keys.stop_grouping(varied);
+            fresh.keys.stop_grouping(varied, PARTITIONED_ROWS + 2 * CHUNK_ROWS);
         }
         let file = self.context.spill_file(&self.table.aggregation.file)?;
         let table = std::mem::replace(&mut self.table, fresh);
@@ -113,7 +113,7 @@ impl AggregateSink {
         let has_room = || reserve_to_spill(&self.context.task, "an aggregate's groups").try_grow(2 * held).is_ok();
         match held > MOST_EXCESS * grouped || held > grouped && !has_room() {
             true => self.strategy = Strategy::Preaggregating,
-            false => self.table.keys.stop_grouping(varied),
+            false => self.table.keys.stop_grouping(varied, PARTITIONED_ROWS + 2 * CHUNK_ROWS),
         }
         Ok(())
     }
@@ -126,7 +126,7 @@ impl Sink for AggregateSink {
 
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
         let started = Instant::now();
-        self.table.update(&chunk)?;
+        self.table.update(chunk)?;
         self.table.aggregation.meter.add(0, started);
         let is_grouping = !matches!(self.strategy, Strategy::Partitioning { .. });
         if is_grouping && self.table.aggregation.enough.is_some_and(|enough| self.table.keys.count() >= enough) {

@@ -34,10 +34,13 @@ impl AggregateHashTable {
         self.keys.bytes() + self.accumulators.bytes()
     }
 
-    pub(super) fn update(&mut self, chunk: &Chunk) -> Result<()> {
-        let keys = self.aggregation.keys.iter().map(|(key, _)| key.evaluate(chunk)).collect::<Result<Vec<_>>>()?;
+    pub(super) fn update(&mut self, mut chunk: Chunk) -> Result<()> {
+        let keys = self.aggregation.keys.iter().map(|(key, _)| key.evaluate(&chunk)).collect::<Result<Vec<_>>>()?;
         let groups = self.keys.assign(&keys, chunk.len)?;
-        self.accumulators.update(&self.aggregation.calls, chunk, &groups, self.keys.count())
+        for column in &self.aggregation.shared_columns {
+            chunk.vectors[*column] = chunk.vectors[*column].gathered();
+        }
+        self.accumulators.update(&self.aggregation.calls, &chunk, &groups, self.keys.count())
     }
 
     /// Fails if there is no room for what it holds.

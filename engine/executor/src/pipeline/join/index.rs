@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::buffer::ScalarBuffer;
 use rayon::prelude::*;
 use tarn_common::Result;
 use tarn_sources::scan::HashedKeys;
@@ -26,7 +27,7 @@ pub(super) struct JoinIndex {
 
 pub(super) enum Ranks {
     /// With the number of set bits before each of its words.
-    Dense { members: Arc<[u64]>, before: Vec<u32> },
+    Dense { members: ScalarBuffer<u64>, before: Vec<u32> },
     /// A power of two of slots, each with a word and its rank. So has each shard, of which no one is full.
     Hashed {
         slots: Vec<(u64, u32)>,
@@ -98,7 +99,7 @@ impl JoinIndex {
         Ok(Self { ranks, starts, rows })
     }
 
-    pub(super) fn members(&self) -> Option<Arc<[u64]>> {
+    pub(super) fn members(&self) -> Option<ScalarBuffer<u64>> {
         if let Ranks::Dense { members, .. } = &self.ranks { Some(members.clone()) } else { None }
     }
 

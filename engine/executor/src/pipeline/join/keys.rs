@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, make_comparator};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp;
 use tarn_common::Result;
@@ -128,8 +128,10 @@ pub(super) fn are_equal(left: &Vector, right: &Vector) -> Result<BooleanBuffer> 
 /// Whether the rows that have one word all have the same keys, as only a clash of hashes can prevent.
 pub(super) fn are_unmixed(index: &JoinIndex, keys: &[Arc<Column>], cancellation: &Cancellation) -> Result<bool> {
     let neighbours = index.repeated_rows().flat_map(|rows| rows.windows(2));
-    let (firsts, seconds) = neighbours.map(|pair| (pair[0], pair[1])).unzip();
-    for (first, second) in Chunk::some_of(keys.to_vec(), firsts).zip(Chunk::some_of(keys.to_vec(), seconds)) {
+    let (firsts, seconds): (Vec<_>, Vec<_>) = neighbours.map(|pair| (pair[0], pair[1])).unzip();
+    for (first, second) in
+        Chunk::some_of(keys.to_vec(), firsts.into()).zip(Chunk::some_of(keys.to_vec(), seconds.into()))
+    {
         cancellation.check()?;
         for (first, second) in first.vectors.iter().zip(&second.vectors) {
             if are_equal(first, second)?.count_set_bits() < first.len {
@@ -141,7 +143,7 @@ pub(super) fn are_unmixed(index: &JoinIndex, keys: &[Arc<Column>], cancellation:
 }
 
 /// What a scan may know of one key. `members` is its bitmap, if the index has one.
-pub(super) fn key_set(key: &Vector, members: Option<Arc<[u64]>>) -> KeySet {
+pub(super) fn key_set(key: &Vector, members: Option<ScalarBuffer<u64>>) -> KeySet {
     let listed = || {
         let all = (key.len <= MOST_LISTED_KEYS).then(|| key.to_array().ok())??;
         (0..key.len).filter(|row| all.is_valid(*row)).map(|row| Value::from_array(&all, row)).collect()

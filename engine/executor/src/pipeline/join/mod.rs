@@ -30,6 +30,7 @@ mod ranges;
 mod shards;
 mod spilled;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -38,11 +39,11 @@ use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::future::{BoxFuture, try_join_all};
-use futures::{FutureExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use tarn_common::{Error, Result};
 use tarn_expression::Expression;
 use tarn_sources::scan::KeyFilter;
-use tarn_vector::{Chunk, Column, Vector};
+use tarn_vector::{CHUNK_ROWS, Chunk, Column, Vector};
 
 pub use alternatives::Alternative;
 pub(super) use collector::JoinSink;
@@ -50,7 +51,7 @@ pub(super) use probe::Probe;
 pub use ranges::{Bound, Bounds};
 pub(super) use spilled::SpilledJoin;
 
-use super::run::{Context, LazySpillFile, run};
+use super::run::{Context, LazySpillFile, Morsels, run};
 use super::tasks::{Cancellation, map_in_parallel, offload};
 use super::{Meter, Pipeline};
 use alternatives::AlternativeIndex;
@@ -275,18 +276,24 @@ impl JoinHashTable {
     }
 
     /// The build rows that belong in the result, which only the end of all probes can tell.
-    pub(super) fn remaining_rows(self: &Arc<Self>) -> Option<impl Iterator<Item = Chunk> + Send + use<>> {
+    pub(super) fn remaining_rows(self: Arc<Self>) -> Morsels {
+        const MORSEL_ROWS: usize = 16 * CHUNK_ROWS;
+        let firsts = (0..self.matched.len()).step_by(MORSEL_ROWS);
+        let morsel = move |first: usize| {
+            let table = self.clone();
+            let rows = first..table.matched.len().min(first + MORSEL_ROWS);
+            Ok(stream::once(async move { stream::iter(table.remaining_among(rows)) }).flatten().map(Ok).boxed())
+        };
+        stream::iter(firsts).map(morsel).boxed()
+    }
+
+    fn remaining_among(self: Arc<Self>, rows: Range<usize>) -> impl Iterator<Item = Chunk> + Send {
         let wants_matched = self.join.kind == JoinType::LeftSemi;
-        let table = self.clone();
-        let rows = (0..)
-            .zip(&self.matched)
-            .filter(|(_, matched)| matched.load(Ordering::Relaxed) == wants_matched)
-            .map(|(row, _)| row);
-        let chunks = Chunk::some_of(self.own_columns().to_vec(), rows.collect()).map(move |mut chunk| {
-            let absent = table.join.types[1].iter().filter(|_| table.join.kind.is_outer());
+        let wanted = rows.filter(|row| self.matched[*row].load(Ordering::Relaxed) == wants_matched);
+        Chunk::some_of(self.own_columns().to_vec(), wanted.map(|row| row as u32).collect()).map(move |mut chunk| {
+            let absent = self.join.types[1].iter().filter(|_| self.join.kind.is_outer());
             chunk.vectors.extend(absent.map(|ty| Vector::null(ty, chunk.len)));
             chunk
-        });
-        (!self.matched.is_empty()).then_some(chunks)
+        })
     }
 }

@@ -68,6 +68,19 @@ impl Builder<'_> {
         map_in_parallel(items.collect(), self.is_large(), checked)
     }
 
+    fn filled<T: Copy + Send + Sync>(&self, value: T, len: usize) -> Result<Vec<T>> {
+        let mut all = Vec::with_capacity(len);
+        while all.len() < len {
+            self.cancellation.check()?;
+            let more = CLEARED_AT_ONCE.min(len - all.len());
+            match self.is_large() {
+                true => all.par_extend(rayon::iter::repeat_n(value, more).with_min_len(PIECE_ROWS)),
+                false => all.resize(all.len() + more, value),
+            }
+        }
+        Ok(all)
+    }
+
     fn pieces(&self, shards: usize, shard_of: impl Fn(u64) -> usize + Sync) -> Result<Vec<Piece>> {
         self.map((0..self.rows).step_by(PIECE_ROWS), |first| {
             let words = self.packer.words_in(self.keys, first..self.rows.min(first + PIECE_ROWS))?;
@@ -122,8 +135,8 @@ impl Builder<'_> {
         let bits = span.div_ceil(most).next_power_of_two().max(fewest_bits);
         let shift = bits.ilog2();
         let pieces = self.pieces(span.div_ceil(bits) as usize, |word| (word >> shift) as usize)?;
-        let mut members = vec![0_u64; span.div_ceil(64) as usize];
-        let mut before = vec![0_u32; members.len()];
+        let mut members = self.filled(0_u64, span.div_ceil(64) as usize)?;
+        let mut before = self.filled(0_u32, members.len())?;
         let length = bits as usize / 64;
         let slices = members.chunks_mut(length).zip(before.chunks_mut(length)).enumerate();
         let shards = self.map(slices, |(number, (members, before))| {
@@ -165,15 +178,7 @@ impl Builder<'_> {
     fn hashed(&self, size: usize, shard_slots: usize) -> Result<Option<(Ranks, Vec<Shard>)>> {
         let shift = shard_slots.ilog2();
         let pieces = self.pieces(size / shard_slots, |word| hashed_place(word, size) >> shift)?;
-        let mut slots = Vec::with_capacity(size);
-        while slots.len() < size {
-            self.cancellation.check()?;
-            let more = CLEARED_AT_ONCE.min(size - slots.len());
-            match self.is_large() {
-                true => slots.par_extend(rayon::iter::repeat_n((NO_KEY, 0), more)),
-                false => slots.resize(slots.len() + more, (NO_KEY, 0)),
-            }
-        }
+        let mut slots = self.filled((NO_KEY, 0), size)?;
         let start = |word: &u64| hashed_place(*word, size) & (shard_slots - 1);
         let shards = self.map(slots.chunks_mut(shard_slots).enumerate(), |(number, slots)| {
             let mut shard = self.unranked(&pieces, number);
@@ -209,11 +214,11 @@ impl Builder<'_> {
 
     /// Where each rank's rows start, if any word repeats, and the rows.
     pub(super) fn rows_by_rank(&self, shards: Vec<Shard>) -> Result<(Option<Vec<u32>>, Vec<u32>)> {
-        let mut rows = vec![0; shards.iter().map(|shard| shard.rows.len()).sum()];
+        let mut rows = self.filled(0, shards.iter().map(|shard| shard.rows.len()).sum())?;
         let distinct: usize = shards.iter().map(|shard| shard.distinct).sum();
         let repeats = rows.len() > distinct;
         // The first start is 0, and each shard writes where its ranks end.
-        let mut starts = vec![0_u32; 1 + if repeats { distinct } else { 0 }];
+        let mut starts = self.filled(0_u32, 1 + if repeats { distinct } else { 0 })?;
         let (mut later_rows, mut later_ends, mut first) = (rows.as_mut_slice(), &mut starts[1..], 0);
         let parts = shards.into_iter().map(|shard| {
             let rows = later_rows.split_off_mut(..shard.rows.len()).expect("they were counted");

@@ -155,8 +155,8 @@ fn probed(table: Arc<JoinHashTable>, rows: SpilledChunks, probe_matches: ProbeMa
             }
         })))
     });
-    let rest = stream::once(async move { stream::iter(table.remaining_rows().into_iter().flatten().map(Ok)) });
+    let rest = table.remaining_rows().try_flatten();
     // An empty chunk lets a cancel in, even if nothing matches.
     let pause = || stream::iter([Ok(Chunk::default())]);
-    stream::iter(probes).map_ok(move |joined| joined.chain(pause())).try_flatten().chain(rest.flatten()).boxed()
+    stream::iter(probes).map_ok(move |joined| joined.chain(pause())).try_flatten().chain(rest).boxed()
 }

@@ -10,23 +10,26 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, TableScan};
 use datafusion::physical_plan::empty::EmptyExec;
+use futures::{StreamExt, stream};
 use tarn_common::Result;
+use tarn_common::memory::Spool;
 use tarn_optimizer::estimate;
 use tarn_plan::build::{project, with_input};
-use tarn_plan::{Recursion, SharedResult, leaf_in_place_of};
+use tarn_plan::{Recursion, SharedResult, SingleUse, leaf_in_place_of};
 use tarn_sources::scan;
 use tarn_types::repeated::is_random;
 
 use super::super::StatementPlanner;
 use super::super::common_subplans::Common;
 use super::super::pipelines::PipelinePlanner;
-use super::collect;
+use super::{PURPOSE, collect, if_short, joined};
 use crate::pipeline::{PipelineExec, RepeatedPipeline};
 
 /// A join's table of this many rows takes about as long to build as a round takes to plan and scan.
@@ -92,31 +95,39 @@ impl RecursiveStep {
         Ok(Self { recursion, plan: plan.data, rescans_left, pipeline: None })
     }
 
-    /// The rows that follow from `last`, which are added to `memory`.
+    /// The rows that follow from `last`. Both have `schema`.
     pub(super) async fn run(
         &mut self,
         planner: &StatementPlanner,
-        last: RecordBatch,
-        memory: &Arc<MemoryReservation>,
-    ) -> Result<Vec<RecordBatch>> {
+        last: Arc<Spool>,
+        schema: &SchemaRef,
+    ) -> Result<Spool> {
         if self.rescans_left == Some(0) {
             self.pipeline = self.built(planner).await?;
         }
         self.rescans_left = self.rescans_left.and_then(|left| left.checked_sub(1));
-        let schema = last.schema();
-        match &self.pipeline {
-            Some((pipeline, None)) => pipeline.run(last, &schema, memory).await,
-            Some((pipeline, Some(columns))) => pipeline.run(last.project(columns)?, &schema, memory).await,
-            None => collect(planner, self.over(&last)?, &schema, memory).await,
-        }
+        let Some((pipeline, columns)) = &self.pipeline else { return collect(planner, self.over(last)?, schema).await };
+        let count = last.rows();
+        let batches = match if_short(&last) {
+            Some(batches) => stream::iter([joined(schema, batches)]).boxed(),
+            None => last.read(),
+        };
+        let batches = match columns.clone() {
+            Some(columns) => batches.map(move |batch| Ok(batch?.project(&columns)?)).boxed(),
+            None => batches,
+        };
+        pipeline.run(batches, count, schema, Spool::new(&planner.task_context, PURPOSE)).await
     }
 
     /// The step, with `rows` in its work table.
-    fn over(&self, rows: &RecordBatch) -> Result<LogicalPlan> {
+    fn over(&self, rows: Arc<Spool>) -> Result<LogicalPlan> {
         let filled = self.plan.clone().transform_up(|node| match &node {
             LogicalPlan::TableScan(scan) if self.recursion.is_work_table(&node) => {
-                let rows = RecordBatch::try_new(scan.source.schema(), rows.columns().to_vec())?;
-                let source = provider_as_source(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
+                let schema = scan.source.schema();
+                let own = schema.clone();
+                let batches =
+                    rows.clone().read().map(move |batch| Ok(RecordBatch::try_new(own.clone(), batch?.into_parts().1)?));
+                let source = provider_as_source(SingleUse::table(schema, batches.boxed())?);
                 Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan.clone() })))
             }
             _ => Ok(Transformed::no(node)),

@@ -50,8 +50,9 @@ pub(super) fn decode(pages: &Pages, physical: Physical, ty: &DataType, rows: usi
             all.append_n(page.rows.start - all.len(), true);
             all.append_buffer(valid);
         }
-        all.append_n(rows - all.len(), true);
-        NullBuffer::new(all.finish())
+        // Whole words let a kernel look rows up in place.
+        all.append_n(rows.next_multiple_of(64) - all.len(), true);
+        NullBuffer::new(all.finish().slice(0, rows))
     });
     let data = match physical {
         Physical::INT32 => integers(pages, rows, |bytes| i32::from_le_bytes(bytes).into())?,
