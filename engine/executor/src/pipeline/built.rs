@@ -126,12 +126,11 @@ impl BuiltPipeline {
             Step::Project(exprs) => exprs.iter().any(|expr| expr.as_column().is_none()),
             _ => true,
         };
-        self.stages.iter().any(computes) && !self.is_random()
+        self.stages.iter().any(computes)
     }
 
-    /// What is random is drawn in the order of the rows, so that a seed repeats it.
-    pub(super) fn is_random(&self) -> bool {
-        self.pipelines.iter().any(|own| own.is_random)
+    pub(super) fn is_volatile(&self) -> bool {
+        self.pipelines.iter().any(|own| own.is_volatile)
     }
 
     /// There are no more sources than sinks.

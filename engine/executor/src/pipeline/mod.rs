@@ -64,8 +64,8 @@ pub struct Pipeline {
     pub pace: Pace,
     /// Whether one sink must get all of its rows, in their order.
     pub is_ordered: bool,
-    /// Whether a step can give other values each time.
-    pub is_random: bool,
+    /// Whether a step draws random values, has an effect or calls a subquery.
+    pub is_volatile: bool,
     /// For `EXPLAIN`: the plan's nodes, each with the number of steps after which its rows are made.
     nodes: Vec<(usize, LogicalPlan)>,
 }
@@ -102,7 +102,7 @@ impl Pipeline {
             steps: Vec::new(),
             pace: Pace::default(),
             is_ordered: false,
-            is_random: false,
+            is_volatile: false,
             nodes: Vec::new(),
         }
     }

@@ -22,9 +22,13 @@ use super::run::{Context, Morsels, Sink, feed};
 /// How far a morsel may run ahead of those before it.
 const CHUNKS_AHEAD: usize = 8;
 
-/// Each chunk goes with its size in bytes.
 #[derive(Clone)]
-pub(super) struct Output(Sender<(Chunk, usize)>);
+pub(super) struct Output {
+    /// Each goes with its size in bytes.
+    chunks: Sender<(Chunk, usize)>,
+    /// Whether it stays only one chunk ahead of its reader.
+    is_in_step: bool,
+}
 
 /// The pipeline runs as the stream is read, and stops when it is dropped.
 pub(super) fn rows_of(pipeline: Arc<Pipeline>, context: Context) -> Chunks {
@@ -48,16 +52,22 @@ pub(super) fn rows_of(pipeline: Arc<Pipeline>, context: Context) -> Chunks {
 impl Output {
     fn new(chunks: usize) -> (Self, Receiver<(Chunk, usize)>) {
         let (sender, receiver) = channel(chunks);
-        (Self(sender), receiver)
+        (Self { chunks: sender, is_in_step: false }, receiver)
     }
 
     /// The larger a chunk is, the emptier the queue must be.
     async fn send(&self, chunk: Chunk, bytes: usize) -> Result<()> {
-        let room = self.0.max_capacity();
-        let places = self.0.reserve_many((room * bytes / (2 * SLICE_BYTES)).clamp(1, room)).await;
+        let room = self.chunks.max_capacity();
+        let wanted = if self.is_in_step { room } else { (room * bytes / (2 * SLICE_BYTES)).clamp(1, room) };
+        let places = self.chunks.reserve_many(wanted).await;
         let place = places.ok().and_then(|mut places| places.next());
         place.ok_or_else(|| SqlState::CANCELLED.error("nobody wants the rest of the rows"))?.send((chunk, bytes));
         Ok(())
+    }
+
+    /// Volatile steps run so: a seed then repeats its values, and little happens for rows that nobody reads.
+    async fn send_in_turn(self, ready: &Arc<BuiltPipeline>, chunks: Chunks) -> Result<()> {
+        ready.clone().work(chunks, 0, Self { is_in_step: ready.is_volatile(), ..self }).await.map(drop)
     }
 
     /// Takes the chunks through the steps, and passes on their rows in order.
@@ -67,8 +77,8 @@ impl Output {
         mut chunks: Chunks,
         threads: usize,
     ) -> Result<()> {
-        if threads == 1 || !ready.is_worth_tasks() {
-            return ready.clone().work(chunks, 0, self).await.map(drop);
+        if threads == 1 || ready.is_volatile() || !ready.is_worth_tasks() {
+            return self.send_in_turn(ready, chunks).await;
         }
         // Most results are one chunk, which needs no task.
         let Some(first) = chunks.next().await else { return Ok(()) };
@@ -78,8 +88,8 @@ impl Output {
 
     /// The same for morsels.
     pub(super) async fn send_morsels(self, ready: &Arc<BuiltPipeline>, morsels: Morsels, threads: usize) -> Result<()> {
-        if ready.is_random() || morsels.size_hint().1 == Some(1) {
-            return ready.clone().work(morsels.try_flatten().boxed(), 0, self).await.map(drop);
+        if ready.is_volatile() || morsels.size_hint().1 == Some(1) {
+            return self.send_in_turn(ready, morsels.try_flatten().boxed()).await;
         }
         let phase = Phase::start();
         let start = |morsel: Result<Chunks>| {

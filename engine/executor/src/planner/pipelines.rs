@@ -24,7 +24,6 @@ use tarn_plan::build::columns;
 use tarn_plan::{SharedResult, leaf_in_place_of};
 use tarn_sources::scan;
 use tarn_types::kernel::gauges_in;
-use tarn_types::repeated::is_random;
 
 use super::aggregates::aggregate;
 use super::common_subplans::Common;
@@ -93,7 +92,7 @@ impl PipelinePlanner<'_> {
     /// `input` has the columns of `schema`.
     pub(super) fn project(&self, mut input: Pipeline, exprs: &[Expr], schema: &DFSchema) -> Result<Pipeline> {
         input.pace.heed(gauges_in(exprs)?);
-        input.is_random |= exprs.iter().any(is_random);
+        input.is_volatile |= exprs.iter().any(Expr::is_volatile);
         Ok(input.then(Step::Project(Expression::all(exprs, schema, self.state)?)))
     }
 
@@ -110,11 +109,11 @@ impl PipelinePlanner<'_> {
         };
         let mut input = Marked::new(input, &filter.input);
         input.pipeline.pace.heed(gauges_in([&filter.predicate])?);
-        input.pipeline.is_random |= is_random(&filter.predicate);
         // A subquery's join must not see the rows that an earlier condition drops.
         let has_subquery = filter.predicate.is_volatile();
         for condition in if has_subquery { split_conjunction(&filter.predicate) } else { vec![&filter.predicate] } {
             let condition = input.answer(self, std::slice::from_ref(condition))?;
+            input.pipeline.is_volatile |= condition[0].is_volatile();
             let step = Step::Filter(Expression::conjuncts(&condition[0], &input.schema, self.state)?);
             input.pipeline = input.pipeline.then(step);
         }
