@@ -112,11 +112,23 @@ def test_several_distinct_counts(compare):
         few = [pick(values), pick(values)]
         calls = [f"count(DISTINCT {pick(few)}) {pick(filters)}" for _ in range(pick([1, 2, 4]))]
         calls += pick([[], ["count(*)"], ["sum(n)", "max(s)"], ["count(DISTINCT 9 / k) FILTER (WHERE k <> 0)"]])
+        calls += [f"{pick(['sum', 'avg'])}(DISTINCT {pick('ikn')}) {pick(filters)}" for _ in range(pick([0, 0, 1, 2]))]
         keys = pick(["()", "flag", "s, flag", "odd", "ARRAY[k % 2]"])
         rows = f"SELECT {', '.join(calls)} FROM {pick(['t', 'u', 'u WHERE i < 0'])} GROUP BY {keys}"
         return f"{rows} ORDER BY {', '.join(str(place + 1) for place in range(len(calls)))}"
 
     compare(query)
+
+
+def test_groups_of_arrays_and_extremes_of_texts(compare):
+    def query(pick):
+        key = pick(["ARRAY[k, k % 3]", "ARRAY[d]", "(ARRAY[n, NULL, n])[1:i % 4]", "CASE WHEN flag THEN ARRAY[x] END"])
+        text = pick(["s", "left(s, i::int % 6)", "repeat('z', i::int % 40) || lpad(i::text, 5, '0')", "s || i"])
+        kept = pick(["", "FILTER (WHERE flag)", "FILTER (WHERE i < 0)"])
+        calls = f'min(({text}) COLLATE "C") {kept}, max(({text}) COLLATE "C"), min(i), count(*)'
+        return f"SELECT {pick([key, key, 'flag'])}, {calls} FROM t GROUP BY 1 ORDER BY min(i)"
+
+    compare(lambda pick: f"SELECT g::text FROM ({query(pick)}) g")
 
 
 def test_many_groups_of_texts_are_partitioned_before_they_are_grouped(db, postgres):

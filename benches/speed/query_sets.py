@@ -31,6 +31,7 @@ SETS = {
     "features": QuerySet("features"),
     "groups": QuerySet("groups"),
     "mixed": QuerySet("features"),
+    "reports": QuerySet("tpch"),
     "subqueries": QuerySet("subqueries", range_joins=("between_join", "time_window_join")),
     "tpcds": QuerySet("tpcds", ordered=False),
     "tpch": QuerySet("tpch"),

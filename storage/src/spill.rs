@@ -67,7 +67,7 @@ impl SpillFile {
         self.length.load(Relaxed)
     }
 
-    fn file(&self) -> io::Result<&File> {
+    pub fn file(&self) -> io::Result<&File> {
         self.file.as_ref().ok_or_else(|| ErrorKind::NotFound.into())
     }
 

@@ -116,11 +116,17 @@ impl Phase {
         charged(self.new_worker().as_ref(), work)
     }
 
-    /// The same for a future.
+    /// The same for a future that is the whole of a task. Each turn of that task is the worker's from start to end.
     pub fn worker<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         let counter = self.new_worker();
         let mut work = Box::pin(work);
-        std::future::poll_fn(move |context| charged(counter.as_ref(), || work.as_mut().poll(context)))
+        std::future::poll_fn(move |context| {
+            if let Some(own) = &counter {
+                // Reading the clock again would count that system call as serial work.
+                CHARGED.with_borrow_mut(|charged| charged.iter_mut().for_each(|(counter, _)| *counter = own.clone()));
+            }
+            work.as_mut().poll(context)
+        })
     }
 }
 
@@ -149,18 +155,19 @@ mod tests {
 
     #[test]
     fn only_work_that_several_workers_share_is_parallel() {
+        let account = Account::open(Interrupt::default());
         let work = async {
             spin(1);
             let shared = Phase::start();
             shared.run(|| spin(10));
-            shared.worker(async { (spin(10), serially(|| spin(2))) }).await;
+            account.clone().charge(shared.worker(async { (spin(10), serially(|| spin(2))) })).await;
             let lopsided = Phase::start();
             lopsided.run(|| spin(4));
             lopsided.run(|| ());
             drop((shared, lopsided));
             CpuTime::so_far()
         };
-        let measured = Account::open(Interrupt::default()).charge(CpuTime::measuring(work));
+        let measured = account.clone().charge(CpuTime::measuring(work));
         let time = futures::executor::block_on(measured).unwrap();
         assert!(time.serial >= 7 * UNIT && time.total - time.serial >= 20 * UNIT);
     }

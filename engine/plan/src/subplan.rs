@@ -246,12 +246,12 @@ async fn compute(kind: SubplanKind, plan: LogicalPlan, result: DataType, planner
     let plan = match kind {
         SubplanKind::Exists => LogicalPlanBuilder::from(plan).limit(0, Some(1))?.project([lit(true)])?.build()?,
         SubplanKind::Scalar => LogicalPlanBuilder::from(plan).limit(0, Some(2))?.build()?,
+        SubplanKind::In => return ValueSet::of(planner.as_ref(), plan).await.map(Answer::Set),
         _ => plan,
     };
-    let (batches, memory) = collect(planner.as_ref(), plan).await?;
+    let (batches, _memory) = collect(planner.as_ref(), plan).await?;
     let values = concatenate(&batches.iter().map(|batch| batch.column(0).clone()).collect::<Vec<_>>(), &element_type)?;
     let value = match (kind, &result) {
-        (SubplanKind::In, _) => return ValueSet::new(&values, memory).map(Answer::Set),
         (SubplanKind::Exists, _) => return Ok(Answer::Value((!values.is_empty()).into())),
         (SubplanKind::Array, DataType::List(field)) => {
             Arc::new(ListArray::try_new(field.clone(), OffsetBuffer::from_lengths([values.len()]), values, None)?)

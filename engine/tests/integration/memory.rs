@@ -62,6 +62,42 @@ fn joins_of_every_kind_spill() {
 }
 
 #[test]
+fn the_set_of_an_in_spills_wherever_it_stands() {
+    let texts = "(SELECT s FROM b WHERE n % 3 = 0 UNION ALL SELECT s || n % 2 FROM a)";
+    let queries = [
+        format!(
+            "SELECT count(*), sum(n) FROM a WHERE CASE WHEN n > 9 THEN 'a longer text ' || 90000 / n IN {texts} END"
+        ),
+        format!("SELECT n, s IN {texts} FROM (SELECT n, s FROM a ORDER BY n LIMIT 5000) t"),
+        "SELECT n, k IN (SELECT k * 2 FROM b) FROM (SELECT n, k FROM a ORDER BY n LIMIT 5000) t".into(),
+        "SELECT count(*), sum(n) FROM a WHERE x NOT IN (SELECT n / 8.0::float8 FROM b WHERE random() < 2)".into(),
+        "SELECT n FROM a WHERE n < 99 ORDER BY ARRAY[n, 1] IN (SELECT ARRAY[n, n % 2] FROM b), n".into(),
+    ];
+    spill_alike("600kB", &queries);
+}
+
+#[test]
+fn the_distinct_values_of_one_group_spill() {
+    let queries = [
+        "SELECT sum(DISTINCT k * 1000003::bigint) FROM b",
+        "SELECT n % 2, avg(DISTINCT n * 7919.5), sum(DISTINCT k) FILTER (WHERE n > 9), max(s) FROM b GROUP BY 1 ORDER BY 1",
+        "SELECT count(*) FROM b HAVING sum(DISTINCT n * 65537::float8) > 0",
+        "SELECT count(DISTINCT s), count(DISTINCT k) FROM b GROUP BY ARRAY[n % 2] ORDER BY 1, 2",
+    ];
+    spill_alike("600kB", &queries.map(String::from));
+}
+
+#[test]
+fn a_partition_may_have_more_rows_than_there_are_bytes() {
+    let mut lake = lake();
+    let ranked =
+        "SELECT dense_rank() OVER w AS r, count(nullif(n % 5, 0)) OVER w AS c FROM generate_series(1, 600000) n
+                  WINDOW w AS (ORDER BY n / 3)";
+    let query = format!("SELECT sum(r), sum(c) FROM ({ranked}) t");
+    assert_eq!(lake.run(&query), lake.run(&format!("SET tarn.max_memory = '400kB'; {query}")));
+}
+
+#[test]
 fn aggregates_spill() {
     let groups = [
         "SELECT k AS key, count(*) AS n, min(n) AS least FROM b GROUP BY k",

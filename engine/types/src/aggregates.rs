@@ -14,7 +14,7 @@ use super::cast::cast;
 use super::coerce::{as_numeric, is_implicit, settle};
 use super::compare::{canonical_float, float_of_rank, float_rank, is_own_key, key};
 use super::datetime::interval;
-use super::function::{Failure, Function, Properties};
+use super::function::{Failure, Function, Identity, Properties};
 use super::functions::no_function;
 use super::kernel::call;
 use super::numeric::AVERAGE_DIGITS;
@@ -227,7 +227,7 @@ pub(crate) fn total(context: &Context, value: &Typed, modifiers: &Modifiers) -> 
     let value = cast(context, value.clone(), &input)?;
     if modifiers.distinct {
         let values = collect(&value, &Modifiers { distinct: true, ..modifiers.plain() });
-        let function = Function::from("sum_of_array").with(Properties::UNKNOWN.failing(Failure::Overflow));
+        let function = Identity::ArraySum.with(Properties::UNKNOWN.failing(Failure::Overflow));
         return Ok(call(function, result, [values], |a| sum_lists(&a.array(0)?, a.result)));
     }
     Ok(Typed::new(modifiers.plain().call(sum(), vec![value.expr]), result))

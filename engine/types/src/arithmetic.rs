@@ -9,10 +9,11 @@ use tarn_vector::kernels::{self, Kernels};
 
 use super::cast::{cast, cast_as_written, narrow_float, out_of_range};
 use super::coerce::{common_type, narrowest_numeric};
-use super::decimal::{Decimal, compute};
+use super::decimal::{Decimal, compute, compute_in_bulk};
 use super::function::{Failure, Function, Identity, Properties};
 use super::kernel::{Arguments, call};
 use super::numeric::{self, MAX_DIGITS, division_by_zero, pow10, shortened, wide_pow10};
+use super::quotients::short_quotients;
 use super::{Context, Numeric, SqlType, Typed, datetime, integer_of};
 use datafusion::common::ScalarValue;
 
@@ -192,12 +193,13 @@ fn unchecked<Out: ArrowPrimitiveType>(
 
 pub fn divide(left: (Typed, Numeric), right: (Typed, Numeric), result: Numeric) -> Typed {
     let (l, r) = (left.1, right.1);
-    compute(
+    compute_in_bulk(
         Operation::Divide.checked(&right.0),
         result,
         [left, right],
+        move |a| short_quotients(a, [l, r], result),
         #[inline(always)]
-        move |[x, y]: [i256; 2]| numeric::padded(numeric::divide(shortened(x, l)?, shortened(y, r)?)?, result),
+        move |[x, y]: [i256; 2]| numeric::fitted(numeric::divide(shortened(x, l)?, shortened(y, r)?)?, result),
         |[x, y]| x.divide(&y),
     )
 }
@@ -246,11 +248,16 @@ fn on_numerics(operation: Operation, (left, l): (Typed, Numeric), (right, r): (T
 
 /// For operands and results of any width, with every check.
 fn on_any_numerics(operation: Operation, left: (Typed, Numeric), right: (Typed, Numeric), result: Numeric) -> Typed {
-    let scales = [left.1.scale, right.1.scale];
+    let types = [left.1, right.1];
+    let scales = types.map(|ty| ty.scale);
     let aligned =
         move |value: i256, at: usize| numeric::multiply_wide(value, wide_pow10(result.scale.checked_sub(scales[at])?));
     let quick = move |[x, y]: [i256; 2]| match operation {
         Operation::Multiply if scales[0] + scales[1] == result.scale => numeric::multiply_wide(x, y),
+        Operation::Multiply => {
+            let ((x, x_scale), (y, y_scale)) = shortened(x, types[0]).zip(shortened(y, types[1]))?;
+            numeric::fitted((numeric::widening_multiply(x, y), x_scale + y_scale), result)
+        }
         Operation::Add => aligned(x, 0)?.checked_add(aligned(y, 1)?),
         Operation::Subtract => aligned(x, 0)?.checked_sub(aligned(y, 1)?),
         Operation::Modulo => aligned(x, 0)?.checked_rem(aligned(y, 1)?),

@@ -306,6 +306,18 @@ pub fn compute<const N: usize>(
     quick: impl Fn([i256; N]) -> Option<i256> + Send + Sync + 'static,
     exact: impl Fn([Decimal; N]) -> Result<Decimal> + Send + Sync + 'static,
 ) -> Typed {
+    compute_in_bulk(function, result, operands, |_| Ok(None), quick, exact)
+}
+
+/// As [`compute`]. `bulk` is tried first, on all the rows at once.
+pub fn compute_in_bulk<const N: usize>(
+    function: impl Into<Function>,
+    result: Numeric,
+    operands: [(Typed, Numeric); N],
+    bulk: impl Fn(&Arguments) -> Result<Option<ArrayRef>> + Send + Sync + 'static,
+    quick: impl Fn([i256; N]) -> Option<i256> + Send + Sync + 'static,
+    exact: impl Fn([Decimal; N]) -> Result<Decimal> + Send + Sync + 'static,
+) -> Typed {
     let constants = operands.iter().map(literal_value).collect::<Option<Vec<_>>>();
     if let Some(Ok(value)) = constants.and_then(|all| all.try_into().ok()).map(&exact)
         && (result.is_wide() || value.fitted(result).is_err())
@@ -315,6 +327,9 @@ pub fn compute<const N: usize>(
     }
     let types = operands.each_ref().map(|(_, ty)| *ty);
     call(function, SqlType::Numeric(result), operands.map(|(value, _)| value), move |a| {
+        if let Some(all) = bulk(a)? {
+            return Ok(all);
+        }
         let columns = (0..N).map(|at| Ok(Operand::new(&a.array(at)?))).collect::<Result<Vec<_>>>()?;
         let slow: &dyn Fn(usize) -> Result<i256> =
             &|row| exact(std::array::from_fn(|at| Decimal::new(columns[at].get(row), types[at])))?.fitted(result);

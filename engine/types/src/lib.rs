@@ -32,6 +32,7 @@ pub mod ordered_sets;
 pub mod output;
 pub mod pattern;
 mod powers;
+mod quotients;
 mod regression;
 pub mod repeated;
 pub mod rules;

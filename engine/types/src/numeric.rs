@@ -4,6 +4,8 @@
 //! with up to 76. No digit is lost silently: a value is rounded only to a scale that was declared, or where it keeps
 //! 16 significant digits. Anything else is an error. Rounding is half away from zero.
 
+use std::sync::LazyLock;
+
 use arrow::datatypes::i256;
 use tarn_common::{Error, Result, SqlState};
 use tarn_vector::kernels::{self, Kernels};
@@ -428,7 +430,8 @@ pub fn leading_group(value: i128, scale: u8) -> (i32, i128) {
 }
 
 /// The decimals that give a quotient about 16 digits, by PostgreSQL's estimate from each operand's leading group.
-pub fn quotient_scale((left_weight, left_first): (i32, i128), (right_weight, right_first): (i32, i128)) -> i32 {
+#[inline(always)]
+pub fn quotient_scale<T: Ord>((left_weight, left_first): (i32, T), (right_weight, right_first): (i32, T)) -> i32 {
     i32::from(SIGNIFICANT_DIGITS) - 4 * (left_weight - right_weight - i32::from(left_first <= right_first))
 }
 
@@ -453,17 +456,50 @@ pub fn divide((left, left_scale): (i128, u8), (right, right_scale): (i128, u8)) 
     Some((i256::from_i128(if (left < 0) == (right < 0) { rounded } else { -rounded }), scale))
 }
 
-/// As [`trimmed`], for a value of any type. `None` if it has more than 38 digits or decimals.
-#[inline(always)]
-pub fn shortened(value: i256, ty: Numeric) -> Option<(i128, u8)> {
-    let is_short = |value: &i128| !ty.is_wide() || ty.scale <= MAX_DIGITS && digits(*value) <= MAX_DIGITS;
-    value.to_i128().filter(is_short).map(|value| trimmed(value, ty))
+/// As [`FIVES`], modulo 2^256.
+static WIDE_FIVES: LazyLock<[(i256, i256); 6]> = LazyLock::new(|| {
+    let inverse = i256::from_parts(FIVES[0].0, (FIVES[0].0 - 1) as i128);
+    std::array::from_fn(|at| (inverse.wrapping_pow(1 << at), i256::MAX / i256::from_i128(5).wrapping_pow(1 << at)))
+});
+
+/// As [`trimmed`], in 256 bits.
+fn trimmed_wide(value: i256, ty: Numeric) -> (i256, u8) {
+    let most = (ty.scale - ty.shown()).min(value.trailing_zeros().min(WIDEST_DIGITS.into()) as u8);
+    let mut magnitude = value.wrapping_abs();
+    let mut dropped = 0;
+    for (at, (inverse, largest)) in WIDE_FIVES.iter().enumerate().rev() {
+        let zeros = 1 << at;
+        while dropped + zeros <= most
+            && let quotient = magnitude.wrapping_mul(*inverse)
+            && (i256::ZERO..=*largest).contains(&quotient)
+        {
+            magnitude = quotient >> zeros;
+            dropped += zeros;
+        }
+    }
+    (if value.is_negative() { magnitude.wrapping_neg() } else { magnitude }, ty.scale - dropped)
 }
 
-/// The unscaled value in `ty`, unless that would round it.
+/// As [`trimmed`], for a value of any type. `None` if it then has more than 38 digits or decimals.
 #[inline(always)]
-pub fn padded((value, scale): (i256, u8), ty: Numeric) -> Option<i256> {
-    multiply_wide(value, wide_pow10(ty.scale.checked_sub(scale)?))
+pub fn shortened(value: i256, ty: Numeric) -> Option<(i128, u8)> {
+    let as_short = |value: i256, scale: u8| {
+        value.to_i128().filter(|value| !ty.is_wide() || scale <= MAX_DIGITS && digits(*value) <= MAX_DIGITS)
+    };
+    as_short(value, ty.scale).map(|value| trimmed(value, ty)).or_else(|| {
+        let (value, scale) = trimmed_wide(value, ty);
+        Some((as_short(value, scale)?, scale))
+    })
+}
+
+/// The unscaled value in `ty`, as `Decimal::fitted` gives it. `None` where that fails.
+#[inline(always)]
+pub fn fitted((value, scale): (i256, u8), ty: Numeric) -> Option<i256> {
+    if scale <= ty.scale {
+        return multiply_wide(value, wide_pow10(ty.scale - scale));
+    }
+    let (rounded, is_exact) = Rounding::Nearest.divide(value, wide_pow10(scale - ty.scale));
+    (is_exact || !ty.padded && Numeric::is_precise(rounded)).then_some(rounded)
 }
 
 #[cfg(test)]
@@ -485,6 +521,12 @@ mod tests {
                 let zeros = (0..=scale - shown).rfind(|zeros| value % pow10(*zeros) == 0).expect("1 divides");
                 let ty = Numeric::unpadded(MAX_DIGITS, scale).showing(shown);
                 assert_eq!(trimmed(value, ty), (value / pow10(zeros), scale - zeros), "{value}");
+            }
+            for (zeros, scale, shown) in [(38, 76, 0), (30, 40, 0), (20, 40, 25), (0, 50, 0)] {
+                let wide = widening_multiply(value, pow10(zeros));
+                let most = (0..=scale - shown).rfind(|own| wide % wide_pow10(*own) == i256::ZERO).expect("1 divides");
+                let ty = Numeric::unpadded(WIDEST_DIGITS, scale).showing(shown);
+                assert_eq!(trimmed_wide(wide, ty), (wide / wide_pow10(most), scale - most), "{wide}");
             }
             for other in samples() {
                 assert_eq!(widening_multiply(value, other), i256::from_i128(value) * i256::from_i128(other));

@@ -12,7 +12,7 @@ use super::decimal::{Decimal, compute, unscaled_values};
 use super::function::{Failure, Identity, Properties, SquareTerm};
 use super::kernel::call;
 use super::numeric::{
-    AVERAGE_DIGITS, MAX_DIGITS, WIDEST_DIGITS, divide, multiply, multiply_wide, padded, pow10, wide_pow10,
+    AVERAGE_DIGITS, MAX_DIGITS, WIDEST_DIGITS, divide, fitted, multiply, multiply_wide, pow10, wide_pow10,
 };
 use super::{Context, Numeric, SqlType, Typed};
 
@@ -131,7 +131,7 @@ impl Spread {
                 function,
                 result,
                 [rows, sum, terms[0].clone()],
-                move |sums| padded(self.of_short_sums(sums, ty.scale).filter(|_| shows_all_decimals)?, result),
+                move |sums| fitted(self.of_short_sums(sums, ty.scale).filter(|_| shows_all_decimals)?, result),
                 move |sums| self.of_sums(&sums, ty.scale),
             ),
         })

@@ -14,7 +14,7 @@ use tarn_sources::scan::Chunks;
 use tarn_vector::Chunk;
 
 use super::join::{BuildSide, JoinSink, Probe};
-use super::run::Sink;
+use super::run::{Sink, Sinks};
 use super::tasks::{TimeSlice, each_in_parallel};
 use super::unnest::Unnesting;
 use super::{Meter, Pipeline, Source, Step};
@@ -133,17 +133,17 @@ impl BuiltPipeline {
         self.pipelines.iter().any(|own| own.is_volatile)
     }
 
-    /// There are no more sources than sinks.
-    pub(super) async fn in_parallel<S: Sink>(
+    /// A thread for each source.
+    pub(super) async fn in_parallel<'s, S: Sink>(
         self: &Arc<Self>,
         sources: Vec<Chunks>,
         first_step: usize,
-        mut sinks: Vec<S>,
-    ) -> Result<Vec<S>> {
-        let idle = sinks.split_off(sources.len());
-        let readers = Vec::from_iter(sources.into_iter().zip(sinks));
-        let work = |(source, sink)| self.clone().work(source, first_step, sink);
-        Ok(each_in_parallel(readers, true, work).await?.into_iter().chain(idle).collect())
+        mut sinks: Sinks<'s, S>,
+    ) -> Result<Sinks<'s, S>> {
+        let readers = Vec::from_iter(sinks.take(sources.len())?.into_iter().zip(sources));
+        let work = |(sink, source)| self.clone().work(source, first_step, sink);
+        sinks.made.extend(each_in_parallel(readers, true, work).await?);
+        Ok(sinks)
     }
 
     pub(super) async fn work<S: Sink>(

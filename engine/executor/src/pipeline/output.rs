@@ -17,7 +17,7 @@ use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use super::Pipeline;
 use super::built::BuiltPipeline;
-use super::run::{Context, Morsels, Sink, feed};
+use super::run::{Context, Morsels, Sink, Sinks, feed};
 
 /// How far a morsel may run ahead of those before it.
 const CHUNKS_AHEAD: usize = 8;
@@ -33,7 +33,7 @@ pub(super) struct Output {
 /// The pipeline runs as the stream is read, and stops when it is dropped.
 pub(super) fn rows_of(pipeline: Arc<Pipeline>, context: Context) -> Chunks {
     let (output, mut chunks) = Output::new(2 * context.threads);
-    let work = async move { feed(&pipeline, None, &context, vec![output; context.threads]).await.map(drop) };
+    let work = async move { feed(&pipeline, None, &context, Sinks::new(&|| Ok(output.clone()))?).await.map(drop) };
     let mut work = Some(work.boxed());
     let mut failure = None;
     let pulled = stream::poll_fn(move |task| {

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tarn_common::memory::{Spool, trimmed};
+use tarn_common::memory::Spool;
 use tarn_common::{Result, SqlState};
 use tarn_sources::scan::Batches;
 use tarn_vector::{CHUNK_ROWS, Chunk};
@@ -14,7 +14,7 @@ use tarn_vector::{CHUNK_ROWS, Chunk};
 use super::Pipeline;
 use super::built::BuiltPipeline;
 use super::join::BuildSide;
-use super::run::{Context, Sink, build_tables};
+use super::run::{Context, Sink, Sinks, build_tables};
 use super::tasks::shared;
 
 pub struct RepeatedPipeline {
@@ -30,7 +30,7 @@ struct SpoolSink {
 
 impl Sink for SpoolSink {
     async fn accept(&mut self, chunk: Chunk) -> Result<()> {
-        let batch = trimmed(chunk.to_batch(&self.schema)?)?;
+        let batch = chunk.to_batch(&self.schema)?;
         self.rows.lock().push(batch)
     }
 }
@@ -51,10 +51,11 @@ impl RepeatedPipeline {
         let sink = SpoolSink { schema: schema.clone(), rows: Arc::new(Mutex::new(results)) };
         let chunks = batches.map_ok(Chunk::of_batch).boxed();
         // A task costs more than a short round, and without a join the rows keep their order.
-        let sink = match count <= CHUNK_ROWS || !self.ready.has_join() {
-            true => self.ready.clone().work(chunks, 0, sink).await?,
-            false => self.ready.in_parallel(shared(chunks, self.threads), 0, vec![sink; self.threads]).await?.remove(0),
-        };
+        if count <= CHUNK_ROWS || !self.ready.has_join() {
+            self.ready.clone().work(chunks, 0, sink.clone()).await?;
+        } else {
+            self.ready.in_parallel(shared(chunks, self.threads), 0, Sinks::new(&|| Ok(sink.clone()))?).await?;
+        }
         let results = Arc::into_inner(sink.rows).ok_or_else(|| SqlState::INTERNAL.error("a round is still running"))?;
         Ok(results.into_inner())
     }

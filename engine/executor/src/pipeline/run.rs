@@ -9,6 +9,7 @@
 //!
 //! A phase with work for only one thread runs on the caller's, without a task.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::runtime::SpawnedTask;
@@ -16,6 +17,7 @@ use datafusion::execution::TaskContext;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tarn_common::Result;
+use tarn_common::cpu_time::Phase;
 use tarn_common::memory::spill_space;
 use tarn_sources::scan::Chunks;
 use tarn_storage::SpillFile;
@@ -29,7 +31,9 @@ use super::{Pipeline, PipelineExec, Source, Step};
 
 /// About a row group.
 const MORSEL_ROWS: u64 = 128 << 10;
-/// A scan of fewer rows is left to one thread.
+/// With fewer for each thread, some threads are idle for much of a scan.
+const MORSELS_TO_BALANCE: u64 = 4;
+/// A scan gets another thread for every so many rows.
 const FEWEST_SHARED_ROWS: u64 = 16 << 10;
 
 #[derive(Clone)]
@@ -71,20 +75,38 @@ pub(super) trait Sink: Send + 'static {
     }
 }
 
+/// Made only as threads need them. There is at least one.
+pub(super) struct Sinks<'a, S> {
+    pub made: Vec<S>,
+    new: &'a (dyn Fn() -> Result<S> + Sync),
+}
+
+impl<'a, S> Sinks<'a, S> {
+    pub(super) fn new(new: &'a (dyn Fn() -> Result<S> + Sync)) -> Result<Self> {
+        Ok(Self { made: vec![new()?], new })
+    }
+
+    /// Whoever takes them puts them back.
+    pub(super) fn take(&mut self, count: usize) -> Result<Vec<S>> {
+        (0..count).map(|_| self.made.pop().map_or_else(self.new, Ok)).collect()
+    }
+}
+
 /// Sends every row of the pipeline to one of the sinks that `new_sink` makes.
 pub(super) fn run<'a, S: Sink>(
     pipeline: &'a Arc<Pipeline>,
     context: &'a Context,
-    new_sink: impl Fn() -> Result<S> + Send + 'a,
+    new_sink: impl Fn() -> Result<S> + Send + Sync + 'a,
 ) -> BoxFuture<'a, Result<Vec<S>>> {
     async move {
         if !pipeline.is_ordered {
-            let sinks = (0..context.threads).map(|_| new_sink()).collect::<Result<_>>()?;
-            return feed(pipeline, None, context, sinks).await;
+            return Ok(feed(pipeline, None, context, Sinks::new(&new_sink)?).await?.made);
         }
         let mut sink = new_sink()?;
         let mut chunks = rows_of(pipeline.clone(), context.clone());
-        while let Some(chunk) = chunks.try_next().await? {
+        while !sink.is_full()
+            && let Some(chunk) = chunks.try_next().await?
+        {
             sink.accept(chunk).await?;
         }
         Ok(vec![sink])
@@ -93,12 +115,12 @@ pub(super) fn run<'a, S: Sink>(
 }
 
 /// Sends every row of the pipeline through the steps that come `after` it, to one of the sinks.
-pub(super) fn feed<'a, S: Sink>(
+pub(super) fn feed<'a, 's: 'a, S: Sink>(
     pipeline: &'a Arc<Pipeline>,
     after: Option<&'a BuiltPipeline>,
     context: &'a Context,
-    mut sinks: Vec<S>,
-) -> BoxFuture<'a, Result<Vec<S>>> {
+    mut sinks: Sinks<'s, S>,
+) -> BoxFuture<'a, Result<Sinks<'s, S>>> {
     async move {
         let tables = build_tables(pipeline, context).await?;
         let needs_source = !tables.iter().flatten().any(BuildSide::rejects_everything);
@@ -126,12 +148,13 @@ pub(super) async fn build_tables(pipeline: &Pipeline, context: &Context) -> Resu
         _ => None,
     });
     let most_rows = MORSEL_ROWS * (context.threads as u64 - 1);
+    let phase = Phase::start();
     let started = Vec::from_iter(joins.enumerate().map(|(turn, (position, join))| {
         let is_early = turn > 0 && !join.awaits_keys && rows_scanned(&join.build).is_some_and(|own| own < most_rows);
         let task = is_early.then(|| {
             let join = join.clone();
             let context = context.clone();
-            SpawnedTask::spawn(async move { join.build(&context).await })
+            SpawnedTask::spawn(phase.worker(async move { join.build(&context).await }))
         });
         (position, join, task)
     }));
@@ -166,13 +189,13 @@ fn rows_in(source: &Source) -> Option<u64> {
     }
 }
 
-async fn feed_from_source<S: Sink>(
+async fn feed_from_source<'s, S: Sink>(
     pipeline: &Pipeline,
     ready: &Arc<BuiltPipeline>,
     context: &Context,
-    mut sinks: Vec<S>,
-) -> Result<Vec<S>> {
-    let output = sinks[0].as_output().filter(|_| ready.keeps_order()).cloned();
+    sinks: Sinks<'s, S>,
+) -> Result<Sinks<'s, S>> {
+    let output = sinks.made[0].as_output().filter(|_| ready.keeps_order()).cloned();
     let threads = context.threads;
     let in_order = match &pipeline.source {
         Source::Part(planning) => {
@@ -180,16 +203,11 @@ async fn feed_from_source<S: Sink>(
             return feed(&part, Some(ready), context, sinks).await;
         }
         Source::Scan(..) | Source::Union(_) if output.is_none() => {
-            let is_small = rows_in(&pipeline.source).is_some_and(|rows| rows < FEWEST_SHARED_ROWS);
-            let readers = (0..if is_small { 1 } else { threads }).map(|_| scanned(pipeline));
+            let worthwhile = rows_in(&pipeline.source).map_or(u64::MAX, |rows| rows / FEWEST_SHARED_ROWS + 1);
+            let readers = (0..worthwhile.min(threads as u64)).map(|_| scanned(pipeline));
             return ready.in_parallel(readers.collect(), 0, sinks).await;
         }
-        Source::Append(parts) | Source::Union(parts) => {
-            for part in parts {
-                sinks = feed(part, Some(ready), context, sinks).await?;
-            }
-            return Ok(sinks);
-        }
+        Source::Append(parts) | Source::Union(parts) => return feed_in_turn(parts, ready, context, sinks).await,
         Source::Groups(aggregation) => return ready.in_parallel(aggregation.groups(context).await?, 0, sinks).await,
         Source::Window(window) => {
             return feed_morsels(window.morsels(context).await?, ready, output, context, sinks).await;
@@ -206,13 +224,45 @@ async fn feed_from_source<S: Sink>(
     }
 }
 
-async fn feed_morsels<S: Sink>(
+/// The parts' rows come one part after another, but small aggregates run ahead of their turn.
+async fn feed_in_turn<'s, S: Sink>(
+    parts: &[Arc<Pipeline>],
+    ready: &Arc<BuiltPipeline>,
+    context: &Context,
+    mut sinks: Sinks<'s, S>,
+) -> Result<Sinks<'s, S>> {
+    let phase = Phase::start();
+    let start = |part: &Arc<Pipeline>| {
+        let Source::Groups(aggregation) = &part.source else { return None };
+        // A join after it would filter its scans.
+        let has_join = part.steps.iter().any(|(step, _)| matches!(step, Step::Join(_)));
+        let is_small = rows_scanned(&aggregation.input)? < MORSELS_TO_BALANCE * MORSEL_ROWS * context.threads as u64;
+        let aggregation = aggregation.clone();
+        let context = context.clone();
+        let groups = async move { aggregation.groups(&context).await };
+        (is_small && !has_join).then(|| SpawnedTask::spawn(phase.worker(groups)))
+    };
+    let mut started = VecDeque::new();
+    for (number, part) in parts.iter().enumerate() {
+        started.extend(parts[number..].iter().take(2 * context.threads).skip(started.len()).map(start));
+        sinks = match started.pop_front().flatten() {
+            Some(groups) => {
+                let steps = Arc::new(BuiltPipeline::new(part.clone(), Vec::new(), Some(ready)));
+                steps.in_parallel(groups.await??, 0, sinks).await?
+            }
+            None => feed(part, Some(ready), context, sinks).await?,
+        };
+    }
+    Ok(sinks)
+}
+
+async fn feed_morsels<'s, S: Sink>(
     morsels: Morsels,
     ready: &Arc<BuiltPipeline>,
     output: Option<Output>,
     context: &Context,
-    sinks: Vec<S>,
-) -> Result<Vec<S>> {
+    sinks: Sinks<'s, S>,
+) -> Result<Sinks<'s, S>> {
     if let Some(output) = output {
         return output.send_morsels(ready, morsels, context.threads).await.map(|()| sinks);
     }

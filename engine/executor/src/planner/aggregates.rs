@@ -1,5 +1,6 @@
 //! An aggregate as our operator. A distinct count first groups by its argument too, unless other calls collect rows.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
@@ -41,6 +42,8 @@ fn own_function(call: &AggregateFunction, schema: &DFSchema) -> Option<Function>
     Some(match (AggregateKind::of(&call.func)?, argument.get_type(schema).ok()?) {
         (AggregateKind::Count, _) => Function::Count,
         (AggregateKind::Sum, DataType::Int64 | DataType::Decimal128(..)) => Function::Sum,
+        (AggregateKind::Min, DataType::Utf8View) => Function::TextExtreme(Ordering::Less),
+        (AggregateKind::Max, DataType::Utf8View) => Function::TextExtreme(Ordering::Greater),
         (kind, ty) if is_integer_like(&ty) => Function::Reduce(Reduction::of(kind)?),
         _ => return None,
     })
@@ -81,9 +84,6 @@ fn collection<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Result<(Col
 fn distinct_argument(aggregate: &Aggregate) -> Option<&Expr> {
     let mut calls = aggregate.aggr_expr.iter().filter_map(as_function);
     let collects = calls.clone().any(|call| is_array(call) && is_ordered_or_distinct(call));
-    // Several could not be joined on such keys, so they collect their values too.
-    let is_nested = |key: &Expr| key.get_type(aggregate.input.schema()).is_ok_and(|ty| ty.is_nested());
-    let collects = collects || aggregate.group_expr.iter().any(is_nested);
     calls.find(|call| call.params.distinct && !collects)?.params.args.first()
 }
 
@@ -123,12 +123,13 @@ fn function<'a>(call: &'a AggregateFunction, schema: &DFSchema) -> Result<(Funct
             (Function::Statistic(kind), arguments)
         }
         _ if let Some(own) = own_function(call, schema) => (own, arguments),
-        _ if let Some(other) = columnar(call, schema)? => (other, arguments),
-        Some(Min | Max) => {
+        // DataFusion would allocate each group's value apart.
+        Some(Min | Max) if !arguments[0].get_type(schema)?.is_primitive() => {
             let (values, columns) = collection(call, schema)?;
             let order = vec![(0, SortOptions::new(kind == Some(Max), false))];
             (Function::First(Collection { order, ..values }.into()), columns)
         }
+        _ if let Some(other) = columnar(call, schema)? => (other, arguments),
         _ => fail!(INTERNAL, "there is no operator for {}", call.func.name()),
     })
 }

@@ -1,4 +1,4 @@
-//! An uncorrelated `IN` as a mark join, whose table can spill. The join adds a column with the verdict, which takes the
+//! An uncorrelated `IN` as a mark join, which all threads build. The join adds a column with the verdict, which takes the
 //! place of the subquery's call.
 //!
 //! The join computes the sought value for every row. So under a `CASE`, `AND` or `OR`, a call that can fail stays a call.

@@ -4,6 +4,7 @@ mod aggregates;
 mod common_subplans;
 mod cost;
 mod distinct_counts;
+mod distinct_sums;
 mod from_metadata;
 mod grouping_sets;
 mod joins;

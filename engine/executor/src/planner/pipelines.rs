@@ -31,7 +31,9 @@ use super::marks::Marked;
 use super::order::has_order;
 use super::ranks::FirstRanks;
 use super::reread::{rows_of_query, shared_rows};
-use super::{StatementPlanner, distinct_counts, from_metadata, grouping_sets, joins, window_totals, windows};
+use super::{
+    StatementPlanner, distinct_counts, distinct_sums, from_metadata, grouping_sets, joins, window_totals, windows,
+};
 use crate::pipeline::{Meter, Pipeline, PipelineExec, Sequence, Source, Step, Unnest};
 
 pub(super) struct PipelinePlanner<'a> {
@@ -76,7 +78,7 @@ impl PipelinePlanner<'_> {
 
     fn steps_of<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Pipeline>> {
         match plan {
-            LogicalPlan::Projection(projection) => self.projection(projection).boxed(),
+            LogicalPlan::Projection(projection) => self.projection(plan, projection).boxed(),
             LogicalPlan::Filter(filter) => self.filter(plan, filter).boxed(),
             LogicalPlan::Join(join) => joins::join(self, join).boxed(),
             LogicalPlan::Aggregate(groups) => self.aggregate(plan, groups).boxed(),
@@ -96,7 +98,10 @@ impl PipelinePlanner<'_> {
         Ok(input.then(Step::Project(Expression::all(exprs, schema, self.state)?)))
     }
 
-    async fn projection(&self, projection: &logical::Projection) -> Result<Pipeline> {
+    async fn projection(&self, plan: &LogicalPlan, projection: &logical::Projection) -> Result<Pipeline> {
+        if let Some(restated) = distinct_sums::without_arrays(self, plan)? {
+            return self.steps_of(&restated).await;
+        }
         let mut input = Marked::new(self.pipeline(&projection.input).await?, &projection.input);
         let exprs = input.answer(self, &projection.expr)?;
         self.project(input.pipeline, &exprs, &input.schema)
@@ -109,9 +114,9 @@ impl PipelinePlanner<'_> {
         };
         let mut input = Marked::new(input, &filter.input);
         input.pipeline.pace.heed(gauges_in([&filter.predicate])?);
-        // A subquery's join must not see the rows that an earlier condition drops.
-        let has_subquery = filter.predicate.is_volatile();
-        for condition in if has_subquery { split_conjunction(&filter.predicate) } else { vec![&filter.predicate] } {
+        // A subquery is volatile, and its join must not see the rows that an earlier condition drops.
+        let is_volatile = filter.predicate.is_volatile();
+        for condition in if is_volatile { split_conjunction(&filter.predicate) } else { vec![&filter.predicate] } {
             let condition = input.answer(self, std::slice::from_ref(condition))?;
             input.pipeline.is_volatile |= condition[0].is_volatile();
             let step = Step::Filter(Expression::conjuncts(&condition[0], &input.schema, self.state)?);

@@ -201,7 +201,7 @@ fn filter_scans(input: &mut Pipeline, sort: &logical::Sort, key: &Expr, filter: 
     keeps_all
 }
 
-fn may_fit(planner: &PipelinePlanner, rows: &LogicalPlan) -> bool {
+pub(super) fn may_fit(planner: &PipelinePlanner, rows: &LogicalPlan) -> bool {
     /// A guess at a value that has no fixed size.
     const TEXT_BYTES: usize = 48;
     let MemoryLimit::Finite(limit) = planner.statement.task_context.memory_pool().memory_limit() else { return true };

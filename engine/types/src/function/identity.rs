@@ -70,6 +70,8 @@ pub enum Identity {
     },
     /// What a variance sums.
     Square(SquareTerm),
+    /// What `sum(DISTINCT)` makes of an array of the distinct values.
+    ArraySum,
     /// The values of `generate_series`, as an array.
     Series,
     /// A number that no numeric holds. Its argument has the digits.
@@ -144,6 +146,7 @@ impl fmt::Display for Identity {
             Self::MapPart(_) => "map_values",
             Self::Unchanged => "as_is",
             Self::Square(term) => ["square", "square_low", "square_middle", "square_high"][*term as usize],
+            Self::ArraySum => "sum_of_array",
             Self::Series => "generate_series",
             Self::HugeLiteral => "numeric_literal",
             Self::SetElement => "set",

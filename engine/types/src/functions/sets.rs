@@ -148,7 +148,11 @@ pub fn set_as_array(context: &Context, name: &str, arguments: Vec<Typed>) -> Res
                     a,
                     &ty,
                     |row| step(row).signum().into(),
-                    |row, value, times| (i128::from(value) + i128::from(step(row)) * times as i128).try_into().ok(),
+                    #[inline(always)]
+                    |row, value, times| match step(row).checked_mul(times as i64) {
+                        Some(distance) => value.checked_add(distance),
+                        None => (i128::from(value) + i128::from(step(row)) * times as i128).try_into().ok(),
+                    },
                 )
             })?
         }
@@ -177,26 +181,32 @@ fn series<T: ArrowPrimitiveType<Native: Into<i128>>>(
     let starts = a.values::<T>(0)?;
     let ends = a.values::<T>(1)?;
     let nulls = a.nulls();
-    let mut values = Vec::new();
+    let mut values = Vec::with_capacity(a.rows);
     let mut lengths = vec![0; a.rows];
     let mut watch = Watch::default();
+    // A stride may take a step for each value that it passes.
+    let checked_values = if stride > 1 { 16 } else { PIECE_VALUES };
+    let mut next_check = 0;
     for row in (0..a.rows).filter(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row))) {
         let direction = direction(row);
         let before = values.len();
         if direction == 0 {
             return Err(zero_step());
         }
-        let is_within = |value: &T::Native| ends[row].into().cmp(&(*value).into()) as i128 * direction >= 0;
-        let steps = std::iter::successors(Some(starts[row]), |value| next(row, *value, stride));
-        for value in steps.take_while(is_within).take(most_a_row) {
-            if values.len() == most {
-                fail!(LIMIT_EXCEEDED, "this series is too long; put it in FROM by itself, with constant integers");
-            }
-            if stride > 1 && values.len() > before {
+        let end: i128 = ends[row].into();
+        let is_within = |value: &T::Native| if direction > 0 { (*value).into() <= end } else { (*value).into() >= end };
+        let mut value = Some(starts[row]);
+        while let Some(own) = value.filter(is_within).filter(|_| values.len() - before < most_a_row) {
+            if values.len() == next_check {
+                if values.len() == most {
+                    fail!(LIMIT_EXCEEDED, "this series is too long; put it in FROM by itself, with constant integers");
+                }
                 check_stopped()?;
+                watch.note(checked_values * size_of::<T::Native>())?;
+                next_check = most.min(next_check + checked_values);
             }
-            watch.note(size_of::<T::Native>())?;
-            values.push(value);
+            values.push(own);
+            value = next(row, own, stride);
         }
         lengths[row] = values.len() - before;
     }

@@ -18,7 +18,7 @@ use fearless_simd::{Level, SimdIntElement, dispatch};
 pub use loops::hashed_place;
 pub use loops::{QUOTIENT_LIMIT, bounds, map, map_into, quotient, zip};
 pub use select::Relation;
-pub use texts::Texts;
+pub use texts::{Texts, is_inline};
 pub use unpack::PageStrings;
 
 use arrow::array::ArrowNativeTypeOp;

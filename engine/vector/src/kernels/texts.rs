@@ -1,71 +1,89 @@
 //! Strings that are added one at a time, can be read meanwhile, and become an array without a copy.
+//!
+//! They are kept as Arrow's views, so a short one is compared as one integer, with no second read of memory.
 
-use arrow::array::{StringViewArray, make_view};
+use arrow::array::{ByteView, MAX_INLINE_VIEW_LEN, StringViewArray};
+use arrow::datatypes::ToByteSlice;
 
 /// A view's offset has 32 bits, and a smaller block wastes less when it is the last.
 const BLOCK_BYTES: usize = 4 << 20;
 
-#[derive(Default)]
+/// The first is the empty text.
 pub struct Texts {
-    /// Each text's block, offset and length.
-    places: Vec<[u32; 3]>,
+    views: Vec<u128>,
     blocks: Vec<Vec<u8>>,
     block_bytes: usize,
 }
 
-impl Texts {
-    pub fn len(&self) -> usize {
-        self.places.len()
-    }
+/// Whether the view has all of its text.
+#[inline(always)]
+pub fn is_inline(view: u128) -> bool {
+    view as u32 <= MAX_INLINE_VIEW_LEN
+}
 
-    pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+impl Default for Texts {
+    fn default() -> Self {
+        Self { views: vec![0], blocks: Vec::new(), block_bytes: 0 }
+    }
+}
+
+impl Texts {
+    pub fn count(&self) -> usize {
+        self.views.len()
     }
 
     pub fn bytes(&self) -> usize {
-        12 * self.places.capacity() + self.block_bytes
+        size_of::<u128>() * self.views.capacity() + self.block_bytes
     }
 
-    /// `text` is shorter than 4 GB, as any that came from an array is.
-    pub fn push(&mut self, text: &str) {
+    #[inline]
+    pub fn push(&mut self, texts: &StringViewArray, row: usize) {
+        let view = texts.views()[row];
+        if is_inline(view) {
+            return self.views.push(view);
+        }
+        let text = texts.value(row);
         if self.blocks.last().is_none_or(|block| block.capacity() - block.len() < text.len()) {
             let size = self.block_bytes.clamp(1024, BLOCK_BYTES).max(text.len());
             self.blocks.push(Vec::with_capacity(size));
             self.block_bytes += size;
         }
         let number = self.blocks.len() - 1;
-        self.places
-            .push([number, self.blocks[number].len(), text.len()].map(|part| u32::try_from(part).expect("under 4 GB")));
+        let [buffer_index, offset] = [number, self.blocks[number].len()].map(|part| part as u32);
+        self.views.push(ByteView { buffer_index, offset, ..view.into() }.as_u128());
         self.blocks[number].extend_from_slice(text.as_bytes());
     }
 
     #[inline]
     pub fn get(&self, number: usize) -> &[u8] {
-        let [block, offset, length] = self.places[number].map(|part| part as usize);
-        &self.blocks[block][offset..offset + length]
+        let view = &self.views[number];
+        let ByteView { length, buffer_index, offset, .. } = (*view).into();
+        match is_inline(*view) {
+            true => &view.to_byte_slice()[size_of::<u32>()..][..length as usize],
+            false => &self.blocks[buffer_index as usize][offset as usize..][..length as usize],
+        }
+    }
+
+    #[inline(always)]
+    pub fn equals(&self, number: usize, texts: &StringViewArray, row: usize) -> bool {
+        let view = texts.views()[row];
+        if is_inline(view) { self.views[number] == view } else { self.get(number) == texts.value(row).as_bytes() }
     }
 
     /// Brings some texts into the processor's cache, all at once.
     pub fn warm(&self, numbers: impl Iterator<Item = usize> + Clone) {
-        std::hint::black_box(numbers.clone().fold(0, |all, number| all ^ self.places[number][2]));
-        std::hint::black_box(
-            numbers
-                .map(|number| self.get(number))
-                .fold(0, |all, text| all ^ text.first().unwrap_or(&0) ^ text.last().unwrap_or(&0)),
-        );
+        std::hint::black_box(numbers.clone().fold(0, |all, number| all ^ self.views[number] as u32));
+        if !self.blocks.is_empty() {
+            let ends = |text: &[u8]| text.first().unwrap_or(&0) ^ text.last().unwrap_or(&0);
+            std::hint::black_box(numbers.fold(0, |all, number| all ^ ends(self.get(number))));
+        }
     }
 
     #[allow(unsafe_code)]
     pub fn finish(self) -> StringViewArray {
-        let views: Vec<_> = self
-            .places
-            .iter()
-            .enumerate()
-            .map(|(number, [block, offset, _])| make_view(self.get(number), *block, *offset))
-            .collect();
         let blocks: Vec<_> = self.blocks.into_iter().map(arrow::buffer::Buffer::from_vec).collect();
-        // SAFETY: each view names exactly the bytes of one `str` that was pushed. Arrow's check would
-        // read every text again.
-        unsafe { StringViewArray::new_unchecked(views.into(), blocks, None) }
+        // SAFETY: each view is that of a valid array, or names a copy of its text. Arrow's check would read every
+        // text again.
+        unsafe { StringViewArray::new_unchecked(self.views.into(), blocks, None) }
     }
 }

@@ -1,7 +1,8 @@
 //! A value for each group, in columns. Counts, and the sums, extremes and bitwise aggregates of integers and decimals are
-//! here. Arrays are in `collect`, first values in `first`, and the statistics of pairs in `moments`. The other
-//! functions run on DataFusion's columnar accumulators.
+//! here. Arrays are in `collect`, first values in `first`, the extremes of texts in `text_extremes`, and the
+//! statistics of pairs in `moments`. The other functions run on DataFusion's columnar accumulators.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Decimal128Array};
@@ -21,6 +22,7 @@ use super::collect::{Collected, Collection};
 use super::first::FirstRows;
 use super::moments::Moments;
 use super::offered::Offered;
+use super::text_extremes::TextExtremes;
 
 pub struct Call {
     pub function: Function,
@@ -41,6 +43,8 @@ pub enum Function {
     /// A sum of counts, which is 0 and not NULL when there are none.
     Total,
     Reduce(Reduction),
+    /// With how a better text compares.
+    TextExtreme(Ordering),
     Collect(Arc<Collection>),
     First(Arc<Collection>),
     Statistic(AggregateKind),
@@ -83,7 +87,7 @@ impl Function {
     /// Whether a state for each row would cost little.
     pub(super) fn has_small_state(&self) -> bool {
         match self {
-            Self::Collect(_) => false,
+            Self::Collect(_) | Self::TextExtreme(_) => false,
             Self::First(own) => own.types.iter().all(DataType::is_primitive),
             Self::Other(call) => {
                 let is_fixed =
@@ -110,6 +114,7 @@ enum State {
     Count(Vec<i64>),
     Sum(Totals, Seen),
     Reduced(Reduction, Vec<i64>, Seen),
+    Texts(Box<TextExtremes>),
     First(Box<FirstRows>),
     Moments(AggregateKind, Vec<Moments>),
     Collect(Box<Collected>),
@@ -269,6 +274,7 @@ impl State {
                 Self::Sum(Totals::Narrow(Vec::new(), 0), Seen::default())
             }
             Function::Reduce(reduction) => Self::Reduced(*reduction, Vec::new(), Seen::default()),
+            Function::TextExtreme(wanted) => Self::Texts(TextExtremes::new(*wanted).into()),
             Function::First(collection) => Self::First(FirstRows::new(collection)?.into()),
             Function::Statistic(kind) => Self::Moments(*kind, Vec::new()),
             Function::Collect(collection) => Self::Collect(Collected::new(collection)?.into()),
@@ -315,6 +321,9 @@ impl State {
                     Reduction::Xor => rows.fold(results, values, counted, |all, own| all ^ own),
                 }
             }
+            Self::Texts(best) => {
+                best.add(rows.groups, rows.counts.1, arguments[0].to_array()?.as_string_view(), counted().as_ref())
+            }
             Self::First(first) if merges => first.merge(rows.groups, rows.counts.1, arguments)?,
             Self::First(first) => first.add(rows.groups, rows.counts.1, arguments, passing)?,
             Self::Moments(_, all) => {
@@ -359,6 +368,7 @@ impl Accumulators {
                 9 * values.capacity()
             }
             State::Sum(Totals::Wide(totals), _) => 17 * totals.capacity(),
+            State::Texts(best) => best.bytes(),
             State::First(first) => first.bytes(),
             State::Moments(_, all) => size_of::<Moments>() * all.capacity(),
             State::Collect(collected) => collected.bytes(),
@@ -445,6 +455,7 @@ impl Accumulators {
                     nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|group| best[group] = 0));
                     columns.push(Column::of_integers(call.ty.clone(), Integers::new(best, nulls)));
                 }
+                State::Texts(best) => columns.push(best.into_column(count)?),
                 State::First(first) if is_final => columns.push(first.into_result(&call.ty, count)?),
                 State::First(first) => columns.extend(first.into_states(count)?),
                 State::Moments(kind, mut all) => {

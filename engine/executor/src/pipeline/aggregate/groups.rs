@@ -70,6 +70,10 @@ impl GroupMap {
         matches!(self.index, GroupIndex::Hashed(_))
     }
 
+    pub(super) fn is_ascending(&self) -> bool {
+        matches!(self.index, GroupIndex::Ascending)
+    }
+
     /// Gives up the hash table for an array, if the words leave room for one.
     pub(super) fn retry_dense(&mut self) {
         if let Some(dense) = self.dense_index(RETRIED_DENSE_SLOTS) {

@@ -8,9 +8,10 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::hash_utils::RandomState;
 use tarn_common::Result;
-use tarn_vector::kernels::Texts;
+use tarn_vector::kernels::{Texts, is_inline};
 use tarn_vector::{Chunk, Column, Integers, ReuseDetector, SelectionVector, Vector, positions};
 
+use super::lists::ListCodec;
 use super::slots::{find_or_add, home, mix, reserve, warm};
 use crate::pipeline::WARMED_AT_ONCE;
 
@@ -31,8 +32,52 @@ pub(super) struct Interner {
 
 enum Values {
     Texts(Texts),
+    Lists(ListCodec, ByteStrings),
     /// Anything else, in Arrow's row form.
     Rows(RowConverter, arrow::row::Rows),
+}
+
+struct ByteStrings {
+    bytes: Vec<u8>,
+    /// Starts with 0.
+    ends: Vec<usize>,
+}
+
+impl ByteStrings {
+    fn get(&self, number: usize) -> &[u8] {
+        &self.bytes[self.ends[number]..self.ends[number + 1]]
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.ends.windows(2).map(|ends| &self.bytes[ends[0]..ends[1]])
+    }
+}
+
+/// Gives one chunk's rows their numbers.
+struct Numbering<'a> {
+    slots: &'a mut [u64],
+    /// Each number's hash.
+    known: &'a mut Vec<u64>,
+    numbers: Vec<i64>,
+    searches: bool,
+}
+
+impl Numbering<'_> {
+    /// Numbers the next row. The caller must keep a new value.
+    #[inline(always)]
+    fn is_new(&mut self, is_null: bool, hash: u64, is_it: impl Fn(usize) -> bool) -> bool {
+        let number = match self.searches {
+            _ if is_null => Interner::NULL as usize,
+            true => find_or_add(self.slots, hash, self.known.len(), is_it),
+            false => self.known.len(),
+        };
+        self.numbers.push(number as i64);
+        let is_new = number == self.known.len();
+        if is_new {
+            self.known.push(hash);
+        }
+        is_new
+    }
 }
 
 fn hash_of(bytes: &[u8]) -> u64 {
@@ -47,10 +92,9 @@ impl Interner {
 
     pub(super) fn new(ty: &DataType) -> Result<Self> {
         let values = match ty {
-            DataType::Utf8View => {
-                let mut texts = Texts::default();
-                texts.push("");
-                Values::Texts(texts)
+            DataType::Utf8View => Values::Texts(Texts::default()),
+            _ if let Some(codec) = ListCodec::new(ty) => {
+                Values::Lists(codec, ByteStrings { bytes: Vec::new(), ends: vec![0, 0] })
             }
             _ => {
                 let converter = RowConverter::new(vec![SortField::new(ty.clone())])?;
@@ -81,6 +125,7 @@ impl Interner {
             + self.translation.as_ref().map_or(0, |(_, table)| 4 * table.len())
             + match &self.values {
                 Values::Texts(texts) => texts.bytes(),
+                Values::Lists(_, all) => all.bytes.capacity() + 8 * all.ends.capacity(),
                 Values::Rows(_, rows) => rows.size(),
             }
     }
@@ -138,59 +183,65 @@ impl Interner {
         let (rows, nulls) = (array.len(), array.logical_nulls());
         let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
         let Self { values, hashes: known, slots, only_copies, .. } = self;
-        let mut numbers = Vec::with_capacity(rows);
+        let numbers = Vec::with_capacity(rows);
         let searches = !*only_copies;
         if searches {
             reserve(slots, known.len() + rows);
         }
-        let mut number_of = |slots: &mut [u64], row, hash, is_it: &dyn Fn(usize) -> bool| {
-            let number = match searches {
-                _ if is_null(row) => Self::NULL as usize,
-                true => find_or_add(slots, hash, known.len(), is_it),
-                false => known.len(),
-            };
-            numbers.push(number as i64);
-            let is_new = number == known.len();
-            known.extend(is_new.then_some(hash));
-            is_new
-        };
+        let mut numbering = Numbering { slots, known, numbers, searches };
         match values {
             Values::Texts(texts) => {
                 let given = array.as_string_view();
-                let hashes: Vec<_> = (0..rows).map(|row| hash_of(given.value(row).as_bytes())).collect();
+                let hash = |(row, view): (usize, &u128)| match is_inline(*view) {
+                    true => mix(mix(0, *view as u64), (*view >> 64) as u64),
+                    false => hash_of(given.value(row).as_bytes()),
+                };
+                let hashes = Vec::from_iter(given.views().iter().enumerate().map(hash));
                 for (first, hashes) in (0..).step_by(WARMED_AT_ONCE).zip(hashes.chunks(WARMED_AT_ONCE)) {
+                    let slots = &*numbering.slots;
                     warm(slots, hashes);
-                    if searches && texts.len() > 1 << 13 {
+                    if searches && texts.count() > 1 << 13 {
                         // The same for the texts that the slots lead to.
-                        texts.warm(
-                            hashes
-                                .iter()
-                                .map(|hash| (slots[home(*hash, slots.len())] as u32).saturating_sub(1) as usize),
-                        );
+                        let held = |hash: &u64| (slots[home(*hash, slots.len())] as u32).saturating_sub(1) as usize;
+                        texts.warm(hashes.iter().map(held));
                     }
                     for (row, hash) in (first..).zip(hashes) {
-                        let text = given.value(row);
-                        if number_of(slots, row, *hash, &|number| texts.get(number) == text.as_bytes()) {
-                            texts.push(text);
+                        if numbering.is_new(is_null(row), *hash, |number| texts.equals(number, given, row)) {
+                            texts.push(given, row);
                         }
+                    }
+                }
+            }
+            Values::Lists(codec, all) => {
+                let mut given = ByteStrings { bytes: Vec::new(), ends: vec![0] };
+                codec.encode(array.as_list(), &mut given.bytes, &mut given.ends);
+                let hashes = Vec::from_iter(given.iter().map(hash_of));
+                for (row, list) in given.iter().enumerate() {
+                    if row % WARMED_AT_ONCE == 0 {
+                        warm(numbering.slots, &hashes[row..rows.min(row + WARMED_AT_ONCE)]);
+                    }
+                    if numbering.is_new(is_null(row), hashes[row], |number| all.get(number) == list) {
+                        all.bytes.extend_from_slice(list);
+                        all.ends.push(all.bytes.len());
                     }
                 }
             }
             Values::Rows(converter, all) => {
                 for (row, given) in converter.convert_columns(std::slice::from_ref(array))?.iter().enumerate() {
-                    if number_of(slots, row, hash_of(given.data()), &|number| all.row(number) == given) {
+                    if numbering.is_new(is_null(row), hash_of(given.data()), |number| all.row(number) == given) {
                         all.push(given);
                     }
                 }
             }
         }
-        Ok(numbers)
+        Ok(numbering.numbers)
     }
 
     /// By number.
     pub(super) fn into_values(self) -> Result<ArrayRef> {
         Ok(match self.values {
             Values::Texts(texts) => Arc::new(texts.finish()),
+            Values::Lists(codec, all) => codec.decode(all.iter())?,
             Values::Rows(converter, rows) => converter.convert_rows(&rows)?.remove(0),
         })
     }

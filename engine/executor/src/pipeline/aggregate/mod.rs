@@ -16,6 +16,7 @@ mod first;
 mod groups;
 mod interner;
 mod keys;
+mod lists;
 mod moments;
 mod offered;
 mod partitioner;
@@ -23,6 +24,7 @@ mod runs;
 mod sink;
 mod slots;
 mod table;
+mod text_extremes;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -78,6 +80,7 @@ impl Aggregation {
             let (mut tables, mut partitioned) = (Vec::new(), Vec::new());
             for sink in run(&self.input, context, || AggregateSink::new(self, context)).await? {
                 tables.push(sink.table);
+                tables.extend(sink.passed);
                 partitioned.extend(sink.partitioned);
             }
             tables.sort_by_key(|table| std::cmp::Reverse(table.keys.rows_seen()));

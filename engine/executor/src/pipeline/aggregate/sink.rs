@@ -25,6 +25,8 @@ const DECISION_GROUPS: usize = 1 << 16;
 const MIN_ROWS_PER_GROUP: f64 = 3.0;
 /// The same where partitioning would copy each row's text, and hash it twice.
 const MIN_ROWS_PER_TEXT: f64 = 1.12;
+/// A table of ascending keys is set aside at this size, because growing it would copy it.
+const ASCENDING_GROUPS: usize = (1 << 18) - 2 * CHUNK_ROWS;
 /// Enough rows to give each partition a fair piece.
 const PARTITIONED_ROWS: usize = 120_000;
 /// How many times the size of their groups the partitioned rows may take.
@@ -32,6 +34,8 @@ const MOST_EXCESS: usize = 4;
 
 pub(super) struct AggregateSink {
     pub table: AggregateHashTable,
+    /// Of ascending keys, which later rows are unlikely to have.
+    pub passed: Vec<AggregateHashTable>,
     pub partitioned: Vec<PartitionedGroups>,
     strategy: Strategy,
     context: Context,
@@ -52,7 +56,13 @@ enum Strategy {
 impl AggregateSink {
     pub(super) fn new(aggregation: &Arc<Aggregation>, context: &Context) -> Result<Self> {
         let table = AggregateHashTable::new(aggregation, context, false)?;
-        Ok(Self { table, partitioned: Vec::new(), strategy: Strategy::Undecided, context: context.clone() })
+        Ok(Self {
+            table,
+            passed: Vec::new(),
+            partitioned: Vec::new(),
+            strategy: Strategy::Undecided,
+            context: context.clone(),
+        })
     }
 
     fn choose(&mut self) -> Strategy {
@@ -85,10 +95,13 @@ impl AggregateSink {
             fresh.keys.stop_grouping(varied, PARTITIONED_ROWS + 2 * CHUNK_ROWS);
         }
         let file = self.context.spill_file(&self.table.aggregation.file)?;
-        let table = std::mem::replace(&mut self.table, fresh);
+        let mut tables = std::mem::take(&mut self.passed);
+        tables.push(std::mem::replace(&mut self.table, fresh));
         let mut partitioned = std::mem::take(&mut self.partitioned);
         let write = move |cancellation: &Cancellation| {
-            partitioned.push(RadixPartitioner::EARLY.repartition(table, cancellation)?);
+            for table in tables {
+                partitioned.push(RadixPartitioner::EARLY.repartition(table, cancellation)?);
+            }
             partitioned
                 .iter_mut()
                 .try_for_each(|partitioned| partitioned.spill(&file, cancellation))
@@ -140,6 +153,13 @@ impl Sink for AggregateSink {
             (Strategy::Undecided, DECISION_GROUPS..) if self.table.keys.is_searched() => {
                 self.strategy = self.choose();
                 self.repartition()
+            }
+            (Strategy::Undecided, ASCENDING_GROUPS..)
+                if self.table.keys.groups.is_ascending() && self.may_hold_more() =>
+            {
+                let fresh = AggregateHashTable::new(&self.table.aggregation, &self.context, false)?;
+                self.passed.push(std::mem::replace(&mut self.table, fresh));
+                Ok(())
             }
             // Partitioned groups are many small reservations, and each alone would always be granted.
             (Strategy::Partitioning { .. }, PARTITIONED_ROWS..) if !self.may_hold_more() => self.spill().await,

@@ -257,17 +257,18 @@ impl JoinHashTable {
 
     /// Gives its keys to the scans under the probe side.
     fn publish_key_filters(self, cancellation: &Cancellation) -> Result<Self> {
-        for ((key, filter), nulls_match) in self.keys.iter().zip(&self.join.key_filters).zip(&self.join.nulls_match) {
-            let Some(filter) = filter else { continue };
+        let keys = self.keys.iter().zip(&self.join.key_filters).zip(&self.join.nulls_match);
+        let wanted = keys.filter_map(|((key, filter), nulls_match)| {
             let key = Vector::range(key.clone(), 0, self.rows);
             // A scan's filter drops NULLs.
-            if *nulls_match && key.nulls().is_some_and(|nulls| nulls.null_count() > 0) {
-                continue;
-            }
+            (!*nulls_match || key.nulls().is_none()).then_some((key, filter.as_ref()?))
+        });
+        let members = self.index.members().filter(|_| self.keys.len() == 1);
+        map_in_parallel(wanted.collect(), self.rows > LARGE_ROWS && self.keys.len() > 1, |(key, filter)| {
             cancellation.check()?;
-            let members = self.index.members().filter(|_| self.keys.len() == 1);
-            filter.keys.get_or_init(|| key_set(&key, members));
-        }
+            filter.keys.get_or_init(|| key_set(&key, members.clone()));
+            Ok(())
+        })?;
         Ok(self)
     }
 

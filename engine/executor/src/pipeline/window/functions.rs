@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanBufferBuilder, Float64Array, ListArray, UInt64Array};
+use arrow::array::{AsArray, Float64Array, ListArray, UInt64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type, IntervalMonthDayNanoType};
 use tarn_common::Result;
@@ -23,6 +23,7 @@ use crate::pipeline::tasks::Cancellation;
 
 /// What gathering a value for an array takes, beside the value.
 const ELEMENT_BYTES: usize = 24;
+const CHUNKS_AT_ONCE: usize = 256;
 
 pub struct WindowCall {
     pub function: WindowFunction,
@@ -65,7 +66,7 @@ fn counted_rows(call: &WindowCall, sorted: &SortedRows, cancellation: &Cancellat
     if nullable.is_empty() && call.filter.is_none() {
         return Ok(None);
     }
-    let parts = map_ranges(sorted.chunk_ranges(), cancellation, |rows| {
+    let counted_in = |rows: Range<usize>| {
         let mut counted = BooleanBuffer::new_set(rows.len());
         if let Some(filter) = call.filter {
             let passing = sorted.read(filter, rows.clone())?;
@@ -74,10 +75,12 @@ fn counted_rows(call: &WindowCall, sorted: &SortedRows, cancellation: &Cancellat
         nullable
             .iter()
             .try_fold(counted, |counted, column| Ok(sorted.read(**column, rows.clone())?.without_nulls(counted)))
-    });
-    let mut all = BooleanBufferBuilder::new(sorted.len);
-    parts?.iter().for_each(|part| all.append_buffer(part));
-    Ok(Some(Marks::new(&all.finish())))
+    };
+    let mut all = sorted.marks_builder();
+    for ranges in sorted.chunk_ranges().chunks(CHUNKS_AT_ONCE) {
+        map_ranges(ranges.to_vec(), cancellation, counted_in)?.iter().try_for_each(|part| all.append(part))?;
+    }
+    all.finish().map(Some)
 }
 
 /// `None` for those that need only the frames.

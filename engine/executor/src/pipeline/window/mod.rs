@@ -8,7 +8,7 @@
 //!
 //! A bucket holds whole partitions, and is sorted alone: in memory as a permutation of its rows, or else on disk. Once
 //! its calls are prepared, the results of any range of its rows need no other results. So all threads share even a
-//! single partition, and a partition on disk needs only a few bits of memory for each row.
+//! single partition, and a partition on disk needs memory only for an index of its pages.
 //!
 //! - `frames` finds each row's frame, with `ranges` for the offsets of a `RANGE`.
 //! - `folds` aggregates all frames in linear time, with any of `monoids`.

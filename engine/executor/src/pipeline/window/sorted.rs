@@ -10,11 +10,12 @@ use arrow::datatypes::DataType;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::stream::BoxStream;
 use tarn_common::Result;
-use tarn_common::memory::{reserve, reserve_to_spill};
+use tarn_common::memory::{reserve_to_spill, spill_space};
+use tarn_storage::SpillSpace;
 use tarn_vector::{CHUNK_ROWS, Chunk, Column, Data, Integers, SelectionVector, Vector, is_integer_like};
 
 use super::LARGE_ROWS;
-use super::marks::Marks;
+use super::marks::{Marks, MarksBuilder};
 use super::sink::{Buckets, PURPOSE};
 use super::spilled::SpilledRows;
 use crate::pipeline::aggregate::GroupKeys;
@@ -27,7 +28,6 @@ pub(super) struct SortedRows {
     pub partitions: Marks,
     pub peers: Marks,
     store: Store,
-    _memory: MemoryReservation,
 }
 
 enum Store {
@@ -35,8 +35,9 @@ enum Store {
     Memory {
         columns: Vec<Arc<Column>>,
         order: ScalarBuffer<u32>,
+        _memory: MemoryReservation,
     },
-    Disk(SpilledRows),
+    Disk(SpilledRows, Arc<SpillSpace>),
 }
 
 /// One key that is equal where all of `keys` are. Partitions need no order, and hashing texts beats sorting them.
@@ -97,17 +98,19 @@ impl SortedRows {
         order.refine(&Vec::from_iter(keys))?;
         let peers = Marks::new(&order.tie_starts());
         memory.resize(columns.iter().map(|column| column.own_bytes()).sum::<usize>() + 5 * len);
-        let store = Store::Memory { columns, order: order.into_rows().into() };
-        Ok(Some(Self { len, partitions, peers, store, _memory: memory }))
+        let store = Store::Memory { columns, order: order.into_rows().into(), _memory: memory };
+        Ok(Some(Self { len, partitions, peers, store }))
     }
 
     pub(super) async fn on_disk(buckets: &Buckets, sorted: BoxStream<'static, Result<RecordBatch>>) -> Result<Self> {
         let (rows, [partitions, peers]) = SpilledRows::write(buckets, sorted).await?;
-        let len = partitions.len();
-        let memory = reserve(&buckets.context.task, "a window's partition");
-        memory.try_grow(Marks::bytes_for(len) * (2 + buckets.window.calls.len()))?;
-        let [partitions, peers] = [&partitions, &peers].map(Marks::new);
-        Ok(Self { len, partitions, peers, store: Store::Disk(rows), _memory: memory })
+        let len = rows.chunk_ranges.last().map_or(0, |last| last.end);
+        let store = Store::Disk(rows, spill_space(&buckets.context.task));
+        Ok(Self { len, partitions, peers, store })
+    }
+
+    pub(super) fn marks_builder(&self) -> MarksBuilder {
+        MarksBuilder::new(if let Store::Disk(_, space) = &self.store { Some(space.clone()) } else { None })
     }
 
     /// All positions, in ranges that are small enough to read at once.
@@ -116,15 +119,15 @@ impl SortedRows {
             Store::Memory { .. } => {
                 (0..self.len).step_by(CHUNK_ROWS).map(|at| at..self.len.min(at + CHUNK_ROWS)).collect()
             }
-            Store::Disk(rows) => rows.chunk_ranges.clone(),
+            Store::Disk(rows, _) => rows.chunk_ranges.clone(),
         }
     }
 
     /// Its first `width` columns.
     pub(super) fn chunk(&self, width: usize, rows: Range<usize>) -> Result<Chunk> {
         Ok(match &self.store {
-            Store::Memory { columns, order } => Chunk::picked(&columns[..width], &picks(order, rows)),
-            Store::Disk(_) => Chunk {
+            Store::Memory { columns, order, .. } => Chunk::picked(&columns[..width], &picks(order, rows)),
+            Store::Disk(_, _) => Chunk {
                 vectors: (0..width).map(|own| self.read(own, rows.clone())).collect::<Result<_>>()?,
                 len: rows.len(),
             },
@@ -133,19 +136,19 @@ impl SortedRows {
 
     pub(super) fn read(&self, column: usize, rows: Range<usize>) -> Result<Vector> {
         match &self.store {
-            Store::Memory { columns, order } => Ok(Vector::picked(columns[column].clone(), picks(order, rows))),
-            Store::Disk(spilled) => spilled.read(column, rows).map(Vector::of_array),
+            Store::Memory { columns, order, .. } => Ok(Vector::picked(columns[column].clone(), picks(order, rows))),
+            Store::Disk(spilled, _) => spilled.read(column, rows).map(Vector::of_array),
         }
     }
 
     /// The values at `positions`, of which any will do where a row is not `present`.
     pub(super) fn take(&self, column: usize, positions: &[usize], present: Option<NullBuffer>) -> Result<Vector> {
         match &self.store {
-            Store::Memory { columns, order } => {
+            Store::Memory { columns, order, .. } => {
                 let rows = positions.iter().map(|position| order[*position]).collect();
                 Ok(Vector::picked(columns[column].clone(), Arc::new(SelectionVector { rows, present })))
             }
-            Store::Disk(spilled) => {
+            Store::Disk(spilled, _) => {
                 let values = Vector::of_array(spilled.take(column, positions)?);
                 Ok(present.map_or_else(|| values.clone(), |present| values.only_where(present.into_inner())))
             }
@@ -155,7 +158,7 @@ impl SortedRows {
     pub(super) fn has_nulls(&self, column: usize) -> bool {
         match &self.store {
             Store::Memory { columns, .. } => columns[column].nulls.is_some(),
-            Store::Disk(spilled) => spilled.has_nulls[column],
+            Store::Disk(spilled, _) => spilled.has_nulls[column],
         }
     }
 
@@ -166,7 +169,7 @@ impl SortedRows {
                 Data::Codes { entries, .. } => return entries.own_bytes() / entries.len(),
                 _ => columns[column].own_bytes(),
             },
-            Store::Disk(spilled) => spilled.bytes[column],
+            Store::Disk(spilled, _) => spilled.bytes[column],
         };
         bytes / self.len
     }

@@ -12,12 +12,13 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use futures::{StreamExt, TryStreamExt};
 use tarn_common::Result;
-use tarn_common::memory::{SLICE_BYTES, bytes_of, trimmed};
+use tarn_common::memory::{SLICE_BYTES, bytes_of, spill_space, trimmed};
 use tarn_sources::scan::{Batches, Chunks};
 use tarn_storage::SpillFile;
 use tarn_vector::CHUNK_ROWS;
 
 use super::Window;
+use super::marks::{Marks, MarksBuilder};
 use super::pages::PAGE_ROWS;
 use super::sink::Buckets;
 use crate::pipeline::external_sort::external_sort;
@@ -50,29 +51,24 @@ fn joined(arrays: &[ArrayRef]) -> Result<ArrayRef> {
     Ok(concat(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)))?)
 }
 
-/// Marks each row of `batch` that differs in `keys` from the row before it.
-fn mark_starts(
-    starts: &mut BooleanBufferBuilder,
-    keys: &[usize],
-    last: Option<&RecordBatch>,
-    batch: &RecordBatch,
-) -> Result<()> {
-    let first = starts.len();
+/// Which rows of `batch` differ in `keys` from the row before them.
+fn starts_in(keys: &[usize], last: Option<&RecordBatch>, batch: &RecordBatch) -> Result<BooleanBuffer> {
+    let mut starts = BooleanBufferBuilder::new(batch.num_rows());
     starts.append_n(batch.num_rows(), false);
-    starts.set_bit(0, true);
+    starts.set_bit(0, last.is_none());
     if keys.is_empty() {
-        return Ok(());
+        return Ok(starts.finish());
     }
     let with_last =
         |key: &usize| joined(&Vec::from_iter(last.into_iter().chain([batch]).map(|own| own.column(*key).clone())));
     let runs = partition(&keys.iter().map(with_last).collect::<Result<Vec<_>>>()?)?.ranges();
-    runs[1..].iter().for_each(|run| starts.set_bit(first + run.start - usize::from(last.is_some()), true));
-    Ok(())
+    runs[1..].iter().for_each(|run| starts.set_bit(run.start - usize::from(last.is_some()), true));
+    Ok(starts.finish())
 }
 
 impl SpilledRows {
     /// Also gives where partitions start, and where peers do.
-    pub(super) async fn write(buckets: &Buckets, mut sorted: Batches) -> Result<(Self, [BooleanBuffer; 2])> {
+    pub(super) async fn write(buckets: &Buckets, mut sorted: Batches) -> Result<(Self, [Marks; 2])> {
         let window = &buckets.window;
         let mut rows = Self {
             file: buckets.context.spill_file(&window.file)?,
@@ -82,15 +78,18 @@ impl SpilledRows {
             bytes: vec![0; window.types.len()],
         };
         let all_keys = window.partition_by.iter().copied().chain(window.order_by.iter().map(|(key, _)| *key)).collect();
-        let mut starts = [window.partition_by.clone(), all_keys].map(|keys| (keys, BooleanBufferBuilder::new(0)));
+        let space = Some(spill_space(&buckets.context.task));
+        let mut starts = [window.partition_by.clone(), all_keys].map(|keys| (keys, MarksBuilder::new(space.clone())));
         let mut last = None;
         let mut chunk_bytes = 0;
         let mut time_slice = TimeSlice::start();
         while let Some(batch) = sorted.try_next().await? {
             for offset in (0..batch.num_rows()).step_by(PAGE_ROWS) {
                 let block = batch.slice(offset, PAGE_ROWS.min(batch.num_rows() - offset));
-                let positions = starts[0].1.len()..starts[0].1.len() + block.num_rows();
-                starts.iter_mut().try_for_each(|(keys, starts)| mark_starts(starts, keys, last.as_ref(), &block))?;
+                let positions = starts[0].1.len..starts[0].1.len + block.num_rows();
+                starts
+                    .iter_mut()
+                    .try_for_each(|(keys, starts)| starts.append(&starts_in(keys, last.as_ref(), &block)?))?;
                 last = Some(block.slice(block.num_rows() - 1, 1));
                 match rows.chunk_ranges.last_mut() {
                     Some(chunk) if positions.end - chunk.start <= CHUNK_ROWS && chunk_bytes < SLICE_BYTES => {
@@ -105,7 +104,8 @@ impl SpilledRows {
             }
             time_slice.yield_if_due().await;
         }
-        Ok((rows, starts.map(|(_, mut starts)| starts.finish())))
+        let [(_, partitions), (_, peers)] = starts;
+        Ok((rows, [partitions.finish()?, peers.finish()?]))
     }
 
     /// Gives the block's bytes.

@@ -1,14 +1,23 @@
-//! The values of a subquery, for `IN`.
+//! The values of a subquery, for `IN`: a hash set, or a sorted file if that does not fit.
 
-use arrow::array::{Array, ArrayRef, BooleanArray, make_comparator};
+mod spilled;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, make_comparator};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::SortOptions;
+use arrow::compute::{SortOptions, concat};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{HashMap, HashSet};
 use datafusion::execution::memory_pool::MemoryReservation;
-use tarn_common::Result;
-use tarn_common::error::fail;
+use datafusion::logical_expr::LogicalPlan;
+use futures::TryStreamExt;
+use tarn_common::memory::{Spool, reserve_to_spill};
+use tarn_common::{Result, SqlState};
 use tarn_vector::{Integers, is_integer_like};
+
+use crate::{Planner, run};
+use spilled::SpilledSet;
+
+const PURPOSE: &str = "a subquery's result";
 
 pub(crate) struct ValueSet {
     members: Members,
@@ -18,6 +27,7 @@ pub(crate) struct ValueSet {
 }
 
 enum Members {
+    Spilled(SpilledSet),
     Integers(HashSet<i64>),
     /// The row of each distinct value, by its hash, and the rows of those whose hash another has taken.
     Hashed {
@@ -33,12 +43,16 @@ fn hashes_of(values: &ArrayRef) -> Result<Vec<u64>> {
     Ok(hashes)
 }
 
-impl ValueSet {
-    /// `memory` already covers the values themselves.
-    pub(crate) fn new(values: &ArrayRef, memory: MemoryReservation) -> Result<Self> {
-        memory.try_grow(values.len() * 3 * size_of::<u64>())?;
-        let members = match is_integer_like(values.data_type()).then(|| Integers::of_array(values)).flatten() {
-            // Under a NULL lies one of the other values, if there is any.
+fn integers_of(values: &ArrayRef) -> Result<Integers> {
+    Integers::of_array(values).ok_or_else(|| {
+        SqlState::DAMAGED_DATA.error(format!("a value has more digits than its type {}", values.data_type()))
+    })
+}
+
+impl Members {
+    fn hashed(values: &ArrayRef) -> Result<Self> {
+        Ok(match is_integer_like(values.data_type()).then(|| Integers::of_array(values)).flatten() {
+            // A NULL's slot repeats another value, so it adds no member.
             Some(integers) if values.null_count() < values.len() => {
                 Members::Integers(integers.values.iter().copied().collect())
             }
@@ -54,18 +68,42 @@ impl ValueSet {
                 }
                 Members::Hashed { values: values.clone(), rows, clashing }
             }
+        })
+    }
+}
+
+impl ValueSet {
+    /// Runs `plan`, which has one column.
+    pub(crate) async fn of(planner: &dyn Planner, plan: LogicalPlan) -> Result<Self> {
+        let task = planner.task_context();
+        let mut values = Spool::new(&task, PURPOSE);
+        let mut has_null = false;
+        let mut batches = run(planner.plan_part(plan).await?, task.clone());
+        while let Some(batch) = batches.try_next().await? {
+            has_null |= batch.column(0).logical_null_count() > 0;
+            values.push(batch)?;
+        }
+        let is_empty = values.rows() == 0;
+        let memory = reserve_to_spill(&task, PURPOSE);
+        let has_room = |held: &&[RecordBatch]| {
+            let bytes: usize = held.iter().map(RecordBatch::get_array_memory_size).sum();
+            memory.try_grow(bytes + values.rows() * 3 * size_of::<u64>()).is_ok()
         };
-        Ok(Self { members, is_empty: values.is_empty(), has_null: values.null_count() > 0, _memory: memory })
+        let members = match values.in_memory().filter(has_room) {
+            _ if is_empty => Members::Integers(HashSet::new()),
+            Some(held) => Members::hashed(&concat(&Vec::from_iter(held.iter().map(|own| own.column(0).as_ref())))?)?,
+            None => Members::Spilled(SpilledSet::new(planner, values).await?),
+        };
+        Ok(Self { members, is_empty, has_null, _memory: memory })
     }
 
     /// By SQL's logic, in which NULL may be any value.
     pub(crate) fn contains(&self, sought: &ArrayRef) -> Result<BooleanArray> {
         let found = match &self.members {
             _ if self.is_empty => return Ok(BooleanBuffer::new_unset(sought.len()).into()),
+            Members::Spilled(members) => members.contains(sought)?,
             Members::Integers(members) => {
-                let Some(Integers { values, .. }) = Integers::of_array(sought) else {
-                    fail!(DAMAGED_DATA, "a value has more digits than its type {}", sought.data_type())
-                };
+                let values = integers_of(sought)?.values;
                 BooleanBuffer::collect_bool(values.len(), |row| members.contains(&values[row]))
             }
             Members::Hashed { values, rows, clashing } => {
