@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument("--tarn", type=Path, required=True, help="the binary to measure, in place of a new build")
     parser.add_argument("--scale", type=float, default=10, help="of the tables (default: 10)")
     parser.add_argument("--threads", type=int, default=32, help="default: 32")
+    parser.add_argument("--runs", type=int, default=1, help="after a first run; the best counts (default: 1)")
     parser.add_argument("--data", type=Path, default=Path.home() / ".cache/tarn-bench", help="where tables are kept")
     options = parser.parse_args()
     data = options.data.resolve()
@@ -31,7 +32,8 @@ def main() -> None:
     with closing(start(warehouse)) as tarn:
         for name, sql in queries.items():
             tarn.run(sql)
-            [([report],)] = tarn.run(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")[1]
+            reports = [tarn.run(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")[1][0][0][0] for _ in range(options.runs)]
+            report = min(reports, key=lambda own: own["Serial CPU Time"])
             whole, serial = report["CPU Time"], report["Serial CPU Time"]
             totals = [totals[0] + whole, totals[1] + serial]
             print(f"| {name} | {whole:,.1f} | {serial:,.1f} | {serial / whole:.1%} |", flush=True)
