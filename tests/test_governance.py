@@ -189,6 +189,25 @@ def test_a_role_sees_and_cancels_only_its_own_statements(admin, agent, port, can
     assert value(agent, TOTAL) == 60
 
 
+@pytest.mark.parametrize("terminator", ["tarn", "agent"])
+def test_a_role_terminates_only_its_own_sessions(agent, port, terminator):
+    pid = value(agent, "SELECT pg_backend_pid()")
+    with connect(port, terminator) as db, connect(port, "other") as other:
+        with pytest.raises(errors.InsufficientPrivilege):
+            other.execute("SELECT pg_terminate_backend(%s)", [pid])
+        assert value(agent, TOTAL) == 60
+        assert value(db, "SELECT pg_terminate_backend(%s)", pid)
+        wait_for(lambda: value(db, "SELECT count(*) FROM pg_stat_activity WHERE pid = %s", pid) == 0)
+    with pytest.raises(errors.AdminShutdown):
+        agent.execute(TOTAL)
+
+
+def test_a_role_cannot_terminate_a_superuser(admin, agent):
+    with pytest.raises(errors.InsufficientPrivilege):
+        agent.execute("SELECT pg_terminate_backend(%s)", [value(admin, "SELECT pg_backend_pid()")])
+    assert value(admin, TOTAL) == 60
+
+
 def test_the_log_outlives_a_killed_server(tarn, warehouse, command):
     slow = f"SELECT state, error_code FROM system.queries WHERE sql = '{SLOW}'"
     with own_server(tarn, warehouse) as (server, port), ThreadPoolExecutor() as pool:

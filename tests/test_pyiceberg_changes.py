@@ -39,6 +39,30 @@ def test_the_same_rows_after_each_kind_of_change(db, catalog, version, mode):
     assert len(table.scan(snapshot_id=table.refs()["loaded"].snapshot_id).to_arrow()) == 30
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_same_rows_after_small_changes_in_the_default_mode(db, catalog, version):
+    db.execute(f"CREATE TABLE t (id int PRIMARY KEY, note text) WITH ('format-version' = {version})")
+    db.execute("INSERT INTO t SELECT n, 'v' || n FROM generate_series(1, 20000) n")
+    (loaded,) = (task.file.file_path for task in catalog.load_table("public.t").scan().plan_files())
+
+    def delete_files_after(change):
+        """Of the loaded file, or None once that is rewritten."""
+        db.execute(change)
+        scan = catalog.load_table("public.t").scan()
+        assert flat_rows(scan.to_arrow()) == db.execute("SELECT * FROM t ORDER BY id").fetchall(), change
+        return {task.file.file_path: task.delete_files for task in scan.plan_files()}.get(loaded)
+
+    # Background compaction would rewrite a file that has lost so many rows.
+    db.execute("ALTER TABLE t SET ('tarn.auto-optimize' = false)")
+    assert delete_files_after("UPDATE t SET note = 'changed' WHERE id = 7")
+    assert delete_files_after("DELETE FROM t WHERE id = 9")
+    assert delete_files_after("INSERT INTO t VALUES (7), (11), (0) ON CONFLICT (id) DO UPDATE SET note = 'again'")
+    assert delete_files_after("DELETE FROM t WHERE id % 4 = 0")
+    # In version 2, a small delete file lies beside a large one.
+    assert len(delete_files_after("DELETE FROM t WHERE id = 13")) == (2 if version == 2 else 1)
+    assert delete_files_after("UPDATE t SET note = 'most' WHERE id > 100") is None
+
+
 class DeleteManifestWriter(ManifestWriterV2):
     def content(self):
         return ManifestContent.DELETES

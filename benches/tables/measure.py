@@ -2,35 +2,21 @@
 
 import argparse
 import shutil
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import pyarrow as pa  # type: ignore[import-untyped]
-from engines import CORES, Tarn, connect_duckdb, data_files, open_catalog, peak_memory
+from engines import CORES, Tarn, connect_duckdb, open_catalog, peak_memory
 from pyiceberg.manifest import clear_manifest_cache
+from table_helpers import lineitem, milliseconds, scratch
 from workloads import read_queries
 
 RUNS = 5
 ON_READ = "'write.merge.mode' = 'merge-on-read', 'write.delete.mode' = 'merge-on-read'"
 MODES = {"position deletes": ON_READ, "deletion vectors": f"{ON_READ}, 'format-version' = 3"}
-
-
-def milliseconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return 1000 * (time.perf_counter() - started)
-
-
-@contextmanager
-def scratch(data: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=data) as folder:
-        yield Path(folder)
 
 
 def commits(binary: Path, data: Path) -> None:
@@ -85,13 +71,6 @@ def planning(binary: Path, data: Path) -> None:
         )
 
 
-def lineitem(binary: Path, data: Path) -> str:
-    """A FROM item for the line items of TPC-H at scale 1."""
-    subprocess.run([binary, "demo", "--no-serve", "--warehouse", data / "tpch-1"], check=True, capture_output=True)
-    paths = ", ".join("'" + path.replace("'", "''") + "'" for path in data_files(data / "tpch-1")["lineitem"])
-    return f"read_parquet(ARRAY[{paths}])"
-
-
 def merge(binary: Path, data: Path) -> None:
     rows = lineitem(binary, data)
     check = "SELECT count(*), sum(l_orderkey), sum(l_quantity), max(l_comment) FROM lineitem"
@@ -134,7 +113,7 @@ def merge(binary: Path, data: Path) -> None:
             deferred = best(peer.execute, "", sql, 3)
             peer.execute("RESET checkpoint_threshold")
             print(f"MERGE of {label}: DuckDB {theirs:.0f} ms, or {deferred:.0f} ms with its checkpoint put off")
-            for mode, options in {**MODES, "copy-on-write": "'format-version' = 2"}.items():
+            for mode, options in {**MODES, "copy-on-write": "'write.merge.mode' = 'copy-on-write'"}.items():
                 ours = best(tarn.execute, f"WITH ({options})", sql, 3)
                 assert tarn.run(check)[1] == peer.execute(check).fetchall()
                 print(f"  tarn, {mode}: {ours:.0f} ms, {ours / theirs:.2f}x, or {ours / deferred:.2f}x")
