@@ -19,7 +19,10 @@ use super::windows::may_fit;
 fn with_total(node: &LogicalPlan, array: &Column, total: &Column) -> Result<Option<LogicalPlan>> {
     let replace = |part: Expr| {
         Ok(match identify(&part) {
-            Some((Identity::ArraySum, [Expr::Column(own)])) if own == array => Transformed::yes(total.clone().into()),
+            // The array comes inside a conversion.
+            Some((Identity::ArraySum, [own])) if own.column_refs().contains(array) => {
+                Transformed::yes(total.clone().into())
+            }
             _ => Transformed::no(part),
         })
     };
