@@ -7,6 +7,7 @@ use std::time::Duration;
 use tarn_common::access::{ADMINISTRATOR, ADMINISTRATOR_ID};
 use tarn_common::{Options, Result, SqlState};
 use tarn_executor::resources::Resources;
+use tarn_storage::FileSizes;
 
 use crate::session::{Login, Shared};
 use crate::{Replayed, Session};
@@ -99,9 +100,16 @@ impl Engine {
         Ok(Report { files, ..Report::default() })
     }
 
-    /// Until it is dropped, compacts the tables that need it, up to `most_bytes` of files each `interval`.
+    /// Until it is dropped, compacts the tables that need it, up to `most_bytes` of small files and as many of large
+    /// ones each `interval`.
     pub async fn optimize_in_background(&self, interval: Duration, most_bytes: u64) {
-        self.administrator(false).optimize_forever(interval, most_bytes).await;
+        let compactor = |sizes| self.administrator(false).optimize_forever(sizes, interval, most_bytes);
+        tokio::join!(compactor(FileSizes::Small), compactor(FileSizes::Large));
+    }
+
+    /// Until it is dropped, looks each `interval` for tables with `tarn.auto-vacuum` that have something to expire.
+    pub async fn vacuum_in_background(&self, interval: Duration) {
+        self.administrator(false).vacuum_forever(interval).await;
     }
 
     /// Until it is dropped, looks each `interval` for `auto` materialized views that are behind, and refreshes them.

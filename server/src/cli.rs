@@ -114,20 +114,20 @@ struct Bound {
     server: Server,
     http: Option<HttpServer>,
     /// The interval and the limit of background compaction.
-    background: Option<(Duration, u64)>,
+    background: (Duration, u64),
     refresh: Duration,
 }
 
 impl Serve {
-    fn background(&self, config: &Config) -> Result<Option<(Duration, u64)>> {
+    fn background(&self, config: &Config) -> Result<(Duration, u64)> {
         let invalid = |message: &str| SqlState::INVALID_PARAMETER.error(message);
         let seconds = self.optimize_interval.or(config.optimize_interval).unwrap_or(10.0);
         let interval = Duration::try_from_secs_f64(seconds).ok().filter(|interval| !interval.is_zero());
         let interval = interval.ok_or_else(|| invalid("--optimize-interval must be a positive number of seconds"))?;
         match self.optimize_limit.as_deref().or(config.optimize_limit.as_deref()).unwrap_or("512MB") {
-            "0" => Ok(None),
+            "0" => Ok((interval, 0)),
             size => match parse_size(size) {
-                Some(bytes) => Ok(Some((interval, bytes as u64))),
+                Some(bytes) => Ok((interval, bytes as u64)),
                 None => Err(invalid("--optimize-limit must be 0, or a size such as 512MB")),
             },
         }
@@ -180,18 +180,14 @@ async fn serve(Bound { server, http, background, refresh }: Bound, engine: Engin
     // Serving goes on even if nobody reads the output.
     http.iter().for_each(|http| _ = shell::print(format!("{}\n", http.url()).as_bytes()));
     let _ = shell::print(format!("psql -h {} -p {} -U tarn -d tarn\n", address.ip(), address.port()).as_bytes());
-    let optimize = async {
-        match background {
-            Some((interval, most_bytes)) => engine.optimize_in_background(interval, most_bytes).await,
-            None => std::future::pending().await,
-        }
-    };
+    let (interval, most_bytes) = background;
     let stopping = CancellationToken::new();
     let stop = async {
         let _stops = stopping.drop_guard_ref();
         tokio::select! {
             _ = signals.next() => {}
-            () = optimize => {}
+            () = engine.optimize_in_background(interval, most_bytes), if most_bytes > 0 => {}
+            () = engine.vacuum_in_background(interval) => {}
             () = engine.refresh_in_background(refresh), if !refresh.is_zero() => {}
         }
     };

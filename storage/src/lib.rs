@@ -45,12 +45,12 @@ pub use export::Export;
 pub use external::spark;
 pub use iceberg::{
     AddedFile, ColumnMetrics, ColumnSummary, Content, DISTINCT_PREFIX, DataFile, DeleteFile, FieldSummary,
-    FileDifference, FileEntry, ManifestFile, Meaning, Operation, Partition, PartitionTerm, PlanCounts, Positions,
-    Properties, RowChange, RowPolicy, ScanPlan, SortTerm, Step, Table, TableDefinition, Totals, parsers,
+    FileDifference, FileEntry, ManifestFile, Meaning, MovedRows, Operation, Partition, PartitionTerm, PlanCounts,
+    Positions, Properties, RowChange, RowPolicy, ScanPlan, SortTerm, Step, Table, TableDefinition, Totals, parsers,
 };
 pub use journal::{Journal, LOG_FOLDER, Presence, Retention};
 pub use memory::{Buffer, Memory};
-pub use metadata::{MAIN, Reference, ReferenceKind, Snapshot, SnapshotLogEntry, Transform};
+pub use metadata::{ARCHIVE_KEY, MAIN, Reference, ReferenceKind, Snapshot, SnapshotLogEntry, Transform};
 pub use network::{finish_tidying, root_cause, wait_for_none};
 pub use pointer::{External, Format as ExternalFormat, Unavailable};
 pub use portable::{PortableSchema, PortableTable, Reader};
@@ -59,8 +59,8 @@ pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};
 pub use schema::{DefaultKind, Field, Schema, Type, stored_id};
 pub use spill::{SpillFile, SpillSpace};
 pub use store::{Call, Checksums, Fault, Faults, FileBytes, Prefetch, Store, StoreOptions, Stored, Tail, private};
-pub use transaction::{Commit, Transaction, Turns};
-pub use upkeep::{Checked, Removal, Sweep, Vacuum, VacuumOptions};
+pub use transaction::{Commit, Joining, Transaction, Turns};
+pub use upkeep::{Checked, Compaction, FileSizes, Removal, Sweep, Vacuum, VacuumOptions};
 pub use value::Value;
 pub use warehouse::{Setup, Warehouse};
 pub use write::{TableWriter, WriteOptions, ZOrder};

@@ -1,8 +1,8 @@
 //! How queries, open transactions, backups and upkeep know of each other, across processes.
 //!
 //! A query shares a lock on its snapshot's manifest list. Each open transaction lists the metadata locations that it sees,
-//! in a locked file or in a PostgreSQL catalog. Those that may write also share a lock on the folder of those files. A
-//! backup locks the folder above, which whoever removes committed files must share.
+//! in a locked file or in a PostgreSQL catalog. A backup locks the folder of the locks,
+//! which whoever removes committed files must share.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -32,7 +32,6 @@ pub(crate) struct Registry {
 
 pub(crate) struct Registration {
     list: List,
-    _writers: Option<Held>,
 }
 
 enum List {
@@ -83,16 +82,12 @@ impl Registry {
     }
 
     /// Comes before the catalog is read, so that whoever misses it cannot know a later state than it.
-    pub(crate) async fn register(&self, may_write: bool) -> Result<Registration> {
+    pub(crate) async fn register(&self) -> Result<Registration> {
         let list = match &self.locks.coordinator {
             Some(coordinator) => List::Row(coordinator.clone(), coordinator.register().await?),
             None => self.new_file()?,
         };
-        let writers = match may_write && !matches!(list, List::Nowhere) {
-            true => Some(self.locks.take(&Place::Local(self.transactions.clone()), Access::Shared).await?),
-            false => None,
-        };
-        Ok(Registration { list, _writers: writers })
+        Ok(Registration { list })
     }
 
     fn lists_in_files(&self) -> io::Result<Vec<(String, SystemTime)>> {
@@ -132,11 +127,6 @@ impl Registry {
         holds.retain(|_, lock| lock.strong_count() > 0);
         holds.insert(manifest_list.clone(), Arc::downgrade(&lock));
         Ok(lock)
-    }
-
-    /// `None` while a transaction that may write is open. No other can begin while it is held.
-    pub(crate) async fn exclude_writers(&self) -> Option<Held> {
-        self.locks.try_take(&Place::Local(self.transactions.clone()), Access::Exclusive).await.ok()?
     }
 
     fn removals(&self) -> Place {

@@ -1,4 +1,4 @@
-//! This process's writers of each table, in line for its turn.
+//! This process's writers of each table, in line for its turn or for its next group commit.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -7,12 +7,17 @@ use tokio::sync::Mutex;
 
 use crate::store::Place;
 
-/// By the table's metadata folder.
-#[derive(Default)]
-pub(crate) struct TurnQueues(parking_lot::Mutex<HashMap<Place, Weak<Mutex<()>>>>);
+/// By the table's metadata folder. What a queue guards lasts while anyone is in it.
+pub(crate) struct Queues<T>(parking_lot::Mutex<HashMap<Place, Weak<Mutex<T>>>>);
 
-impl TurnQueues {
-    pub(crate) fn queue(&self, folder: &Place) -> Arc<Mutex<()>> {
+impl<T> Default for Queues<T> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<T: Default> Queues<T> {
+    pub(crate) fn queue(&self, folder: &Place) -> Arc<Mutex<T>> {
         let mut queues = self.0.lock();
         queues.retain(|_, queue| queue.strong_count() > 0);
         let queue = queues.get(folder).and_then(Weak::upgrade).unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::locks::Locks;
 use crate::own_folder::SUFFIX_DIGITS;
 use crate::registry::Registry;
 use crate::store::{Buckets, Homes, NewFolder, Place, Reserve, create_directory, private};
-use crate::turn_queues::TurnQueues;
+use crate::turn_queues::Queues;
 use crate::{
     CatalogState, Error, External, ExternalFormat, Faults, LOG_FOLDER, Name, Outcome, Result, Store, StoreOptions,
     Table, TableDefinition, external,
@@ -30,13 +30,17 @@ pub struct Setup {
     pub faults: Faults,
 }
 
+/// Holds the group commit that is being gathered, which only the transactions above know the type of.
+pub(crate) type GroupSlot = Option<Box<dyn std::any::Any + Send + Sync>>;
+
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Warehouse {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) cache: Arc<MetadataCache>,
     pub(crate) registry: Arc<Registry>,
-    pub(crate) queues: Arc<TurnQueues>,
+    pub(crate) queues: Arc<Queues<()>>,
+    pub(crate) groups: Arc<Queues<GroupSlot>>,
     pub(crate) reserve: Arc<Reserve>,
     temporary: Arc<Temporary>,
     pub(crate) witness: Option<Arc<Witness>>,
@@ -135,6 +139,7 @@ impl Warehouse {
             cache: Arc::new(MetadataCache::new(store_with(roots), catalog.rest.is_some(), &setup.stores.memory)),
             catalog: Arc::new(catalog),
             queues: Arc::default(),
+            groups: Arc::default(),
             reserve,
             temporary: Arc::default(),
             witness: None,

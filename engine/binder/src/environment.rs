@@ -196,6 +196,13 @@ impl Environment {
         self.at_head(self.read_view.transaction.clone(), context)
     }
 
+    /// For upkeep within a statement, whose reads are neither charged nor shown.
+    pub fn unmetered(&self) -> Self {
+        let mut own = self.at_head(self.read_view.transaction.clone(), self.context.clone());
+        own.scan.meter = Arc::default();
+        own
+    }
+
     /// For a policy, or a rollup, that becomes part of this statement's plan.
     pub fn for_policy(&self, zone: Zone) -> Self {
         let PolicyView { transaction, now, settings, pins } = self.policy_view.clone();

@@ -48,6 +48,7 @@ impl SqlState {
     pub const READ_ONLY: Self = Self("25006");
     pub const NO_TRANSACTION: Self = Self("25P01");
     pub const FAILED_TRANSACTION: Self = Self("25P02");
+    pub const IDLE_TOO_LONG: Self = Self("25P03");
     pub const UNKNOWN_STATEMENT: Self = Self("26000");
     pub const INVALID_GRANT: Self = Self("0LP01");
     pub const INVALID_AUTHORIZATION: Self = Self("28000");

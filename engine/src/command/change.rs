@@ -8,12 +8,15 @@ use tarn_binder::{ApplyOptions, BoundChange, Environment, check_may_truncate};
 use tarn_common::Result;
 use tarn_common::memory::Spool;
 use tarn_parser::WrittenName;
-use tarn_storage::{DataFile, Meaning, Operation, Positions, Predicate, RowChange, Table, Transaction};
+use tarn_storage::{DataFile, Meaning, Operation, Positions, Predicate, RowChange, RowPolicy, Table, Transaction};
 use tarn_types::rules;
 
 use super::changed_rows::{ChangeSplitter, Counts};
 use super::write::{RowOrigin, Sink, write_files};
-use super::{Done, constraints};
+use super::{Done, constraints, optimize};
+
+/// Each statement of a transaction plans all of its earlier files, so they are not left to pile up.
+const FILES_PACKED_AT_ONCE: usize = 16;
 
 /// Gives the rows of `RETURNING` too. Nobody may see them before the statement has succeeded.
 pub(crate) async fn change(
@@ -46,6 +49,9 @@ pub(crate) async fn change(
         if counts.inserted > 0 || counts.updated > 0 && is_assigned {
             constraints::check_key(environment, &table, name, key, Some(&added)).await?;
         }
+    }
+    if !added.is_empty() && table.added_files().len() > added.len() {
+        optimize::pack_uncommitted(environment, &mut table, FILES_PACKED_AT_ONCE).await?;
     }
     transaction.put_table(table);
     let rows = dropped_rows + counts.inserted + counts.updated + counts.deleted;
@@ -85,26 +91,39 @@ async fn apply(
     }
     drop(batches);
 
-    let table = &bound.table;
-    let mut rewritten = Vec::new();
-    let merges_on_read = table.settings()?.policy(bound.apply_options.operation).merges_on_read;
+    let policy = bound.table.settings()?.policy(bound.apply_options.operation);
     let files = bound.targets.iter().flat_map(|targets| targets.files());
-    let old_rows: Vec<(&DataFile, Positions)> =
-        files.zip(splitter.old_rows).filter(|(_, rows)| !rows.is_empty()).collect();
-    for (file, rows) in old_rows {
-        let all_deleted = &*table.deleted_positions(file).await? | &rows;
-        let has_survivors = all_deleted.len() < file.rows;
-        if has_survivors && merges_on_read {
-            change.deleted.push((file.clone(), rows));
-            continue;
-        }
-        rewritten.extend(has_survivors.then(|| DataFile { masked: Some(Arc::new(all_deleted)), ..file.clone() }));
-        change.removed.push(file.clone());
-    }
+    let old_rows = Vec::from_iter(files.cloned().zip(splitter.old_rows));
+    let rewritten = remove_rows(&bound.table, old_rows, policy, change).await?;
     if !rewritten.is_empty() {
-        sink.copy(environment, table, rewritten).await?;
+        sink.copy(environment, &bound.table, rewritten).await?;
     }
     Ok((splitter.counts, splitter.returned))
+}
+
+/// Notes in `change` how each file loses its rows. Gives those whose other rows must be written again.
+pub(super) async fn remove_rows(
+    table: &Table,
+    old_rows: Vec<(DataFile, Positions)>,
+    policy: RowPolicy,
+    change: &mut RowChange,
+) -> Result<Vec<DataFile>> {
+    let mut rewritten = Vec::new();
+    for (file, rows) in old_rows {
+        if rows.is_empty() {
+            continue;
+        }
+        let deleted = table.deleted_positions(&file).await?;
+        let live = file.rows.saturating_sub(deleted.len());
+        let has_survivors = rows.len() < live;
+        if has_survivors && policy.records_deletes(rows.len(), live) {
+            change.deleted.push((file, rows));
+            continue;
+        }
+        rewritten.extend(has_survivors.then(|| DataFile { masked: Some(Arc::new(&*deleted | rows)), ..file.clone() }));
+        change.removed.push(file);
+    }
+    Ok(rewritten)
 }
 
 fn meaning(table: &Table, apply_options: &ApplyOptions, counts: &Counts) -> Meaning {

@@ -6,10 +6,11 @@ use futures::FutureExt;
 use tarn_binder::Environment;
 use tarn_common::interrupt::Interrupt;
 use tarn_common::{Error, Result, SqlState};
-use tarn_storage::{Commit, Error as Storage, Outcome, Patience, Transaction, Turns};
+use tarn_storage::{AddedFile, Commit, Error as Storage, Joining, Outcome, Patience, Table, Transaction, Turns};
 use tarn_types::rules;
 
 use super::constraints::check_key;
+use super::moved_rows::follow;
 
 /// tarn's writers take turns, so only other engines can make a commit lose its swap this often.
 const MOST_SWAPS: u32 = 100;
@@ -19,26 +20,66 @@ fn conflict(reason: impl Into<String>) -> Error {
     Storage::Conflict(reason.into()).into()
 }
 
+/// Whether the work can be done again after a conflict. For a change of rows, that costs less than finding them anew.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Retry {
+    Possible,
+    Impossible,
+}
+
+async fn check_keys(environment: &Environment, table: &Table, added: &[AddedFile]) -> Result<()> {
+    for (name, key) in rules::keys(table)?.iter().filter(|(_, key)| key.enforced) {
+        check_key(environment, table, name, key, Some(added)).await.map_err(|error| match error.state {
+            SqlState::UNIQUE_VIOLATION => conflict(format!(
+                "could not serialize access to \"{}\": a row with the same key under \"{name}\" was added meanwhile",
+                table.name()
+            )),
+            _ => error,
+        })?;
+    }
+    Ok(())
+}
+
 /// Waits for the transaction's turns, and checks it against the latest catalog.
-pub(super) async fn prepare(environment: &Environment, transaction: &Transaction, turns: &mut Turns) -> Result<Commit> {
+async fn prepare(
+    environment: &Environment,
+    transaction: &Transaction,
+    turns: &mut Turns,
+    retry: Retry,
+) -> Result<Commit> {
     turns.take_for(transaction).await;
-    let commit = transaction.rebase().await?;
+    let commit = match transaction.rebase().await {
+        Err(Storage::Conflict(_)) => Box::pin(follow(environment, transaction, retry)).await?.rebase().await?,
+        commit => commit?,
+    };
     for table in commit.contested() {
-        for (name, key) in rules::keys(table)?.iter().filter(|(_, key)| key.enforced) {
-            check_key(environment, table, name, key, Some(table.added_files())).await.map_err(|error| match error.state {
-                SqlState::UNIQUE_VIOLATION => conflict(format!(
-                    "could not serialize access to \"{}\": a row with the same key under \"{name}\" was added meanwhile",
-                    table.name()
-                )),
-                _ => error,
-            })?;
-        }
+        check_keys(environment, table, table.added_files()).await?;
     }
     Ok(commit)
 }
 
 /// Whether it was committed.
-pub(super) fn settle(outcome: Outcome) -> Result<bool> {
+async fn commit_in_group(environment: &Environment, transaction: &Transaction) -> Result<bool> {
+    let interrupt = &environment.context.interrupt;
+    let join = async {
+        let joining = transaction.join_group().await?;
+        if let Some((table, added)) = joining.as_ref().and_then(Joining::contested) {
+            check_keys(environment, table, added).await?;
+        }
+        Ok(joining)
+    };
+    match interrupt.guard(join).await {
+        Ok(Some(joining)) => {
+            interrupt.check()?;
+            settle(joining.publish().await?)
+        }
+        Err(error) if error.state != SqlState::COMMIT_CONFLICT => Err(error),
+        _ => Ok(false),
+    }
+}
+
+/// Whether it was committed.
+fn settle(outcome: Outcome) -> Result<bool> {
     match outcome {
         Outcome::Committed => Ok(true),
         Outcome::Conflicted => Ok(false),
@@ -56,20 +97,33 @@ pub(crate) async fn wait_out(mut error: Error, patience: &mut Patience, interrup
 
 /// A cancel is heeded until the files are published and no later, so that its error always means
 /// "not committed".
-pub(crate) async fn commit(environment: &Environment, transaction: &Transaction, turns: &mut Turns) -> Result<()> {
+pub(crate) async fn commit(
+    environment: &Environment,
+    transaction: &Transaction,
+    turns: &mut Turns,
+    retry: Retry,
+) -> Result<()> {
     let mut patience = Patience::FULL;
-    while let Err(error) = swap_until_settled(environment, transaction, turns).await {
+    while let Err(error) = swap_until_settled(environment, transaction, turns, retry).await {
         wait_out(error, &mut patience, &environment.context.interrupt).await?;
     }
     Ok(())
 }
 
-async fn swap_until_settled(environment: &Environment, transaction: &Transaction, turns: &mut Turns) -> Result<()> {
+async fn swap_until_settled(
+    environment: &Environment,
+    transaction: &Transaction,
+    turns: &mut Turns,
+    retry: Retry,
+) -> Result<()> {
+    if !turns.has_any() && commit_in_group(environment, transaction).await? {
+        return Ok(());
+    }
     let interrupt = &environment.context.interrupt;
     let warehouse = transaction.warehouse();
     for swap in 0..MOST_SWAPS {
         let before = warehouse.catalog().await?;
-        let commit = interrupt.guard(prepare(environment, transaction, turns)).await?;
+        let commit = interrupt.guard(prepare(environment, transaction, turns, retry)).await?;
         interrupt.check()?;
         if settle(commit.publish().await?)? {
             return Ok(());

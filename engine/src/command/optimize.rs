@@ -1,7 +1,6 @@
-//! `OPTIMIZE`, and the compaction that runs in the background.
+//! Compaction: by `OPTIMIZE`, in the background, and of a transaction's own small files.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, UInt32Array, new_empty_array};
 use arrow::compute::{cast, concat, take};
@@ -15,13 +14,11 @@ use tarn_parser::Optimize;
 use tarn_sources::scan::{Source, Targets};
 use tarn_storage::{DataFile, Predicate, RowChange, Table, Transaction, Turns, ZOrder};
 
-use super::write::{RowOrigin, Sink, write_files};
+use super::write::copy_files;
 use super::{Done, commit};
 
 /// How many values of each column rank the rows of a Z-order.
 const SAMPLE_ROWS: u64 = 16_384;
-/// How often finished background work looks for a moment with no open transaction.
-const YIELD_POLL: Duration = Duration::from_millis(20);
 
 pub(crate) async fn optimize(
     environment: &Environment,
@@ -92,40 +89,38 @@ async fn rewrite(
     files: Vec<DataFile>,
     z_order: Option<ZOrder>,
 ) -> Result<usize> {
-    let old = &*table;
     let removed = files.clone();
-    let copy = |sink: Sink| async move { sink.copy(environment, old, files).await };
-    let ((), added) = write_files(environment, old, RowOrigin::Rewritten(z_order), copy).await?;
+    let added = copy_files(environment, table, files, z_order).await?;
     let written = added.len();
     table.change_rows(RowChange { added, removed, ..RowChange::default() })?;
     table.tidy_manifests().await?;
     Ok(written)
 }
 
-/// Rewrites `files`, and commits at a moment when no transaction that may write is open. The work
-/// is thrown away if none comes within `patience`. Gives whether it was committed.
-pub(crate) async fn compact_unasked(
-    environment: &Environment,
-    table: Table,
-    files: Vec<DataFile>,
-    patience: Duration,
-) -> Result<bool> {
+pub(crate) async fn compact_unasked(environment: &Environment, table: Table, files: Vec<DataFile>) -> Result<()> {
     let mut transaction = environment.read_view.transaction.clone();
     let mut table = environment.hold(table)?;
     rewrite(environment, &mut table, files, None).await?;
     transaction.put_table(table);
-    let started = Instant::now();
-    while started.elapsed() < patience {
-        environment.context.interrupt.check()?;
-        if !transaction.warehouse().has_open_writers().await {
-            let mut turns = Turns::default();
-            let prepared =
-                environment.context.interrupt.guard(commit::prepare(environment, &transaction, &mut turns)).await?;
-            if commit::settle(prepared.publish_unless_in_the_way().await?)? {
-                return Ok(true);
-            }
-        }
-        tokio::time::sleep(YIELD_POLL).await;
+    commit::commit(environment, &transaction, &mut Turns::default(), commit::Retry::Impossible).await
+}
+
+/// Packs the small files that the transaction has written, where a partition has `fewest` of them.
+pub(super) async fn pack_uncommitted(environment: &Environment, table: &mut Table, fewest: usize) -> Result<()> {
+    let removed = table.uncommitted_files_to_pack(fewest).await?;
+    if !removed.is_empty() {
+        let added = copy_files(&environment.unmetered(), table, removed.clone(), None).await?;
+        table.change_rows(RowChange { added, removed, ..RowChange::default() })?;
     }
-    Ok(false)
+    Ok(())
+}
+
+/// So that however many statements a transaction has had, they share files.
+pub(crate) async fn pack_for_commit(environment: &Environment, transaction: &mut Transaction) -> Result<()> {
+    for changed in transaction.changed_branches() {
+        let mut table = transaction.again(&changed).await?;
+        pack_uncommitted(environment, &mut table, 2).await?;
+        transaction.put_table(table);
+    }
+    Ok(())
 }

@@ -8,8 +8,13 @@ use tarn_parser::{LayoutTerm, parse_sort_terms};
 use tarn_storage::{Field, PartitionTerm, Schema, SortTerm, Table, Type};
 
 /// The properties of ours that a user may set. The others hold definitions.
-const OWN_OPTIONS: [&str; 4] =
-    ["tarn.auto-optimize", "tarn.freshness-slo-seconds", "tarn.orphan-min-age-ms", "tarn.replay-window-ms"];
+const OWN_OPTIONS: [&str; 5] = [
+    "tarn.auto-optimize",
+    "tarn.auto-vacuum",
+    "tarn.freshness-slo-seconds",
+    "tarn.orphan-min-age-ms",
+    "tarn.replay-window-ms",
+];
 
 fn source_id(schema: &Schema, path: &[String]) -> Result<i32> {
     let mut fields = schema.fields.as_slice();

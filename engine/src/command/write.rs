@@ -124,6 +124,17 @@ pub(super) async fn write_files<T, Fed: Future<Output = Result<T>>>(
     }
 }
 
+/// Writes the live rows of `files` again.
+pub(super) async fn copy_files(
+    environment: &Environment,
+    table: &Table,
+    files: Vec<DataFile>,
+    order: Option<ZOrder>,
+) -> Result<Vec<AddedFile>> {
+    let copy = |sink: Sink| async move { sink.copy(environment, table, files).await };
+    Ok(write_files(environment, table, RowOrigin::Rewritten(order), copy).await?.1)
+}
+
 pub(super) async fn write_batches(
     environment: &Environment,
     table: &Table,

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tarn_common::Result;
 use tarn_common::access::{Caller, RoleId, denied};
 use tarn_common::interrupt::Interrupt;
+use tarn_common::{Result, SqlState};
 use tarn_types::Connections;
 use tarn_types::catalog::{DATABASE, Row, row};
 
@@ -17,6 +18,8 @@ pub(crate) struct Activity {
     /// In microseconds.
     connected: i64,
     pub statement: Arc<Mutex<Interrupt>>,
+    /// Raised when the session must end.
+    pub ending: Interrupt,
     pub connection_state: Mutex<ConnectionState>,
     all: Arc<Activities>,
 }
@@ -81,6 +84,14 @@ impl Activity {
         if connection_state.is_carried { Vec::new() } else { events }
     }
 
+    /// Since its last statement gave its last row.
+    pub(crate) fn idle_for(&self) -> Duration {
+        let Some(trace) = self.connection_state.lock().trace.clone() else { return Duration::MAX };
+        let record = &trace.facts.lock().record;
+        let ran = if record.state.has_ended() { Duration::from_micros(record.elapsed) } else { Duration::MAX };
+        trace.started.elapsed().saturating_sub(ran)
+    }
+
     fn is_seen_by(&self, caller: &Caller) -> bool {
         let connection_state = self.connection_state.lock();
         caller.sees_work_of(connection_state.role.0, connection_state.login.0)
@@ -127,7 +138,14 @@ impl Activities {
     /// A session of the engine's own is not `listed`.
     pub(crate) fn open(self: &Arc<Self>, id: i32, is_listed: bool) -> Arc<Activity> {
         let (connected, (statement, connection_state)) = (chrono::Utc::now().timestamp_micros(), Default::default());
-        let activity = Arc::new(Activity { id, connected, statement, connection_state, all: self.clone() });
+        let activity = Arc::new(Activity {
+            id,
+            connected,
+            statement,
+            ending: Interrupt::default(),
+            connection_state,
+            all: self.clone(),
+        });
         self.0.lock().extend(is_listed.then(|| (id, Arc::downgrade(&activity))));
         activity
     }
@@ -144,11 +162,22 @@ impl Connections for Activities {
         all.iter().filter_map(Weak::upgrade).filter(|own| own.is_seen_by(caller)).map(|own| own.row(caller)).collect()
     }
 
-    fn cancel(&self, caller: &Caller, id: i32) -> Result<bool> {
+    fn cancel(&self, caller: &Caller, id: i32, terminates: bool) -> Result<bool> {
         let found = self.0.lock().get(&id).cloned();
         match found.as_ref().and_then(Weak::upgrade) {
-            Some(activity) if activity.is_seen_by(caller) => activity.statement.lock().raise("user request"),
-            Some(_) => return Err(denied("to cancel another role's query")),
+            Some(activity) if !activity.is_seen_by(caller) => {
+                return Err(denied(if terminates {
+                    "to end another role's session"
+                } else {
+                    "to cancel another role's query"
+                }));
+            }
+            Some(activity) if terminates => {
+                let error = SqlState::SHUTDOWN.error("terminating connection due to administrator command");
+                activity.ending.raise_with(|| error.clone());
+                activity.statement.lock().raise_with(|| error);
+            }
+            Some(activity) => activity.statement.lock().raise("user request"),
             None => return Ok(false),
         }
         Ok(true)

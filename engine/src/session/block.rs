@@ -116,9 +116,8 @@ impl Session {
     pub(super) async fn pin_block(&mut self) -> Result<()> {
         if let Some(block) = self.block.as_mut().filter(|block| block.transaction.is_none()) {
             let warehouse = self.warehouse.clone();
-            let may_write = !self.settings.is_on("transaction_read_only");
             block.transaction =
-                Some(self.engine.resources.handle.spawn(async move { warehouse.begin(may_write).await }).await??);
+                Some(self.engine.resources.handle.spawn(async move { warehouse.begin().await }).await??);
         }
         Ok(())
     }

@@ -28,7 +28,7 @@ use super::replay::Replay;
 use super::services::StatementServices;
 use super::settings::AsOf;
 use super::{Description, Shared, Statement};
-use crate::command;
+use crate::command::{self, Retry};
 use crate::govern::Trace;
 
 /// How often a statement starts over because the catalog changed under it. From the second time it
@@ -134,7 +134,7 @@ impl Job {
     /// For `tarn.as_of = 'now'`, the catalog as it was when that was set.
     pub(super) async fn pinned_present(&self) -> Result<Option<Transaction>> {
         let Some(AsOf::Present(pin)) = self.statement_context.settings.as_of() else { return Ok(None) };
-        Ok(Some(pin.get_or_try_init(|| self.warehouse.begin(false)).await?.clone()))
+        Ok(Some(pin.get_or_try_init(|| self.warehouse.begin()).await?.clone()))
     }
 
     /// For work that no rollup serves.
@@ -305,6 +305,7 @@ impl Job {
         let mut turns = Turns::default();
         let mut attempts = 0;
         let most_attempts = if input.is_some() { 1 } else { MOST_ATTEMPTS };
+        let retry = if input.is_some() { Retry::Impossible } else { Retry::Possible };
         let mut lost_runs = 0;
         let mut patience = Patience::FULL;
         loop {
@@ -343,7 +344,7 @@ impl Job {
             );
             let environment = attempt.environment;
             let outcome = match outcome.and_then(|outcome| outcome.if_promised(statement.promised_columns.as_deref())) {
-                Ok(outcome) => self.conclude(&environment, &mut transaction, &mut turns).await.map(|()| outcome),
+                Ok(outcome) => self.conclude(&environment, &mut transaction, &mut turns, retry).await.map(|()| outcome),
                 failure => failure,
             };
             attempts += 1;
@@ -369,7 +370,7 @@ impl Job {
         let mut transaction = self.pin();
         let environment = self.environment(transaction.clone()).await?;
         let rows = command::load_table(&environment, &mut transaction, &name, &schema, batches).await?;
-        self.conclude(&environment, &mut transaction, &mut Turns::default()).await?;
+        self.conclude(&environment, &mut transaction, &mut Turns::default(), Retry::Impossible).await?;
         Ok((rows, self.block.is_some().then_some(transaction)))
     }
 
@@ -379,6 +380,7 @@ impl Job {
         environment: &Environment,
         transaction: &mut Transaction,
         turns: &mut Turns,
+        retry: Retry,
     ) -> Result<()> {
         if self.block.is_some() || !transaction.has_changes() {
             return Ok(());
@@ -387,13 +389,14 @@ impl Job {
         if self.statement_context.settings.is_serializable() {
             transaction.require_unchanged(self.reads.lock().clone());
         }
-        command::commit(environment, transaction, turns).await
+        command::commit(environment, transaction, turns, retry).await
     }
 
     pub(super) async fn commit_block(mut self) -> Result<()> {
         let mut transaction = self.pin();
         self.block = None;
         let environment = self.environment(transaction.clone()).await?;
-        self.conclude(&environment, &mut transaction, &mut Turns::default()).await
+        command::pack_for_commit(&environment, &mut transaction).await?;
+        self.conclude(&environment, &mut transaction, &mut Turns::default(), Retry::Impossible).await
     }
 }

@@ -4,6 +4,7 @@
 mod background;
 mod block;
 mod dispatch;
+mod ending;
 mod explain;
 mod identity;
 mod kept;
@@ -20,6 +21,7 @@ mod shared;
 mod statement;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -65,6 +67,7 @@ pub struct Session {
     canceller: Canceller,
     activity: Arc<Activity>,
     ids: Mutex<QueryIds>,
+    last_active: Instant,
 }
 
 /// Stops whatever statement its session is running, from any thread.
@@ -101,7 +104,20 @@ impl Session {
         }
         let (canceller, (kept, block, notices, ids)) = (Canceller(activity.statement.clone()), Default::default());
         let settings = Settings::of_login(&login.name);
-        Self { engine, warehouse, login, kept, id, settings, block, notices, canceller, activity, ids }
+        Self {
+            engine,
+            warehouse,
+            login,
+            kept,
+            id,
+            settings,
+            block,
+            notices,
+            canceller,
+            activity,
+            ids,
+            last_active: Instant::now(),
+        }
     }
 
     /// What `pg_backend_pid()` gives.
@@ -218,7 +234,9 @@ impl Session {
 
     /// Runs a statement. Dropping the future or its [`Rows`] stops the work.
     pub async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Response> {
+        self.check_not_ended()?;
         let response = self.respond(statement, parameters).await.inspect_err(|_| self.fail_transaction());
+        self.last_active = Instant::now();
         self.show_block();
         response
     }
@@ -229,6 +247,7 @@ impl Session {
         statement: &Statement,
         data: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> Result<Response> {
+        self.check_not_ended()?;
         self.check_not_aborted(&statement.ast)?;
         let response = self.run(statement, &[], Some(data.boxed())).await;
         response.inspect_err(|_| self.fail_transaction())

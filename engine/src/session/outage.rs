@@ -28,8 +28,7 @@ impl Job {
         }
         command::wait_out(error.clone(), patience, &self.interrupt).await?;
         if let Some(block) = &mut self.block {
-            let may_write = !self.statement_context.settings.is_on("transaction_read_only");
-            let again = self.interrupt.guard(async { Ok(self.warehouse.begin(may_write).await?) }).await?;
+            let again = self.interrupt.guard(async { Ok(self.warehouse.begin().await?) }).await?;
             if !again.state().agrees_with(block.state()) {
                 return Err(error);
             }

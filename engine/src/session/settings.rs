@@ -59,7 +59,7 @@ const DEFINITIONS: &[Definition] = &[
     setting("default_table_access_method", "iceberg", Accepts::Only(&["iceberg"]), false),
     setting("default_tablespace", "", Accepts::Only(&[""]), false),
     setting("default_transaction_deferrable", "off", Accepts::Only(&["off", "false"]), false),
-    setting("idle_in_transaction_session_timeout", "0", Accepts::Only(&["0"]), false),
+    setting("idle_in_transaction_session_timeout", "0", DURATION, false),
     setting("jit", "off", Accepts::Only(&["off", "false", "0"]), false),
     setting("lc_collate", "C", Accepts::Nothing, false),
     setting("lc_ctype", "C.UTF-8", Accepts::Nothing, false),

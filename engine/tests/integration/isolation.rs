@@ -168,7 +168,7 @@ fn compaction_brings_no_row_back_and_fails_no_append() {
         b.run("INSERT INTO t VALUES (3, 30)");
         a.run("BEGIN; OPTIMIZE t");
         b.run("DELETE FROM t WHERE id = 1");
-        conflicts(a);
+        assert_eq!(a.value(&format!("COMMIT; {ROWS}")), "2 20, 3 30");
         a.run("BEGIN; OPTIMIZE t");
         b.run("INSERT INTO t VALUES (4, 40)");
         a.run("COMMIT; BEGIN; INSERT INTO t VALUES (5, 50)");

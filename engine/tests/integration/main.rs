@@ -10,6 +10,7 @@ mod governance;
 mod isolation;
 mod join_search;
 mod limits;
+mod live;
 mod memory;
 mod model;
 mod optimizer;

@@ -153,7 +153,7 @@ fn a_z_order_prunes_by_either_column() {
 }
 
 #[test]
-fn background_compaction_yields_keeps_to_its_limit_and_can_be_turned_off() {
+fn background_compaction_keeps_to_its_limit_and_can_be_turned_off() {
     let mut lake = Lake::new();
     lake.run("CREATE TABLE t (n int); CREATE TABLE off (n int) WITH ('tarn.auto-optimize' = false)");
     (0..20).for_each(|n| drop(lake.run(&format!("INSERT INTO t VALUES ({n}); INSERT INTO off VALUES ({n})"))));
@@ -164,13 +164,14 @@ fn background_compaction_yields_keeps_to_its_limit_and_can_be_turned_off() {
         lake.runtime.block_on(async { tokio::time::timeout(Duration::from_millis(500), work).await.unwrap_err() });
     };
     optimize(&lake, 1000);
+    assert_eq!(lake.value(files), "20 20");
     lake.run("BEGIN; UPDATE t SET n = 100 WHERE n = 0");
-    optimize(&lake.reopen(), u64::MAX);
-    assert_eq!(lake.value(&format!("COMMIT; {files}")), "20 20");
+    let elsewhere = lake.reopen();
     assert!((0..100).any(|_| {
-        optimize(&lake, u64::MAX);
+        optimize(&elsewhere, u64::MAX);
         watcher.value(files) == "1 20"
     }));
+    lake.run("COMMIT");
     assert_eq!(lake.value("SELECT sum(n) FROM t"), "290");
 }
 

@@ -55,8 +55,8 @@ pub trait Connections: Send + Sync {
     /// As `pg_stat_activity` has them.
     fn rows(&self, caller: &Caller) -> Vec<Row>;
 
-    /// False if there is no such connection.
-    fn cancel(&self, caller: &Caller, id: i32) -> tarn_common::Result<bool>;
+    /// Stops its statement, and if it `terminates`, ends it too. False if there is no such connection.
+    fn cancel(&self, caller: &Caller, id: i32, terminates: bool) -> tarn_common::Result<bool>;
 }
 
 pub struct OpenCursor {
@@ -124,7 +124,7 @@ impl Connections for NoConnections {
         Vec::new()
     }
 
-    fn cancel(&self, _: &Caller, _: i32) -> tarn_common::Result<bool> {
+    fn cancel(&self, _: &Caller, _: i32, _: bool) -> tarn_common::Result<bool> {
         Ok(false)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use pgwire::messages::PgWireFrontendMessage as Incoming;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus as Status};
 use pgwire::messages::startup::{Authentication, BackendKeyData, ParameterStatus, SecretKey};
@@ -16,6 +17,7 @@ use super::socket::{Failure, Result, Socket, violation};
 use super::{Shared, copy, startup};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Replies wait for a Sync or Flush, but not beyond this size.
 const UNFLUSHED_BYTES: usize = 64 << 10;
 
@@ -45,7 +47,13 @@ pub(super) async fn serve(stream: TcpStream, shared: Arc<Shared>) {
                 return say_goodbye(&mut socket, SqlState::TOO_MANY_CONNECTIONS.error(message).into()).await;
             };
             let mut connection = Connection::new(socket, session, shared);
-            if let Err(failure) = connection.converse().await {
+            let ended = connection.session.ended();
+            let outcome = tokio::select! {
+                biased;
+                reason = ended => Err(Failure::Fatal(Some(reason))),
+                outcome = connection.converse() => outcome,
+            };
+            if let Err(failure) = outcome {
                 say_goodbye(&mut connection.socket, failure).await;
             }
         }
@@ -59,7 +67,8 @@ async fn say_goodbye(socket: &mut Socket, failure: Failure) {
         && socket.send_error("FATAL", &error, None).is_ok()
     {
         tracing::debug!("closing a connection: {error}");
-        let _ = socket.flush().await;
+        // A client that has stopped reading must not keep its transaction.
+        let _ = tokio::time::timeout(GOODBYE_TIMEOUT, socket.flush()).await;
     }
     socket.close().await;
 }
@@ -78,7 +87,8 @@ impl Connection {
         self.ready().await?;
         loop {
             self.close_ended_portals();
-            let (message, garbled) = self.socket.receive().await?;
+            let received = self.session.wait_for_client(self.socket.receive()).await;
+            let (message, garbled) = received.map_err(|reason| Failure::Fatal(Some(reason)))??;
             self.sql = None;
             let ends_exchange =
                 matches!(message, Incoming::Sync(_)) || matches!(message, Incoming::Query(_)) && !self.is_skipping;
@@ -95,6 +105,9 @@ impl Connection {
             };
             if let Err(failure) = result {
                 let Failure::Statement(error) = failure else { return Err(failure) };
+                if let Some(reason) = self.session.ended().now_or_never() {
+                    return Err(Failure::Fatal(Some(reason)));
+                }
                 if error.state == SqlState::INTERNAL {
                     tracing::error!("{error}");
                 }

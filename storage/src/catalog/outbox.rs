@@ -21,11 +21,14 @@ const REMOVE: &str = "DELETE FROM tarn_audit WHERE id = ?1";
 /// After this long, a row that says that its commit is under way has lost its process.
 const LONGEST_COMMIT_MS: i64 = 600_000;
 
-/// Words the commits of one session.
+/// Words a session's commit from what that changes. The commit's own line comes first.
+type Lines = Arc<dyn Fn(String) -> Vec<String> + Send + Sync>;
+
+#[derive(Clone)]
 pub(crate) struct Witness {
     pub trail: Arc<Journal>,
-    /// From what a commit changes. The commit's own line comes first.
-    pub lines: Box<dyn Fn(String) -> Vec<String> + Send + Sync>,
+    /// Those whose transactions commit together.
+    pub sessions: Vec<Lines>,
 }
 
 /// The rows that this process has copied to the trail, and when.
@@ -96,14 +99,17 @@ impl Catalog {
         summary: String,
     ) -> Result<Outcome> {
         let trail = &witness.trail;
-        let doubt = || (witness.lines)(format!("outcome unknown: {summary}")).swap_remove(0);
+        let lines = |summary: String| witness.sessions.iter().map(move |session| session(summary.clone()));
+        let doubt = || {
+            Vec::from_iter(lines(format!("outcome unknown: {summary}")).map(|mut own| own.swap_remove(0))).join("\n")
+        };
         let id = uuid::Uuid::new_v4().to_string();
         if self.rest.is_some() {
             // A REST catalog commits before its mirror does, so a crash between the two must leave a line too.
             let intent = Row { id: id.clone(), due_ms: now_ms() + LONGEST_COMMIT_MS, lines: doubt() };
             self.database.write_surely(Some(&[]), |sql| intent.put(sql))?;
         }
-        let row = Row { id, due_ms: now_ms(), lines: (witness.lines)(summary.clone()).join("\n") };
+        let row = Row { id, due_ms: now_ms(), lines: Vec::from_iter(lines(summary.clone()).flatten()).join("\n") };
         let synced = Vec::from_iter(self.filed.0.lock().extract_if(.., |(_, at)| trail.has_synced_since(*at)));
         let database = WithRow { database: &*self.database, row: &row, synced: &synced };
         let outcome = self.commit_to(&database, changes, versions);

@@ -228,7 +228,7 @@ impl Change {
 }
 
 #[must_use]
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Committed,
     /// Nothing changed. Read the catalog again before retrying.

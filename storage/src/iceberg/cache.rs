@@ -15,7 +15,7 @@ use super::deletes::PositionsByFile;
 use super::manifest::{Detail, Manifest};
 use super::manifest_list::{self, FieldSummary, ManifestFile};
 use crate::error::blocking;
-use crate::metadata::TableMetadata;
+use crate::metadata::{SNAPSHOT_BYTES, Segment, TableMetadata};
 use crate::{Error, Memory, Positions, Result, Store};
 
 const CACHE_BYTES: usize = 256 << 20;
@@ -128,13 +128,39 @@ impl MetadataCache {
         if let Some(Decoded::Metadata(metadata)) = self.get(location) {
             return Ok(metadata);
         }
-        let metadata = Arc::new(TableMetadata::parse(location, &self.store.read(location).await?)?);
+        let mut metadata = TableMetadata::parse(location, &self.store.read(location).await?)?;
         if crate::pointer::uuid_in(location).is_some_and(|uuid| !uuid.eq_ignore_ascii_case(&metadata.table_uuid)) {
             let replaced = std::io::Error::new(std::io::ErrorKind::NotFound, "another table has taken its place");
             return Err(Error::io("read", location, replaced));
         }
+        if let Some(listing) = metadata.listing() {
+            metadata.prepend(Box::pin(self.archive(&metadata, listing.segments)).await?);
+        }
+        let metadata = Arc::new(metadata);
         self.insert(location, Decoded::Metadata(metadata.clone()));
         Ok(metadata)
+    }
+
+    /// Another engine takes a segment for an orphan. The history then ends after the last one that is gone.
+    async fn archive(&self, metadata: &TableMetadata, names: Vec<String>) -> Result<Vec<Arc<Segment>>> {
+        let folder = self.store.place(&metadata.location)?.join("metadata");
+        let load = |name: &String| {
+            let name = name.clone();
+            let location = folder.join(&name).location();
+            async move {
+                let read = async { Segment::parse(&name, &location, &self.store.read(&location).await?) };
+                match self.remembered(&location, |own: &Segment| SNAPSHOT_BYTES * own.snapshots.len(), read).await {
+                    Err(error) if error.is_missing() => Ok(None),
+                    segment => segment.map(Some),
+                }
+            }
+        };
+        let mut segments = Vec::new();
+        for names in names.chunks(MANIFESTS_READ_AT_ONCE) {
+            segments.extend(try_join_all(names.iter().map(load)).await?);
+        }
+        let first = segments.iter().rposition(Option::is_none).unwrap_or(0);
+        Ok(segments.drain(first..).flatten().collect())
     }
 
     pub(super) async fn manifest_list(&self, location: &str) -> Result<Arc<[ManifestFile]>> {

@@ -83,6 +83,20 @@ impl Changeset {
         Ok(self.manifests.get_or_init(|| manifests))
     }
 
+    /// With the rows of another transaction, whose changes have the same meaning and were checked against these.
+    pub(super) fn with(&self, other: &Self) -> Self {
+        let mut both = Self { manifests: OnceLock::new(), ..self.clone() };
+        both.added.extend_from_slice(&other.added);
+        both.removed.extend(other.removed.clone());
+        other.deleted.values().for_each(|(file, rows)| both.delete(file.clone(), rows));
+        both
+    }
+
+    fn delete(&mut self, file: DataFile, rows: &Positions) {
+        let (_, all) = self.deleted.entry(file.location.clone()).or_insert((file, Arc::default()));
+        *Arc::make_mut(all) |= rows;
+    }
+
     /// The committed files that it removes or deletes from, as they were planned.
     pub(super) fn touched(&self) -> impl Iterator<Item = &DataFile> {
         self.removed.values().chain(self.deleted.values().map(|(file, _)| file)).filter(|file| file.is_committed())
@@ -122,10 +136,7 @@ impl Table {
             (earlier, later) if earlier == later => later,
             _ => Meaning::Other,
         };
-        for (file, rows) in change.deleted {
-            let (_, all) = changes.deleted.entry(file.location.clone()).or_insert((file, Arc::default()));
-            *Arc::make_mut(all) |= rows;
-        }
+        change.deleted.into_iter().for_each(|(file, rows)| changes.delete(file, &rows));
         let mut never_committed = BTreeSet::new();
         for file in change.removed {
             changes.deleted.remove(&file.location);
@@ -146,6 +157,13 @@ impl Table {
     /// This branch's uncommitted data files.
     pub fn added_files(&self) -> &[AddedFile] {
         self.changes().map_or(&[], |changes| &changes.added)
+    }
+
+    /// The same, to be read.
+    pub async fn uncommitted_files(&self) -> Result<Vec<DataFile>> {
+        let mut files = self.all_data_files().await?;
+        files.retain(|file| !file.is_committed());
+        Ok(files)
     }
 
     pub async fn all_data_files(&self) -> Result<Vec<DataFile>> {

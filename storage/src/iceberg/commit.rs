@@ -10,7 +10,7 @@ use super::entry::{Entry, Status};
 use super::history::{FIRST_ROWS_KEY, reference_since_key, schema_since_key};
 use super::manifest_list::{self, ManifestFile};
 use super::table::Version;
-use super::{DataFile, Meaning, Table, manifest_plan, manifest_writer, statistics, summary};
+use super::{Meaning, Table, manifest_plan, manifest_writer, statistics, summary};
 use crate::Result;
 use crate::metadata::{MAIN, MetadataLogEntry, Snapshot, SnapshotLogEntry};
 use crate::store::NewFiles;
@@ -53,12 +53,11 @@ impl Table {
         let (snapshot_id, sequence_number) = (rand::random_range(1..i64::MAX), self.metadata.last_sequence_number + 1);
         let (mut deleted, mut obsolete) = (Vec::new(), changes.dangling.clone());
         for (file, rows) in changes.deleted.values() {
-            let file = DataFile { masked: Some(rows.clone()), ..file.clone() };
-            deleted.push((self.deleted_positions(&file).await?, file));
+            deleted.push((file, self.rows_to_record(file, rows, &mut obsolete).await?));
         }
-        let own_deletes = changes.touched().flat_map(|file| &file.deletes).filter(|d| d.referenced_file.is_some());
+        let own_deletes =
+            changes.removed.values().flat_map(|file| &file.deletes).filter(|d| d.referenced_file.is_some());
         obsolete.extend(own_deletes.map(|deletes| deletes.id()));
-        let deleted: Vec<_> = deleted.iter().map(|(rows, file)| (file, rows.clone())).collect();
         let added = changes.added.iter().map(|added| (*added.entry).clone());
         let added = added.chain(self.encode_deletes(&deleted, new_files)?).map(|file| Entry::added(snapshot_id, file));
         obsolete.extend(changes.removed.keys().map(|location| (location.clone(), None)));
@@ -149,6 +148,7 @@ impl Table {
             self.metadata_location = self.folder("metadata")?.join(&name).location();
             return Ok(Vec::new());
         }
+        self.archive_old_snapshots(new_files)?;
         let file = self.new_file("metadata", &name)?;
         self.metadata_location.clone_from(&file.location);
         new_files.add(file, self.metadata.to_json()?);

@@ -83,7 +83,7 @@ impl Step {
 }
 
 /// `file` with all but `rows` masked.
-fn only(file: &DataFile, rows: Positions) -> Option<DataFile> {
+pub(super) fn only(file: &DataFile, rows: Positions) -> Option<DataFile> {
     let mut masked = Positions::new();
     masked.insert_range(0..file.rows);
     (!rows.is_empty()).then(|| DataFile { masked: Some(Arc::new(masked - rows)), ..file.clone() })

@@ -1,11 +1,12 @@
 //! Finding a past version of a table: by snapshot id, by tag or branch, or by time.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::Table;
 use super::table::Version;
-use crate::metadata::{MAIN, Reference, Snapshot, SnapshotLogEntry};
+use crate::metadata::{ARCHIVE_KEY, MAIN, Reference, Snapshot, SnapshotLogEntry};
+use crate::store::{NewFiles, Uncommitted};
 use crate::{Error, Result};
 
 /// The property that says when `main` got its first snapshot. Until then the table was empty.
@@ -24,7 +25,9 @@ pub(super) fn reference_since_key(name: &str) -> String {
 }
 
 pub(super) fn is_stamp(key: &str) -> bool {
-    key == FIRST_ROWS_KEY || key.starts_with(REFERENCE_SINCE_PREFIX) || key.starts_with(SCHEMA_SINCE_PREFIX)
+    [FIRST_ROWS_KEY, ARCHIVE_KEY].contains(&key)
+        || key.starts_with(REFERENCE_SINCE_PREFIX)
+        || key.starts_with(SCHEMA_SINCE_PREFIX)
 }
 
 fn time_text(timestamp_ms: i64) -> String {
@@ -52,8 +55,14 @@ impl Table {
 
     /// This version's snapshot, then its parent and so on, as far as they are kept.
     pub fn ancestors(&self) -> impl Iterator<Item = &Arc<Snapshot>> {
-        let by_id: HashMap<_, _> = self.snapshots().iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect();
-        let parent = move |child: &&Arc<Snapshot>| by_id.get(&child.parent_snapshot_id?).copied();
+        let mut earlier = self.snapshots().iter().rev();
+        let by_id =
+            LazyLock::new(|| HashMap::<_, _>::from_iter(self.snapshots().iter().map(|own| (own.snapshot_id, own))));
+        // Writers list a parent before its children, so a short walk needs no index of a long history.
+        let parent = move |child: &&Arc<Snapshot>| {
+            let id = child.parent_snapshot_id?;
+            earlier.find(|own| own.snapshot_id == id).or_else(|| by_id.get(&id).copied())
+        };
         // The bound is for a damaged file whose parents form a loop.
         std::iter::successors(self.snapshot(), parent).take(self.snapshots().len())
     }
@@ -171,6 +180,23 @@ impl Table {
 }
 
 impl Table {
+    pub(super) fn archive_old_snapshots(&mut self, new_files: &mut NewFiles) -> Result<()> {
+        let folder = self.folder("metadata")?;
+        let names = self.file_names();
+        let store = self.store().clone();
+        Arc::make_mut(&mut self.metadata).update_archive(|bytes| {
+            let name = format!("{}.snapshots.json", names.new_id());
+            new_files.add(Uncommitted::new(store.clone(), folder.join(&name).location(), None), bytes);
+            Ok(name)
+        })
+    }
+
+    /// The locations of the segments of its archive.
+    pub(crate) fn archive_files(&self) -> Result<Vec<String>> {
+        let folder = self.folder("metadata")?;
+        Ok(self.metadata.archive.iter().filter_map(|own| Some(folder.join(own.name.as_ref()?).location())).collect())
+    }
+
     /// The table as it was so many commits ago, with its properties then. `None` if that metadata file is no longer kept.
     pub async fn before_commits(&self, commits: usize) -> Result<Option<Self>> {
         let log = &self.metadata.metadata_log;

@@ -39,6 +39,7 @@ pub struct Properties {
     pub(crate) orphan_age_ms: i64,
     pub(crate) may_remove_files: bool,
     pub(crate) auto_optimize: bool,
+    pub(crate) auto_vacuum: bool,
     policies: [RowPolicy; 3],
     /// The first property that forbids writing.
     binding: Option<String>,
@@ -53,9 +54,17 @@ pub enum Operation {
 
 #[derive(Clone, Copy, Debug)]
 pub struct RowPolicy {
-    pub merges_on_read: bool,
+    /// `None` unless the table names a mode.
+    merges_on_read: Option<bool>,
     /// Whether rows that others add meanwhile are a conflict.
     pub is_serializable: bool,
+}
+
+impl RowPolicy {
+    /// Whether to record deletes in a file, and not rewrite it, when `going` of its `live` rows go.
+    pub fn records_deletes(self, going: u64, live: u64) -> bool {
+        self.merges_on_read.unwrap_or(2 * going <= live)
+    }
 }
 
 /// Hands out properties, and remembers which were asked for.
@@ -86,18 +95,18 @@ impl Reader<'_> {
     }
 
     /// Whether the property has the second of two values.
-    fn is_second(&mut self, key: &str, values: [&str; 2], default: bool) -> Result<bool> {
-        let Some(text) = self.take::<String>(key, "text")? else { return Ok(default) };
+    fn is_second(&mut self, key: &str, values: [&str; 2]) -> Result<Option<bool>> {
+        let Some(text) = self.take::<String>(key, "text")? else { return Ok(None) };
         let invalid =
             || Error::Invalid(format!("table property \"{key}\" must be {}, not \"{text}\"", values.join(" or ")));
-        values.contains(&text.as_str()).then(|| text == values[1]).ok_or_else(invalid)
+        values.contains(&text.as_str()).then(|| Some(text == values[1])).ok_or_else(invalid)
     }
 
     fn policy(&mut self, operation: &str, is_serializable: bool) -> Result<RowPolicy> {
         let (mode, level) = (format!("write.{operation}.mode"), format!("write.{operation}.isolation-level"));
         Ok(RowPolicy {
-            merges_on_read: self.is_second(&mode, ["copy-on-write", "merge-on-read"], false)?,
-            is_serializable: self.is_second(&level, ["snapshot", "serializable"], is_serializable)?,
+            merges_on_read: self.is_second(&mode, ["copy-on-write", "merge-on-read"])?,
+            is_serializable: self.is_second(&level, ["snapshot", "serializable"])?.unwrap_or(is_serializable),
         })
     }
 
@@ -161,6 +170,7 @@ impl Properties {
             orphan_age_ms: reader.age("tarn.orphan-min-age-ms", 3 * DAY_MS)?,
             may_remove_files: reader.switch("gc.enabled", true)?,
             auto_optimize: reader.switch("tarn.auto-optimize", true)?,
+            auto_vacuum: reader.switch("tarn.auto-vacuum", false)?,
             policies: [reader.policy("delete", false)?, reader.policy("update", false)?, reader.policy("merge", true)?],
             binding: properties.keys().find(|key| BINDING_PREFIXES.iter().any(|start| key.starts_with(start))).cloned(),
         };
@@ -173,6 +183,12 @@ impl Properties {
 
     pub fn policy(&self, operation: Operation) -> RowPolicy {
         self.policies[operation as usize]
+    }
+
+    /// For rows that are no one statement's. A table that names copy-on-write for any gets no delete files.
+    pub fn strictest_policy(&self) -> RowPolicy {
+        let rewrites = self.policies.into_iter().find(|policy| policy.merges_on_read == Some(false));
+        rewrites.unwrap_or(RowPolicy { merges_on_read: Some(true), is_serializable: false })
     }
 
     pub(crate) fn check_allow_writing(&self) -> Result<()> {

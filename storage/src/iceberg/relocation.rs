@@ -14,7 +14,7 @@ use super::avro_rewrite::{field, rewrite};
 use super::deletes::position_file::{self, PATH_FIELD_ID};
 use super::deletes::puffin;
 use super::entry::BOUND_MAPS;
-use crate::metadata::{STATISTICS_KEYS, Snapshot, Stamp, TableMetadata};
+use crate::metadata::{ARCHIVE_KEY, STATISTICS_KEYS, Snapshot, Stamp, TableMetadata};
 use crate::store::Place;
 use crate::{Result, Store};
 
@@ -133,12 +133,13 @@ impl Relocation {
         })
     }
 
-    /// The earlier metadata files are left behind.
+    /// The earlier metadata files are left behind, and it lists the archived snapshots itself.
     pub(crate) fn metadata(&self, original: &TableMetadata) -> Result<Vec<u8>> {
         let mut metadata = original.clone();
         metadata.location = self.new_location(&original.location).trim_end_matches('/').into();
         metadata.metadata_log.clear();
-        metadata.properties.retain(|key, _| !PATH_PROPERTIES.contains(&key.as_str()));
+        metadata.archive.clear();
+        metadata.properties.retain(|key, _| !PATH_PROPERTIES.contains(&key.as_str()) && key != ARCHIVE_KEY);
         for snapshot in &mut metadata.snapshots {
             let manifest_list = self.new_location(&snapshot.manifest_list);
             *snapshot = Arc::new(Snapshot { manifest_list, json: OnceLock::new(), ..Snapshot::clone(snapshot) });

@@ -1,5 +1,6 @@
 //! Iceberg's table metadata file. Keys that we do not know survive a rewrite, in `other`.
 
+mod archive;
 mod early_forms;
 mod partition;
 mod stamp;
@@ -13,6 +14,8 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
+pub use archive::ARCHIVE_KEY;
+pub(crate) use archive::Segment;
 pub(crate) use partition::*;
 pub(crate) use stamp::{Stamp, resembles};
 pub use transform::Transform;
@@ -23,6 +26,8 @@ use crate::{Error, Result, Schema};
 pub const MAIN: &str = "main";
 /// The keys under which the metadata lists statistics files, each of which is for one snapshot.
 pub(crate) const STATISTICS_KEYS: [&str; 2] = ["statistics", "partition-statistics"];
+/// About what one takes in memory.
+pub(crate) const SNAPSHOT_BYTES: usize = 2048;
 /// Of a metadata file, a manifest list or a manifest.
 pub(crate) const MOST_EXPANDED_BYTES: u64 = 1 << 30;
 
@@ -53,12 +58,15 @@ pub(crate) struct TableMetadata {
     pub snapshots: Vec<Arc<Snapshot>>,
     #[serde(default)]
     pub refs: BTreeMap<String, Reference>,
-    #[serde(default)]
+    #[serde(default, skip_serializing)]
     pub snapshot_log: Vec<SnapshotLogEntry>,
     #[serde(default)]
     pub metadata_log: Vec<MetadataLogEntry>,
     #[serde(flatten)]
     pub other: Map<String, Json>,
+    /// The first of its snapshots and of its log.
+    #[serde(skip)]
+    pub archive: Vec<Arc<Segment>>,
     #[serde(skip)]
     pub external: Option<Arc<dyn Foreign>>,
 }
@@ -92,13 +100,13 @@ pub struct Snapshot {
     pub(crate) added_rows: Option<i64>,
     #[serde(flatten)]
     pub(crate) other: Map<String, Json>,
-    /// Every commit writes every snapshot again, so each is encoded only once.
+    /// Every commit writes the latest snapshots again, so each is encoded only once.
     #[serde(skip)]
     pub(crate) json: OnceLock<Vec<u8>>,
 }
 
 /// A tag or a branch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Reference {
     pub snapshot_id: i64,
@@ -222,8 +230,10 @@ impl TableMetadata {
         let members = serde_json::to_vec(self).map_err(failed)?;
         let mut json = format!("{{{},", Stamp::json_member()).into_bytes();
         json.extend_from_slice(&members[1..members.len() - 1]);
+        json.extend(br#","snapshot-log":"#);
+        serde_json::to_writer(&mut json, &self.snapshot_log[self.archived().1..]).map_err(failed)?;
         json.extend(br#","snapshots":["#);
-        for (position, snapshot) in self.snapshots.iter().enumerate() {
+        for (position, snapshot) in self.listed_snapshots().enumerate() {
             if snapshot.json.get().is_none() {
                 let _ = snapshot.json.set(serde_json::to_vec(snapshot).map_err(failed)?);
             }
@@ -238,7 +248,8 @@ impl TableMetadata {
     pub(crate) fn memory_bytes(&self) -> usize {
         let fields: usize = self.schemas.iter().map(|schema| schema.fields.len()).sum();
         self.external.as_ref().map_or(0, |opened| opened.memory_bytes())
-            + 2048 * self.snapshots.len()
+            + SNAPSHOT_BYTES * (self.snapshots.len() - self.archived().0)
+            + 24 * self.snapshots.len()
             + 256 * (fields + self.metadata_log.len() + self.properties.len())
     }
 

@@ -12,7 +12,7 @@ impl Warehouse {
         trail: Arc<Journal>,
         lines: impl Fn(String) -> Vec<String> + Send + Sync + 'static,
     ) -> Self {
-        self.witness = Some(Arc::new(Witness { trail, lines: Box::new(lines) }));
+        self.witness = Some(Arc::new(Witness { trail, sessions: vec![Arc::new(lines)] }));
         self
     }
 

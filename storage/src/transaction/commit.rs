@@ -9,7 +9,7 @@ use crate::catalog::{Change, NewVersion, NewVersions};
 use crate::iceberg::Decoded;
 use crate::own_folder::OwnFolder;
 use crate::store::NewFiles;
-use crate::{CatalogState, DroppedTable, Error, Name, Outcome, Relation, Result, Table, Warehouse};
+use crate::{CatalogState, DroppedTable, Error, External, Name, Outcome, Relation, Result, Table, Warehouse};
 
 /// A transaction that fits the catalog as it was a moment ago.
 pub struct Commit {
@@ -51,18 +51,33 @@ impl Transaction {
         if !Arc::ptr_eq(&latest, base) {
             self.check_views(&latest).await?;
         }
+        // By the old locations of tables that it has not changed, and that others have only compacted.
+        let mut compacted = BTreeMap::new();
         for name in self.touched.union(&self.required) {
             let [old, new, now] = [base, state, &latest].map(|state| state.relations.get(name));
             if now != old {
-                let key = old.and_then(Relation::metadata_location).filter(|_| old == new);
-                let key = key.filter(|_| old.and_then(Relation::definition) == now.and_then(Relation::definition));
-                let draft = key.and_then(|key| commit.tables.get_mut(key)).filter(|_| !self.required.contains(name));
-                let Some((draft, location)) = draft.zip(now.and_then(Relation::metadata_location)) else {
+                let locations =
+                    old.and_then(Relation::metadata_location).zip(now.and_then(Relation::metadata_location));
+                let is_own = |(key, _): &(&String, _)| External::parse(key).is_none();
+                let is_same_view = old.and_then(Relation::definition) == now.and_then(Relation::definition);
+                let Some((key, location)) = locations.filter(is_own).filter(|_| is_same_view) else {
                     return Err(changed_meanwhile(name, now.is_some()));
                 };
-                let (rebased, branches) = draft.rebased(self.warehouse.load_table(name, location).await?).await?;
-                commit.contested.extend(branches.iter().filter_map(|branch| rebased.on_branch(branch).ok()));
-                *draft = rebased;
+                let head = self.warehouse.load_table(name, location).await?;
+                let draft = commit.tables.get_mut(key);
+                if (draft.is_none() || old != new || self.required.contains(name))
+                    && !self.is_same_table(name, key, &head).await?
+                {
+                    return Err(changed_meanwhile(name, true));
+                }
+                match draft {
+                    Some(draft) => {
+                        let (rebased, branches) = draft.rebased(head).await?;
+                        commit.contested.extend(branches.iter().filter_map(|branch| rebased.on_branch(branch).ok()));
+                        *draft = rebased;
+                    }
+                    None => _ = compacted.insert(key.clone(), location.clone()),
+                }
             }
             commit.changes.push(Change::Set { name: name.clone(), old: now.cloned(), new: new.cloned() });
         }
@@ -82,7 +97,16 @@ impl Transaction {
             commit.changes.extend(only_in(base, state).into_iter().map(Change::ForgetDropped));
         }
         commit.changes.extend(base.schemas.difference(&state.schemas).cloned().map(Change::DropSchema));
+        repoint(&mut commit.changes, |old| compacted.get(old));
         Ok(commit)
+    }
+
+    /// Whether `head` can stand for the table that was at `location`.
+    async fn is_same_table(&self, name: &Name, location: &str, head: &Table) -> Result<bool> {
+        match self.warehouse.load_table(name, location).await {
+            Err(error) if error.is_missing() => Ok(false),
+            earlier => Ok(head.was_only_compacted_since(&earlier?)),
+        }
     }
 
     /// A new view and a change to its table's columns must not both commit unaware of each other.
@@ -114,6 +138,18 @@ impl Transaction {
     }
 }
 
+/// Gives tables the metadata locations that `new_location` knows for their old ones.
+fn repoint<'a>(changes: &mut [Change], new_location: impl Fn(&String) -> Option<&'a String>) {
+    for change in changes {
+        if let Change::Set { new: Some(Relation::Table { metadata_location, .. }), .. }
+        | Change::RememberDropped(DroppedTable { metadata_location, .. }) = change
+            && let Some(new) = new_location(metadata_location)
+        {
+            metadata_location.clone_from(new);
+        }
+    }
+}
+
 fn changed_meanwhile(name: &Name, exists: bool) -> Error {
     let what = if exists { "changed" } else { "dropped or renamed" };
     Error::Conflict(format!("could not serialize access to \"{name}\": it was {what} meanwhile"))
@@ -126,16 +162,7 @@ impl Commit {
     }
 
     /// An error means that nothing was committed.
-    pub async fn publish(self) -> Result<Outcome> {
-        self.publish_if(false).await
-    }
-
-    /// As [`Self::publish`], but conflicted if it could make an open transaction conflict.
-    pub async fn publish_unless_in_the_way(self) -> Result<Outcome> {
-        self.publish_if(true).await
-    }
-
-    async fn publish_if(mut self, yields: bool) -> Result<Outcome> {
+    pub async fn publish(mut self) -> Result<Outcome> {
         // After every instant before the commit began, and forwards even if the clock is not.
         let newest = self.tables.values().map(|table| table.metadata.last_updated_ms).max().unwrap_or(0);
         let timestamp_ms = chrono::Utc::now().timestamp_millis().max(newest) + 1;
@@ -153,23 +180,11 @@ impl Commit {
         }
         let mut files = self.warehouse.store().write_all(new_files).await?;
         files.extend(self.tables.values().flat_map(|table| table.draft.files.iter().cloned()));
-        for change in &mut self.changes {
-            if let Change::Set { new: Some(Relation::Table { metadata_location, .. }), .. }
-            | Change::RememberDropped(DroppedTable { metadata_location, .. }) = change
-                && let Some(table) = self.tables.get(metadata_location)
-            {
-                metadata_location.clone_from(&table.metadata_location);
-            }
-        }
-        let writers_excluded = if yields { self.warehouse.registry.exclude_writers().await } else { None };
-        if yields && writers_excluded.is_none() {
-            return Ok(Outcome::Conflicted);
-        }
+        repoint(&mut self.changes, |key| Some(&self.tables.get(key)?.metadata_location));
         // From here the files may be live, even if this future is dropped.
         files.iter().for_each(|file| file.set_kept(true));
         let summary = self.summary();
         let outcome = self.warehouse.swap_audited(std::mem::take(&mut self.changes), versions, summary).await;
-        drop(writers_excluded);
         match outcome {
             Ok(Outcome::Committed) => {
                 superseded.iter().for_each(|location| self.warehouse.cache.forget(location));

@@ -5,12 +5,14 @@
 
 mod audit;
 mod commit;
+mod group;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use commit::Commit;
+pub use group::Joining;
 use parking_lot::Mutex;
 pub use turns::Turns;
 
@@ -46,18 +48,12 @@ impl Warehouse {
         Transaction::new(self.clone(), state, None)
     }
 
-    /// For several statements. While it lives, `VACUUM` keeps every table as it sees it and, if it
-    /// `may_write`, background compaction waits.
-    pub async fn begin(&self, may_write: bool) -> Result<Transaction> {
-        let mut registration = self.registry.register(may_write).await?;
+    /// For several statements. While it lives, `VACUUM` keeps every table as it sees it.
+    pub async fn begin(&self) -> Result<Transaction> {
+        let mut registration = self.registry.register().await?;
         let state = self.catalog().await?;
         registration.record(&state).await?;
         Ok(Transaction::new(self.clone(), state, Some(Arc::new(registration))))
-    }
-
-    /// Whether any process has a transaction open that may write.
-    pub async fn has_open_writers(&self) -> bool {
-        self.registry.exclude_writers().await.is_none()
     }
 
     /// Keeps `VACUUM` from this version and all later ones, for as long as the table or a clone lives.
@@ -118,6 +114,30 @@ impl Transaction {
                 Ok(Table { name: name.clone(), ..self.externals.lock()[location].clone() })
             }
         }
+    }
+
+    /// Each branch whose rows it has changed, of a table that it still has.
+    pub fn changed_branches(&self) -> Vec<Table> {
+        let drafts = self.touched.iter().filter_map(|name| {
+            let draft = self.drafts.get(self.state.relations.get(name)?.metadata_location()?)?;
+            Some(Table { name: name.clone(), ..draft.clone() })
+        });
+        drafts.flat_map(|draft| draft.branches()).filter(Table::has_uncommitted_rows).collect()
+    }
+
+    /// The same branch of `table`, with any later changes to its other branches.
+    pub async fn again(&self, table: &Table) -> Result<Table> {
+        self.table(table.name()).await?.on_branch(table.branch().unwrap_or(MAIN))
+    }
+
+    /// The same branch as it is in `latest`, under the name that it had when this transaction began.
+    pub async fn head_of(&self, table: &Table, latest: &CatalogState) -> Result<Option<Table>> {
+        let location_in = |state: &CatalogState, name: &Name| state.relations.get(name)?.metadata_location().cloned();
+        let name =
+            self.touched.iter().find(|name| location_in(&self.base, name).as_ref() == Some(&table.metadata_location));
+        let Some(location) = name.and_then(|name| location_in(latest, name)) else { return Ok(None) };
+        let head = self.warehouse.load_table(table.name(), &location).await?;
+        Ok(table.branch().and_then(|branch| head.on_branch(branch).ok()).filter(|head| head.uuid() == table.uuid()))
     }
 
     /// `pointer` is from [`Warehouse::declare_external`].

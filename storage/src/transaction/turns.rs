@@ -22,6 +22,10 @@ pub struct Turns {
 }
 
 impl Turns {
+    pub fn has_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// Waits for the turn of every table that `transaction` changes.
     pub async fn take_for(&mut self, transaction: &Transaction) {
         let changed = transaction.touched.iter().filter_map(|name| transaction.base.relations.get(name));

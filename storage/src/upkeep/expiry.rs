@@ -49,12 +49,24 @@ impl Table {
         Ok(kept)
     }
 
+    /// Whether it asks for `VACUUM`, and has something that may have outlived its retention.
+    pub fn is_due_for_vacuum(&self) -> Result<bool> {
+        let now_ms = chrono::Utc::now().timestamp_millis();
+        if !self.settings()?.auto_vacuum {
+            return Ok(false);
+        }
+        let kept = self.retained_snapshots(now_ms, None)?;
+        Ok(self.snapshots().iter().any(|snapshot| !kept.contains(&snapshot.snapshot_id))
+            || !self.clone().drop_expired_references(now_ms)?.is_empty())
+    }
+
     pub(super) fn remove_snapshots(&mut self, expired: &HashSet<i64>) -> Result<()> {
+        let removes_old_metadata = self.settings()?.removes_old_metadata;
         let metadata = self.edit()?;
-        metadata.snapshots.retain(|snapshot| !expired.contains(&snapshot.snapshot_id));
-        // A hole in the log would make a time in it read the version before.
-        let last_gone = metadata.snapshot_log.iter().rposition(|entry| expired.contains(&entry.snapshot_id));
-        metadata.snapshot_log.drain(..last_gone.map_or(0, |position| position + 1));
+        metadata.remove_snapshots(expired);
+        // `RESTORE` reads only the metadata files of kept versions.
+        let oldest = metadata.snapshots.iter().map(|snapshot| snapshot.timestamp_ms).min();
+        metadata.metadata_log.retain(|entry| !removes_old_metadata || Some(entry.timestamp_ms) >= oldest);
         for key in STATISTICS_KEYS {
             if let Some(files) = metadata.other.get_mut(key).and_then(|files| files.as_array_mut()) {
                 files.retain(|file| file["snapshot-id"].as_i64().is_none_or(|id| !expired.contains(&id)));

@@ -12,5 +12,6 @@ mod vacuum;
 mod verify;
 
 pub use check::Checked;
+pub use compaction::{Compaction, FileSizes};
 pub use sweep::Sweep;
 pub use vacuum::{Removal, Vacuum, VacuumOptions};

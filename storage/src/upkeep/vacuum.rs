@@ -1,6 +1,7 @@
 //! `VACUUM`: expiring snapshots, then removing the files that are the table's own and that nothing needs.
 //!
-//! The expiry is committed before any file goes, so a failure at any point leaves only orphans.
+//! The expiry is committed before any file goes, so a failure at any point leaves only orphans. Writers go on while the
+//! files are chosen: a new snapshot needs only new files, and those of a parent that is kept.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -10,10 +11,11 @@ use super::ownership::Ownership;
 use super::reachable::Reachable;
 use super::sweep::{Seen, Sweep};
 use crate::catalog::{Change, NewVersions};
+use crate::error::blocking;
 use crate::locks::Held;
 use crate::own_folder::OwnFolder;
 use crate::store::{Access, Place};
-use crate::{DroppedTable, Error, Name, Outcome, Result, Snapshot, Table, Transaction, Turns};
+use crate::{DroppedTable, Error, Name, Outcome, Relation, Result, Snapshot, Table, Transaction, Turns};
 
 #[derive(Clone, Copy, Debug)]
 pub struct VacuumOptions {
@@ -44,7 +46,6 @@ pub struct Vacuum {
     /// Each with its kind of [`Removal`], and its size.
     doomed: BTreeMap<Place, (&'static str, u64)>,
     seen: Seen,
-    turns: Turns,
     _no_backup: Held,
 }
 
@@ -52,12 +53,15 @@ fn now_ms() -> i64 {
     chrono::Utc::now().timestamp_millis()
 }
 
+/// Beside its present one.
+fn metadata_files(table: &Table) -> Result<impl Iterator<Item = String>> {
+    Ok(table.metadata.metadata_log.iter().map(|entry| entry.metadata_file.clone()).chain(table.archive_files()?))
+}
+
 impl Sweep {
     /// The snapshots that are `wanted` stay, whatever their age.
     pub async fn prepare_vacuum(&self, name: &Name, options: VacuumOptions, wanted: &HashSet<i64>) -> Result<Vacuum> {
         let no_backup = self.warehouse.registry.allow_removal().await?;
-        let mut turns = Turns::default();
-        turns.take(&self.warehouse, Vec::from_iter(self.first_pointer(name))).await;
         let transaction = self.begin_on(name).await?;
         let table = transaction.table(name).await?;
         table.check_is_own()?;
@@ -79,9 +83,9 @@ impl Sweep {
         if !vacuum.expired.is_empty() {
             next.remove_snapshots(&vacuum.expired)?;
         }
+        vacuum.choose_files(neighbours, Some(&next)).await?;
         vacuum.transaction.put_table(next);
-        vacuum.choose_files(neighbours).await?;
-        Ok(Vacuum { turns, ..vacuum })
+        Ok(vacuum)
     }
 
     /// `None` while the table can still be brought back, or is still being read.
@@ -103,7 +107,7 @@ impl Sweep {
             return Ok(None);
         }
         vacuum.expired = vacuum.table.snapshots().iter().map(|snapshot| snapshot.snapshot_id).collect();
-        vacuum.choose_files(neighbours).await?;
+        vacuum.choose_files(neighbours, None).await?;
         Ok(Some(vacuum))
     }
 }
@@ -135,7 +139,6 @@ impl Vacuum {
             expired: HashSet::new(),
             doomed: BTreeMap::new(),
             seen,
-            turns: Turns::default(),
             _no_backup: no_backup,
         })
     }
@@ -196,16 +199,19 @@ impl Vacuum {
     }
 
     /// The files that the table goes on needing.
-    async fn needed(&self, kept: &[Arc<Snapshot>]) -> Result<HashSet<Place>> {
+    async fn needed(&self, kept: &[Arc<Snapshot>], next: Option<&Table>) -> Result<HashSet<Place>> {
         let mut needed = Vec::from_iter(Reachable::from(&self.table, kept).await.complete()?);
         if let Some(odd) = needed.iter().find(|location| self.folder.may_hide(location)) {
             let name = self.table.name();
             return Err(Error::Unsupported(format!("removing files of \"{name}\", which names one as \"{odd}\",")));
         }
-        if self.dropped.is_none() {
-            needed.extend(self.table.metadata.metadata_log.iter().map(|entry| entry.metadata_file.clone()));
+        if let Some(next) = next {
+            needed.extend(metadata_files(next)?);
             needed.push(self.table.metadata_location.clone());
-            needed.extend_from_slice(&self.seen.metadata_locations);
+            for location in &self.seen.metadata_locations {
+                needed.push(location.clone());
+                needed.extend(Table::load(next.name.clone(), location, next.cache.clone()).await?.archive_files()?);
+            }
         }
         Ok(self.places(needed.into_iter()).collect())
     }
@@ -217,11 +223,12 @@ impl Vacuum {
         Ok(self.seen.oldest_start.map_or(cutoff, |start| cutoff.min(start)))
     }
 
-    async fn choose_files(&mut self, neighbours: Vec<Table>) -> Result<()> {
+    /// `next` is what the table becomes, unless it goes.
+    async fn choose_files(&mut self, neighbours: Vec<Table>, next: Option<&Table>) -> Result<()> {
         let (gone, kept) = self.divided_snapshots();
         // Listed first, so that a file that is committed while this runs is too young to be an orphan.
         let mut listed = self.folder.list().await?;
-        let needed = self.needed(&kept).await?;
+        let needed = self.needed(&kept, next).await?;
         listed.retain(|(file, ..)| !needed.contains(file));
         let updated_ms = self.table.metadata.last_updated_ms;
         let settled_ms = self.dropped.as_ref().map_or(updated_ms, |dropped| updated_ms.max(dropped.dropped_at_ms));
@@ -236,6 +243,7 @@ impl Vacuum {
 
         // A damaged old snapshot must be able to expire. What it hides is later found as orphans.
         let released = Reachable::from(&self.table, &gone).await.files.into_keys();
+        let released = released.chain(next.map(|_| metadata_files(&self.table)).transpose()?.into_iter().flatten());
         let mut doomed: BTreeMap<_, _> = self.places(released).map(|file| (file, "file")).collect();
         let cutoff = self.orphan_cutoff()?;
         for (file, _, written) in listed.iter().filter(|(file, ..)| ownership.is_own(file)) {
@@ -291,15 +299,41 @@ impl Vacuum {
                     .swap(vec![Change::ForgetDropped(dropped.clone())], NewVersions::new())
                     .await?
             }
-            None if self.transaction.has_changes() => self.transaction.as_it_stands().await?.publish().await?,
+            None if self.transaction.has_changes() => self.publish_expiry().await?,
             None => Outcome::Committed,
         };
-        self.turns = Turns::default();
         match outcome {
             Outcome::Committed => Ok(()),
             Outcome::Conflicted => Err(Error::Conflict(format!("\"{}\" was changed meanwhile", self.table.name()))),
             Outcome::Unknown(reason) => Err(Error::CommitUnknown(reason)),
         }
+    }
+
+    /// On top of any snapshots that have been added meanwhile.
+    async fn publish_expiry(&mut self) -> Result<Outcome> {
+        let mut turns = Turns::default();
+        turns.take_for(&self.transaction).await;
+        let warehouse = self.transaction.warehouse().clone();
+        let reader = warehouse.clone();
+        let name = self.table.name();
+        let mut transaction = warehouse.statement_at(blocking(move || reader.read_records()).await?);
+        let pointer = transaction.state().relations.get(name).and_then(Relation::metadata_location);
+        if pointer.is_none_or(|pointer| *pointer == self.table.metadata_location) {
+            return self.transaction.as_it_stands().await?.publish().await;
+        }
+        let mut table = transaction.table(name).await?;
+        let has_moved = |name: &String| table.references().get(name) != self.table.references().get(name);
+        if !table.has_only_grown_since(&self.table) || self.references.iter().any(has_moved) {
+            return Ok(Outcome::Conflicted);
+        }
+        self.references.iter().try_for_each(|name| table.drop_reference(name))?;
+        table.remove_snapshots(&self.expired)?;
+        // With its later snapshots, it may keep more of its archive.
+        for segment in Vec::from_iter(self.places(table.archive_files()?.into_iter())) {
+            self.doomed.remove(&segment);
+        }
+        transaction.put_table(table);
+        transaction.as_it_stands().await?.publish().await
     }
 
     /// Removes the manifest lists of expired snapshots, up to the first that a query has begun to

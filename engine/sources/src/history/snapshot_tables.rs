@@ -55,7 +55,10 @@ pub(super) fn references(table: &Table) -> Vec<CellColumn> {
 
 pub(super) fn properties(table: &Table) -> Vec<CellColumn> {
     let version = table.format_version().to_string();
-    let stored = table.properties().iter().filter(|(key, _)| !key.starts_with(tarn_storage::DISTINCT_PREFIX));
+    let stored = table
+        .properties()
+        .iter()
+        .filter(|(key, _)| !key.starts_with(tarn_storage::DISTINCT_PREFIX) && *key != tarn_storage::ARCHIVE_KEY);
     let stored = stored.map(|(key, value)| {
         (key.as_str(), if names_a_secret(key) && !key.starts_with("tarn.") { "********" } else { value.as_str() })
     });

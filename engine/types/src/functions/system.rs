@@ -19,7 +19,9 @@ pub(super) fn resolve(call: &Call) -> Resolved {
     let context = call.context;
     let objects = call.context.objects.clone();
     let name = |text: Option<&str>| Ok(Some(Typed::untyped(text.map(str::to_owned)).retyped(Name)));
-    if ["pg_backend_pid", "pg_cancel_backend", "last_query_id", "gen_random_uuid"].contains(&call.name) {
+    if ["pg_backend_pid", "pg_cancel_backend", "pg_terminate_backend", "last_query_id", "gen_random_uuid"]
+        .contains(&call.name)
+    {
         context.note_may_differ("it calls a volatile function");
     }
     match call.name {
@@ -42,11 +44,12 @@ pub(super) fn resolve(call: &Call) -> Resolved {
             context.notes.lock().asks_for_last_query = true;
             Ok(Some(Typed::untyped(context.last_query_id.as_deref().map(str::to_owned)).retyped(Text)))
         }
-        ("pg_cancel_backend", _) => Ok(call.matching(&[SqlType::Int4])?.map(|id| {
+        ("pg_cancel_backend" | "pg_terminate_backend", _) => Ok(call.matching(&[SqlType::Int4])?.map(|id| {
+            let terminates = call.name == "pg_terminate_backend";
             let connections = context.connections.clone();
             call_volatile(call.function(Properties::EFFECT), Bool, id, move |a| {
                 let ids = a.values::<Int32Type>(0)?;
-                a.build_bool(|row| connections.cancel(&objects.caller, ids[row]))
+                a.build_bool(|row| connections.cancel(&objects.caller, ids[row], terminates))
             })
         })),
         ("current_schema", []) => name(objects.current_schema()),

@@ -6,7 +6,7 @@ pub(super) mod position_file;
 pub(super) mod puffin;
 mod vector;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,9 @@ use super::{DataFile, FileEntry, Partition, Table};
 use crate::error::blocking;
 use crate::store::NewFiles;
 use crate::{Error, Result};
+
+/// A delete file of no more rows costs as little to write again as to keep.
+const ALWAYS_MERGED_ROWS: u64 = 4096;
 
 /// Rows of one data file, counted from 0.
 pub type Positions = roaring::RoaringTreemap;
@@ -57,6 +60,10 @@ impl DeleteFile {
     }
 }
 
+fn cache_key(id: &DeleteId) -> String {
+    serde_json::json!(id).to_string()
+}
+
 impl Table {
     /// Every row of `file` that is deleted by position, or masked.
     pub async fn deleted_positions(&self, file: &DataFile) -> Result<Arc<Positions>> {
@@ -69,7 +76,7 @@ impl Table {
 
     async fn read_positions(&self, deletes: &Arc<DeleteFile>) -> Result<Arc<PositionsByFile>> {
         let location = &deletes.location;
-        let key = serde_json::json!(deletes.id()).to_string();
+        let key = cache_key(&deletes.id());
         if let Some(Decoded::Positions(positions)) = self.cache.get(&key) {
             return Ok(positions);
         }
@@ -91,7 +98,34 @@ impl Table {
         Ok(positions)
     }
 
-    /// Records all the deleted rows of each file, in the form that the table's version calls for.
+    /// What to record when `rows` of `file` are deleted. The delete files that this takes in become `obsolete`.
+    ///
+    /// A vector must have all of a file's deleted rows. A position file takes in only those of about its own size, so
+    /// each position is written a logarithmic number of times.
+    pub(super) async fn rows_to_record(
+        &self,
+        file: &DataFile,
+        rows: &Arc<Positions>,
+        obsolete: &mut BTreeSet<DeleteId>,
+    ) -> Result<Arc<Positions>> {
+        let mut merged = file.deletes.clone();
+        if self.format_version() < 3 {
+            merged.retain(|deletes| deletes.referenced_file.is_some());
+            merged.sort_by_key(|deletes| deletes.rows);
+            let mut total = rows.len();
+            let is_small = |deletes: &&Arc<DeleteFile>| {
+                deletes.rows <= ALWAYS_MERGED_ROWS.max(2 * total) && {
+                    total += deletes.rows;
+                    true
+                }
+            };
+            merged.truncate(merged.iter().take_while(is_small).count());
+        }
+        obsolete.extend(merged.iter().filter(|deletes| deletes.referenced_file.is_some()).map(|deletes| deletes.id()));
+        self.deleted_positions(&DataFile { masked: Some(rows.clone()), deletes: merged, ..file.clone() }).await
+    }
+
+    /// Records the rows of each file, in the form that the table's version calls for.
     pub(super) fn encode_deletes(
         &self,
         deleted: &[(&DataFile, Arc<Positions>)],
@@ -110,7 +144,11 @@ impl Table {
         }
         let files = deleted.iter().map(|(file, rows)| {
             let bytes = position_file::encode(&[(file.location.as_str(), &**rows)])?;
-            store("parquet", (bytes, vec![entry_for(file, rows, "PARQUET")]))
+            let entries = store("parquet", (bytes, vec![entry_for(file, rows, "PARQUET")]))?;
+            // The next statement would read it back.
+            let positions = Decoded::Positions(HashMap::from([(file.location.clone(), rows.clone())]).into());
+            self.cache.insert(&cache_key(&(entries[0].location.clone(), None)), positions);
+            Ok(entries)
         });
         Ok(files.collect::<Result<Vec<_>>>()?.concat())
     }
