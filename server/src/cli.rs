@@ -84,10 +84,10 @@ struct Serve {
     /// The address to listen on, which must be loopback until TARN_PASSWORD is set; port 0 picks a free one [default: 127.0.0.1:5439]
     #[arg(long, env = "TARN_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
-    /// The most that one round of background compaction rewrites; 0 turns it off [default: 512MB]
+    /// The most that a round of background compaction rewrites of small files, and again of large; 0 turns it off [default: 512MB]
     #[arg(long, env = "TARN_OPTIMIZE_LIMIT", value_name = "SIZE")]
     optimize_limit: Option<String>,
-    /// The pause between rounds of background compaction [default: 10]
+    /// The pause between rounds of background compaction and VACUUM [default: 10]
     #[arg(long, env = "TARN_OPTIMIZE_INTERVAL", value_name = "SECONDS")]
     optimize_interval: Option<f64>,
     /// The pause between looks for materialized views that are behind; 0 turns that off [default: 1]

@@ -60,7 +60,7 @@ impl Error {
         source.downcast().unwrap_or_else(|source| Self::Io { action, location: location.to_string(), source })
     }
 
-    pub(crate) fn is_missing(&self) -> bool {
+    pub fn is_missing(&self) -> bool {
         matches!(self, Self::Io { source, .. } if source.kind() == std::io::ErrorKind::NotFound)
     }
 

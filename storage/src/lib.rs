@@ -42,7 +42,7 @@ pub use catalog::{
 pub use disposal::drop_elsewhere;
 pub use error::{Error, Result};
 pub use export::Export;
-pub use external::spark;
+pub use external::{hive, spark};
 pub use iceberg::{
     AddedFile, ColumnMetrics, ColumnSummary, Content, DISTINCT_PREFIX, DataFile, DeleteFile, FieldSummary,
     FileDifference, FileEntry, ManifestFile, Meaning, MovedRows, Operation, Partition, PartitionTerm, PlanCounts,
@@ -58,7 +58,9 @@ pub use postgres::{PostgresConnection, connect_postgres};
 pub use prune::{Bounds, Comparison, Predicate, Test, Zone, parquet_zones};
 pub use schema::{DefaultKind, Field, Schema, Type, stored_id};
 pub use spill::{SpillFile, SpillSpace};
-pub use store::{Call, Checksums, Fault, Faults, FileBytes, Prefetch, Store, StoreOptions, Stored, Tail, private};
+pub use store::{
+    Call, Checksums, Fault, Faults, FileBytes, PlainFile, Prefetch, Store, StoreOptions, Stored, Tail, private,
+};
 pub use transaction::{Commit, Joining, Transaction, Turns};
 pub use upkeep::{Checked, Compaction, FileSizes, Removal, Sweep, Vacuum, VacuumOptions};
 pub use value::Value;

@@ -65,6 +65,7 @@ use tarn_types::{Context, SqlType, Typed};
 
 pub use change::{
     ApplyOptions, BoundChange, LoadSource, bind_addresses, bind_change, bind_load, check_may_truncate, loaded_columns,
+    loaded_files,
 };
 pub use clause::{bind_clause, bind_tag_clause, check_clause};
 pub use environment::{Environment, Parameters, PolicyView, ReadView, Reads, Services, Sources, SystemTable};

@@ -13,7 +13,7 @@ use tarn_common::Result;
 use tarn_common::error::{fail, unsupported};
 use tarn_parser::name_of;
 use tarn_sources::scan::text_files::{FileKind, FileName};
-use tarn_sources::scan::{CsvOptions, Format, expand, open_files};
+use tarn_sources::scan::{CsvOptions, Format, InputFile, ReadOptions, expand, open_files};
 use tarn_types::cast::cast;
 use tarn_types::functions::{self, sets};
 use tarn_types::{SqlType, Typed, nested};
@@ -67,27 +67,26 @@ impl<'q> Binder<'q> {
         if name == "table_changes" {
             return self.table_changes(&positional(arguments)?)?.aliased(alias).map(FromItem::Independent);
         }
-        let Some(mut format) = format_named(&name) else {
+        let Some(format) = format_named(&name) else {
             return self.set_function(&name, positional(arguments)?, (alias, is_numbered), left);
         };
         let Some((files, options)) = arguments.split_first() else {
             fail!(UNKNOWN_FUNCTION, "{name} needs the path of a file")
         };
-        let mut seen = HashSet::new();
+        let (mut read, mut seen) = (ReadOptions::new(format), HashSet::new());
         for option in options {
-            match (named_argument(option), &mut format) {
-                (Some((option, value)), Format::Csv(csv)) => {
-                    let option = name_of(option);
-                    if !seen.insert(option.clone()) {
-                        fail!(SYNTAX_ERROR, "the option {option} is given more than once");
-                    }
-                    csv.set(&option, &self.constant_texts(value)?.concat())?
-                }
-                _ => return Err(unsupported(format!("the argument {option} of {name}"))),
+            let Some((option, value)) = named_argument(option) else {
+                return Err(unsupported(format!("the argument {option} of {name}")));
+            };
+            let option = name_of(option);
+            if !seen.insert(option.clone()) {
+                fail!(SYNTAX_ERROR, "the option {option} is given more than once");
             }
+            read.set(&name, &option, &self.constant_texts(value)?.concat())?;
         }
         let patterns = self.constant_texts(positional(std::slice::from_ref(files))?[0])?;
-        self.files(&name, &patterns, format)?.aliased(alias).map(FromItem::Independent)
+        let files = (patterns.join(", "), self.list_files(&patterns)?);
+        self.files(&name, files, read)?.aliased(alias).map(FromItem::Independent)
     }
 
     /// A constant as text, or an array constant as its elements' texts.
@@ -116,28 +115,24 @@ impl<'q> Binder<'q> {
             }
         };
         let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
-        self.files(&stem, &[path.to_owned()], format)
+        self.files(&stem, (path.to_owned(), self.list_files(&[path.to_owned()])?), ReadOptions::new(format))
     }
 
-    pub(crate) fn files(&self, name: &str, patterns: &[String], format: Format) -> Result<Relation> {
+    /// It fails unless the caller may read them all.
+    pub(crate) fn list_files(&self, patterns: &[String]) -> Result<Vec<InputFile>> {
         self.check_may_read_files()?;
+        let warehouse = self.environment.read_view.transaction.warehouse();
+        let store = warehouse.store().for_plain_files();
+        let check = |location: &str| self.rules().check_may_read_path(self.rights.holder, location, warehouse);
+        let each = patterns.iter().map(|pattern| self.context.interrupt.wait_for(expand(&store, pattern)));
+        let files = tokio::task::block_in_place(|| each.collect::<Result<Vec<_>>>())?.concat();
+        files.iter().try_for_each(|file| check(&file.stored.location)).map(|()| files)
+    }
+
+    /// `files` are from [`Self::list_files`], and come with a label.
+    pub(crate) fn files(&self, name: &str, files: (String, Vec<InputFile>), options: ReadOptions) -> Result<Relation> {
         self.context.note_unpinned("a file");
-        let open = || {
-            let warehouse = self.environment.read_view.transaction.warehouse();
-            let store = warehouse.store().for_plain_files();
-            let each = patterns.iter().map(|pattern| self.context.interrupt.wait_for(expand(&store, pattern)));
-            let files = each.collect::<Result<Vec<_>>>()?.concat();
-            files
-                .iter()
-                .try_for_each(|file| self.rules().check_may_read_path(self.rights.holder, &file.location, warehouse))?;
-            open_files(
-                (patterns.join(", "), store, files),
-                format,
-                &self.environment.scan,
-                self.context.zone,
-                &self.context.interrupt,
-            )
-        };
+        let open = || open_files(files, options, &self.environment.scan, self.context.zone, &self.context.interrupt);
         let mut relation = self.scan_provider("file", tokio::task::block_in_place(open)?)?.named(Some(name), &[])?;
         relation.columns.iter_mut().for_each(|column| column.ignores_case = true);
         Ok(relation)

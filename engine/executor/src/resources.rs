@@ -134,6 +134,7 @@ impl Resources {
             footers: self.footers.clone(),
             columns: switches.column_cache.then(|| self.columns.clone()),
             caches_plain_files: false,
+            guesses: None,
             meter,
             memory: self.memory.clone(),
         }

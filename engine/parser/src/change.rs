@@ -32,6 +32,8 @@ pub enum ChangeKind {
 pub struct Insert {
     pub overwrites: bool,
     pub columns: Vec<String>,
+    /// `BY NAME`: the source's names stand for the list of columns.
+    pub is_by_name: bool,
     /// `None` for `DEFAULT VALUES`.
     pub source: Option<Box<ast::Query>>,
     /// Of a long `VALUES` list, those after the one in `source`.
@@ -182,11 +184,18 @@ fn column_list(parser: &mut Parser) -> Result<Vec<String>> {
 
 fn insert(parser: &mut Parser, overwrites: bool) -> Result<Insert> {
     refuse_clause(parser, "INSERT", &["partition"])?;
+    let is_by_name = parser.eat("by name");
+    if !is_by_name {
+        parser.eat("by position");
+    }
     let columns = column_list(parser)?;
-    refuse_clause(parser, "INSERT", &["overriding", "by"])?;
+    refuse_clause(parser, "INSERT", &["overriding"])?;
+    if is_by_name && !columns.is_empty() || parser.eat("by name") {
+        fail!(SYNTAX_ERROR, "INSERT takes either a list of columns or BY NAME");
+    }
     let source = (!columns.is_empty() || !parser.eat("default values")).then(|| parser.parse_query()).transpose()?;
     if !parser.eat("on conflict") {
-        return Ok(Insert { overwrites, columns, source, more_rows: Vec::new(), on_conflict: None });
+        return Ok(Insert { overwrites, columns, is_by_name, source, more_rows: Vec::new(), on_conflict: None });
     }
     let constraint = parser.eat("on constraint").then(|| parser.name()).transpose()?;
     let key = if constraint.is_none() { column_list(parser)? } else { Vec::new() };
@@ -201,7 +210,14 @@ fn insert(parser: &mut Parser, overwrites: bool) -> Result<Insert> {
         OnConflict { columns, constraint: None, update: Some(_) } if columns.is_empty() => {
             fail!(SYNTAX_ERROR, "ON CONFLICT DO UPDATE requires inference specification or constraint name")
         }
-        _ => Ok(Insert { overwrites, columns, source, more_rows: Vec::new(), on_conflict: Some(on_conflict) }),
+        _ => Ok(Insert {
+            overwrites,
+            columns,
+            is_by_name,
+            source,
+            more_rows: Vec::new(),
+            on_conflict: Some(on_conflict),
+        }),
     }
 }
 

@@ -166,6 +166,9 @@ pub(crate) async fn truncate(
         }
         environment.note_read(table.name());
         remove_all_rows(&mut table).await?;
+        if table.branch() == Some(tarn_storage::MAIN) {
+            super::loaded_files::forget(transaction, &table);
+        }
         for column in (0..table.schema().fields.len()).filter(|_| restarts) {
             if rules::default_of(&table, &table.schema().fields[column])?.is_some_and(|own| own.counter.is_some()) {
                 constraints::start_counting(&mut table, column)?;

@@ -4,12 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::ArrayRef;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::streaming::PartitionStream;
 use tarn_binder::{Environment, SystemTable, rollup};
 use tarn_common::Result;
+use tarn_common::SqlState;
 use tarn_common::access::Caller;
 use tarn_sources::history::cells::{Cell, Contents, column, map_of, to_batch};
-use tarn_sources::scan::{BATCH_ROWS, TextFiles, text_table};
+use tarn_sources::scan::BATCH_ROWS;
 use tarn_storage::Value;
 use tarn_types::SqlType::{self, Bool, Float8, Int4, Int8, Text, Timestamptz};
 
@@ -19,8 +25,8 @@ type Emit<'a> = &'a mut dyn FnMut(Contents) -> Result<()>;
 
 /// A table that is read when the query runs, a batch at a time.
 struct Streamed {
-    columns: Vec<(String, SqlType)>,
-    read: Box<dyn Fn(Emit) -> Result<()> + Send + Sync>,
+    schema: SchemaRef,
+    read: Arc<dyn Fn(Emit) -> Result<()> + Send + Sync>,
 }
 
 impl std::fmt::Debug for Streamed {
@@ -29,13 +35,21 @@ impl std::fmt::Debug for Streamed {
     }
 }
 
-impl TextFiles for Streamed {
-    fn columns(&self) -> &[(String, SqlType)] {
-        &self.columns
+impl PartitionStream for Streamed {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
     }
 
-    fn read(&self, emit: &mut dyn FnMut(Vec<ArrayRef>) -> Result<()>) -> Result<()> {
-        (self.read)(&mut |(_, batch)| emit(batch.into_parts().1))
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut builder = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 2);
+        let (sender, read, schema) = (builder.tx(), self.read.clone(), self.schema.clone());
+        builder.spawn_blocking(move || {
+            let abandoned = |_| SqlState::CANCELLED.error("the rows are no longer wanted");
+            Ok(read(&mut |(_, batch)| {
+                sender.blocking_send(Ok(RecordBatch::try_new(schema.clone(), batch.into_parts().1)?)).map_err(abandoned)
+            })?)
+        });
+        builder.build()
     }
 }
 
@@ -52,7 +66,10 @@ fn streamed<T: 'static>(
         })?;
         emit(shown(&rows)?)
     };
-    text_table(Streamed { columns: shown(&[])?.0, read: Box::new(read) })
+    let columns = shown(&[])?.0;
+    let schema = Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|(name, ty)| ty.to_field(name)))));
+    let table = StreamingTable::try_new(schema.clone(), vec![Arc::new(Streamed { schema, read: Arc::new(read) })])?;
+    Ok((Arc::new(table), columns.into_iter().map(|(_, ty)| ty).collect()))
 }
 
 fn whole((columns, batch): Contents) -> Result<SystemTable> {

@@ -15,7 +15,7 @@ use tarn_common::{Result, SqlState};
 use tarn_executor::planner::StatementPlanner;
 use tarn_parser::{Alteration, Ast, CopyRows, Direction, Govern};
 use tarn_sources::copy::{self, CopyLayout, Input};
-use tarn_sources::scan::Batches;
+use tarn_sources::scan::{Batches, Guesses};
 use tarn_storage::{Name, Removal, Transaction};
 use tarn_types::SqlType;
 
@@ -26,6 +26,8 @@ use super::settings::{LOGIN, Settings, WORKLOAD};
 use super::{Column, Shared, Statement};
 use crate::command::{self, Done};
 use crate::govern::{Digest, Route, State, replay};
+
+const MOST_HELD_BYTES: usize = 16 << 20;
 
 /// What one attempt at a statement works with.
 pub(super) struct Attempt {
@@ -59,6 +61,28 @@ impl Outcome {
             let all = std::mem::replace(batches, stream::empty().boxed());
             let mut rest = all.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
             *batches = stream::iter(rest.try_next().await?.map(Ok)).chain(rest).boxed();
+        }
+        Ok(self)
+    }
+
+    /// Holds the rows back until they have all come, or else until the guessed types of files are confirmed. Until then,
+    /// the statement can start over. Whatever is stored waits for the same.
+    pub(super) async fn without_surprises(mut self, guesses: &Guesses, only_reads: bool) -> Result<Self> {
+        let mut has_ended = false;
+        if let Self::Rows { batches, .. } | Self::Lines(batches, ..) = &mut self {
+            let mut rest = std::mem::replace(batches, stream::empty().boxed()).fuse();
+            let (mut held, mut bytes) = (Vec::new(), 0);
+            while bytes < MOST_HELD_BYTES
+                && let Some(batch) = rest.try_next().await?
+            {
+                bytes += batch.get_array_memory_size();
+                held.push(Ok(batch));
+            }
+            has_ended = rest.is_done();
+            *batches = stream::iter(held).chain(rest).boxed();
+        }
+        if !(has_ended && only_reads) {
+            guesses.confirm().await?;
         }
         Ok(self)
     }
@@ -270,17 +294,27 @@ async fn run_copy(
     copy: &CopyRows,
     input: Option<Input>,
 ) -> Result<Outcome> {
-    let options = copy_options(copy)?;
     let file = copy.file.as_deref();
-    let query = match &copy.direction {
-        Direction::From { table, columns } => {
-            return command::copy_from(environment, transaction, (table, columns), (file, input), options)
-                .await
-                .map(Outcome::Done);
+    let query = match (&copy.direction, file) {
+        (Direction::From { table, columns }, Some(pattern)) => {
+            let done = command::copy_from_files(environment, transaction, (table, columns), pattern, &copy.options);
+            return done.await.map(Outcome::Done);
         }
-        Direction::To(query) => bind_query(environment, query)?,
+        (Direction::From { table, columns }, None) => {
+            let done =
+                command::copy_from_client(environment, transaction, (table, columns), input, copy_options(copy)?);
+            return done.await.map(Outcome::Done);
+        }
+        (Direction::To(query), _) => query,
     };
-    let run = |plan| async move { Ok(at_most(environment.run(plan).await?, *most_rows)) };
+    let (options, query) = (copy_options(copy)?, bind_query(environment, query)?);
+    let run = |plan| async move {
+        // A file must not appear before its types are sure.
+        let guesses = environment.scan.guesses.clone().filter(|_| file.is_some());
+        let confirmed =
+            stream::iter(guesses).filter_map(|guesses| async move { guesses.confirm().await.err().map(Err) });
+        Ok(at_most(environment.run(plan).await?, *most_rows).chain(confirmed).boxed())
+    };
     if let Some(file) = file {
         return command::copy_to_file(environment, (query.plan, query.columns), run, file, options)
             .await

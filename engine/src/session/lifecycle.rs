@@ -266,14 +266,30 @@ impl Job {
         })
     }
 
+    /// Whether a sample may settle the types of text files. Starting over would be charged to a budget twice.
+    fn may_guess(&self, ast: &Ast) -> bool {
+        self.trace.meter.limit.is_none()
+            && matches!(ast, Ast::Query(_) | Ast::Change(_) | Ast::CreateTable(_) | Ast::Copy(_))
+    }
+
     pub(super) async fn describe(mut self, ast: Arc<Ast>) -> Result<Description> {
         let mut attempts = 0;
         let mut patience = Patience::FULL;
+        let mut may_guess = self.may_guess(&ast);
         loop {
             let transaction = self.pin();
-            let environment = self.environment(transaction.clone()).await?;
+            let mut environment = self.environment(transaction.clone()).await?;
+            environment.scan.guesses = may_guess.then(Arc::default);
+            let described = dispatch::describe(&environment, &ast);
+            // A description is a promise.
+            if let Some(guesses) = environment.scan.guesses.as_ref().filter(|own| own.any())
+                && (described.is_err() || self.interrupt.guard(guesses.confirm()).await.is_err())
+            {
+                may_guess = false;
+                continue;
+            }
             attempts += 1;
-            match dispatch::describe(&environment, &ast) {
+            match described {
                 Err(error) if attempts < MOST_ATTEMPTS && self.was_overtaken(&error, &transaction).await? => {
                     self.look_again().await?
                 }
@@ -307,6 +323,7 @@ impl Job {
         let most_attempts = if input.is_some() { 1 } else { MOST_ATTEMPTS };
         let retry = if input.is_some() { Retry::Impossible } else { Retry::Possible };
         let mut lost_runs = 0;
+        let mut may_guess = self.may_guess(&statement.ast);
         let mut patience = Patience::FULL;
         loop {
             let mut transaction = self.pin();
@@ -315,7 +332,18 @@ impl Job {
             attempt.environment.scan.caches_plain_files = statement.ast.write_name().is_none();
             attempt.environment.rewrites = explains
                 || matches!(*statement.ast, Ast::Query(_) | Ast::Change(_) | Ast::CreateTable(_) | Ast::Copy(_));
+            attempt.environment.scan.guesses = may_guess.then(Arc::default);
             let mut outcome = dispatch::run(&attempt, &mut transaction, &statement, input.take()).await;
+            if let Some(guesses) = attempt.environment.scan.guesses.as_ref().filter(|own| own.any()) {
+                let promised = outcome.and_then(|own| own.if_promised(statement.promised_columns.as_deref()));
+                let only_reads = statement.ast.write_name().is_none();
+                outcome = self.interrupt.guard(async { promised?.without_surprises(guesses, only_reads).await }).await;
+                // Any error may come of a wrong type, or of a column that the sample lacks.
+                if outcome.is_err() && self.interrupt.check().is_ok() {
+                    may_guess = false;
+                    continue;
+                }
+            }
             // The changes since a refresh can hold rows that the query would never have met.
             if attempt.services.rewriter.findings().reads_changes {
                 outcome = self.interrupt.guard(async { outcome?.begun().await }).await;

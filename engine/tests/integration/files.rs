@@ -2,7 +2,9 @@
 
 mod csv_readings;
 mod json;
+mod landing;
 mod own_exports;
+mod sampling;
 
 use bytes::Bytes;
 use parquet::file::metadata::{

@@ -186,7 +186,7 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-fn integer<T: TryFrom<i64>>(text: &str, ty: &SqlType) -> Result<T> {
+pub fn integer<T: TryFrom<i64>>(text: &str, ty: &SqlType) -> Result<T> {
     match text.trim().parse::<i64>() {
         Ok(value) => value.try_into().map_err(|_| out_of_range(text, ty)),
         Err(error) if matches!(error.kind(), IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
@@ -217,7 +217,7 @@ fn respelled(text: &str) -> Option<String> {
     (is_spaced_well && plain != rest).then(|| format!("{sign}{plain}"))
 }
 
-fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str, ty: &SqlType) -> Result<T> {
+pub fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str, ty: &SqlType) -> Result<T> {
     let value: T = text.trim().parse().map_err(|_| invalid(text, ty))?;
     let has_magnitude =
         || text.split(['e', 'E']).next().is_some_and(|mantissa| mantissa.contains(|c| ('1'..='9').contains(&c)));

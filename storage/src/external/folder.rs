@@ -8,28 +8,16 @@ use arrow::datatypes::DataType;
 use super::fields::{self, TOP, id_of};
 use super::history::{History, Reader, Shape, Version};
 use super::listing::{Listed, Pending};
-use super::{External, footers, not_a_table, spelled_list, stable_hash};
+use super::{External, footers, hive, not_a_table, spelled_list, stable_hash};
 use crate::iceberg::MetadataCache;
 use crate::metadata::TableMetadata;
 use crate::store::Stored;
 use crate::{Error, Field, Result, Table, Type};
 
-const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
-/// Folders that show that not every file here is part of the table.
-const LOGS: [(&str, &str); 3] = [
-    ("_delta_log", "use STORED AS delta"),
-    (".hoodie", "use STORED AS hudi"),
-    ("_spark_metadata", "only Spark knows which of its files count"),
-];
-
 pub(super) struct Folder {
     files: Vec<Stored>,
     /// Each file's.
     partitions: Vec<Vec<(String, Option<String>)>>,
-}
-
-fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || name.starts_with('_') && !name.contains('=')
 }
 
 /// It changes whenever a file comes, goes or is overwritten.
@@ -42,18 +30,11 @@ fn version_id(files: &[Stored]) -> i64 {
 
 pub(super) async fn open(cache: &MetadataCache, external: External<'_>) -> Result<Arc<TableMetadata>> {
     let root = external.location;
-    let is_log = |name: &str| LOGS.iter().any(|(log, _)| *log == name);
-    let mut files = cache.store.list(root, move |name| !is_hidden(name) || is_log(name)).await?;
-    for file in &files {
-        if let Some((log, advice)) = LOGS.iter().find(|(log, _)| file.folders_under(root).any(|name| name == *log)) {
-            return Err(Error::Invalid(format!("\"{root}\" has a folder {log}; {advice}")));
-        }
-    }
-    // Writers leave empty files as marks.
-    files.retain(|file| file.size > 0 && (!is_hidden(file.name()) || file.location == root));
+    let files = hive::data_files(&cache.store, root).await?;
     let id = version_id(&files);
     let describe = async {
-        let partitions = files.iter().map(|file| partition_of(file, root)).collect::<Result<Vec<_>>>()?;
+        let partitions =
+            files.iter().map(|file| hive::keys_in(file.folders_under(root))).collect::<Result<Vec<_>>>()?;
         let timestamp_ms = files.iter().map(Stored::modified_ms).max();
         let timestamp_ms = timestamp_ms.ok_or_else(|| not_a_table("Parquet", root, "files"))?;
         let folder = Folder { files, partitions };
@@ -67,29 +48,6 @@ pub(super) async fn open(cache: &MetadataCache, external: External<'_>) -> Resul
         Ok(metadata)
     };
     cache.remembered(&format!("folder {id}"), TableMetadata::memory_bytes, describe).await
-}
-
-fn partition_of(file: &Stored, root: &str) -> Result<Vec<(String, Option<String>)>> {
-    let pairs = file.folders_under(root).filter_map(|name| name.split_once('='));
-    let pairs = pairs.map(|(key, value)| {
-        let value = (value != NULL_PARTITION).then(|| fields::percent_decoded(value)).transpose()?;
-        Ok((fields::percent_decoded(key)?, value))
-    });
-    pairs.collect()
-}
-
-/// A value counts as a number or a date only if it would be written just so.
-fn partition_type<'a>(mut values: impl Iterator<Item = &'a String> + Clone) -> Type {
-    let is_exactly = |text: &String, parsed: Option<String>| parsed.as_ref() == Some(text);
-    if values.clone().next().is_none() {
-        Type::String
-    } else if values.clone().all(|text| is_exactly(text, text.parse::<i64>().ok().map(|own| own.to_string()))) {
-        Type::Long
-    } else if values.all(|text| is_exactly(text, text.parse::<chrono::NaiveDate>().ok().map(|own| own.to_string()))) {
-        Type::Date
-    } else {
-        Type::String
-    }
 }
 
 fn field_of(parent: i32, stored: &arrow::datatypes::Field) -> Result<Field> {
@@ -214,7 +172,7 @@ impl Folder {
         }
         let mut partition_ids = Vec::new();
         for (position, key) in self.keys(0).enumerate() {
-            let ty = partition_type(self.partitions.iter().filter_map(move |own| own[position].1.as_ref()));
+            let ty = hive::key_type(self.partitions.iter().filter_map(move |own| own[position].1.as_ref()));
             partition_ids.push(id_of(TOP, key));
             columns.push(fields::named(id_of(TOP, key), key, ty, false));
         }

@@ -9,6 +9,7 @@ mod fields;
 mod folder;
 mod footers;
 mod history;
+pub mod hive;
 mod hudi;
 mod iceberg;
 mod json;

@@ -11,6 +11,7 @@ mod listing;
 mod locks;
 mod outside;
 mod place;
+mod plain;
 mod portable;
 pub mod private;
 mod reading;
@@ -37,6 +38,7 @@ pub use faults::{Call, Fault, Faults};
 pub use listing::Stored;
 pub(crate) use locks::{Access, Lock};
 pub(crate) use place::{Cloud, Object, Place};
+pub use plain::PlainFile;
 pub(crate) use portable::PortableStore;
 pub(crate) use reserve::Reserve;
 pub(crate) use settings::Settings;
@@ -157,7 +159,7 @@ impl Store {
     }
 
     /// Removes a file that no commit refers to, without waiting for a bucket. A failure leaves only an orphan.
-    pub(crate) fn discard(&self, location: &str) {
+    pub fn discard(&self, location: &str) {
         let warn = |result: Result<()>| result.unwrap_or_else(|error| tracing::warn!("an unused file stays: {error}"));
         match self.place(location) {
             Ok(Place::Local(path)) => warn(self.remove_local(&path)),

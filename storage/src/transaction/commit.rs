@@ -84,8 +84,11 @@ impl Transaction {
         for key in self.changed_records() {
             let [old, new, now] = [base, state, &latest].map(|state| state.records.get(key).cloned());
             if now != old {
-                let reason = "could not serialize access: the same role, grants or policies were changed meanwhile";
-                return Err(Error::Conflict(reason.into()));
+                let what = match key.starts_with("loaded/") {
+                    true => "files of the same folder were loaded",
+                    false => "the same role, grants or policies were changed",
+                };
+                return Err(Error::Conflict(format!("could not serialize access: {what} meanwhile")));
             }
             commit.changes.push(Change::Record { key: key.clone(), old, new });
         }

@@ -54,6 +54,9 @@ fn arbiters(target: &Target, clause: &OnConflict) -> Result<(Vec<Vec<usize>>, bo
 
 impl<'q> Binder<'q> {
     pub(super) fn insert(&mut self, target: &Target, insert: &'q Insert) -> Result<ChangedRows> {
+        if insert.is_by_name && insert.source.as_deref().is_none_or(|query| bare_values(query).is_some()) {
+            fail!(SYNTAX_ERROR, "INSERT BY NAME needs a query whose columns have names");
+        }
         let source = match insert.source.as_deref() {
             None => Relation::unit()?,
             Some(query) => match bare_values(query) {
@@ -61,8 +64,11 @@ impl<'q> Binder<'q> {
                 None => self.query(query)?,
             },
         };
-        let values =
-            target.filled(self, &insert.columns, source.columns.iter().map(Output::unsettled_value).collect())?;
+        let names = match insert.is_by_name {
+            true => source.columns.iter().map(|column| target.name_like(column)).collect(),
+            false => insert.columns.clone(),
+        };
+        let values = target.filled(self, &names, source.columns.iter().map(Output::unsettled_value).collect())?;
         let overwrites = insert.overwrites;
         let apply_options = ApplyOptions::new("INSERT 0", Operation::Merge);
         let apply_options = ApplyOptions { overwrites, depends_on_all_rows: overwrites, ..apply_options };

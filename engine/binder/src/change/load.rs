@@ -7,7 +7,7 @@ use datafusion::logical_expr::lit;
 use tarn_common::{Result, SqlState};
 use tarn_parser::WrittenName;
 use tarn_sources::copy::LoadedColumn;
-use tarn_sources::scan::Format;
+use tarn_sources::scan::{Format, InputFile, PathKeys, ReadOptions};
 use tarn_storage::Operation;
 use tarn_types::SqlType;
 use tarn_types::cast::cast_for_assignment;
@@ -20,7 +20,8 @@ use crate::{Binder, Environment};
 pub enum LoadSource<'a> {
     /// With the types of [`loaded_columns`].
     Rows(Arc<dyn TableProvider>),
-    Parquet(&'a str),
+    /// The pattern, and some of its [`loaded_files`].
+    Parquet(&'a str, Vec<InputFile>),
 }
 
 fn target_of_load(environment: &Environment, table: &WrittenName, names: &[String]) -> Result<Target> {
@@ -39,6 +40,10 @@ pub fn loaded_columns(environment: &Environment, table: &WrittenName, names: &[S
     columns.collect()
 }
 
+pub fn loaded_files(environment: &Environment, pattern: &str) -> Result<Vec<InputFile>> {
+    Binder::new(environment).list_files(&[pattern.to_owned()])
+}
+
 pub fn bind_load(
     environment: &Environment,
     table: &WrittenName,
@@ -52,7 +57,11 @@ pub fn bind_load(
         LoadSource::Rows(rows) => {
             binder.scan("copy", rows, listed.iter().map(|own| (own.name.clone(), own.ty.clone())).collect())?
         }
-        LoadSource::Parquet(path) => binder.files("copy", &[path.to_owned()], Format::Parquet)?,
+        LoadSource::Parquet(pattern, files) => {
+            let mut options = ReadOptions::new(Format::Parquet);
+            options.keys = PathKeys::Named(listed.iter().map(|column| column.name.clone()).collect());
+            binder.files("copy", (pattern.to_owned(), files), options)?
+        }
     };
     let mut unused: Vec<_> = source.columns.iter().collect();
     let mut values = Vec::new();

@@ -22,7 +22,7 @@ use tarn_sources::scan::Targets;
 use tarn_storage::{MAIN, Operation, Predicate, Table};
 use tarn_types::{SqlType, Typed, rules};
 
-pub use load::{LoadSource, bind_load, loaded_columns};
+pub use load::{LoadSource, bind_load, loaded_columns, loaded_files};
 pub use rights::check_may_truncate;
 pub(crate) use target::TargetColumn;
 

@@ -107,6 +107,13 @@ impl Target {
         Ok(row)
     }
 
+    /// That of the column which `source` stands for. A file's names count in any case.
+    pub(super) fn name_like(&self, source: &Output) -> String {
+        let names = || self.columns.iter().map(|column| &column.name);
+        let folded = || names().find(|name| source.ignores_case && name.eq_ignore_ascii_case(&source.name));
+        names().find(|name| **name == source.name).or_else(folded).unwrap_or(&source.name).clone()
+    }
+
     /// The table's own columns in a scan of it.
     pub(super) fn values_in(&self, scanned: &[Output]) -> Vec<Typed> {
         scanned[..self.columns.len()].iter().map(Output::value).collect()

@@ -25,6 +25,8 @@ pub enum Key<'a> {
     Attachment(&'a str),
     /// An attachment's URL with its password.
     AttachedUrl(&'a str),
+    /// The files of a folder that `ONLY_NEW` has loaded into the table with a UUID.
+    Loaded(&'a str, &'a str),
 }
 
 impl Key<'_> {
@@ -38,6 +40,7 @@ impl Key<'_> {
             Self::Tag(tag) => format!("tag/{tag}"),
             Self::Attachment(name) => format!("attachment/{name}"),
             Self::AttachedUrl(name) => format!("url/{name}"),
+            Self::Loaded(table, folder) => format!("loaded/{table}/{folder}"),
         }
     }
 
@@ -73,7 +76,8 @@ pub struct Rules {
 impl Rules {
     pub fn parse(records: Records) -> Result<Self> {
         let mut hasher = twox_hash::XxHash64::with_seed(0);
-        records.hash(&mut hasher);
+        // A load's progress is no rule.
+        records.iter().filter(|(key, _)| !key.starts_with("loaded/")).for_each(|record| record.hash(&mut hasher));
         let mut rules = Self { records: records.clone(), fingerprint: hasher.finish(), ..Self::default() };
         rules.roles.extend(Role::built_in().map(|role| (role.id, role)));
         let usage = Grant { role: PUBLIC, privilege: Privilege::Usage, column: None };

@@ -11,6 +11,7 @@ use tarn_common::units::readable_size;
 use tarn_common::{Result, SqlState};
 use tarn_plan::{Fence, NumberedRows, Recursion, SharedResult, Subplan};
 use tarn_sources::federation::RemoteTable;
+use tarn_sources::scan::text_files::TextTable;
 use tarn_sources::scan::{Hidden, Scanned, Source};
 
 use super::StatementPlanner;
@@ -115,8 +116,10 @@ impl Scans {
                     false => parts.push((shared.plan.clone(), apart)),
                 }
             }
-            self.has_unknown |=
-                provider.is::<StreamingTable>() || provider.is::<NumberedRows>() || provider.is::<RemoteTable>();
+            self.has_unknown |= provider.is::<StreamingTable>()
+                || provider.is::<TextTable>()
+                || provider.is::<NumberedRows>()
+                || provider.is::<RemoteTable>();
             Ok(TreeNodeRecursion::Continue)
         })?;
         prepared.iter().try_for_each(|part| self.add(part, apart, prepare))?;

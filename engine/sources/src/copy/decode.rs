@@ -9,6 +9,7 @@ use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tarn_common::{Error, Result, SqlState};
 use tarn_types::binary::utf8;
 use tarn_types::datetime::Zone;
@@ -24,6 +25,7 @@ use crate::scan::text_files::Limits;
 
 pub type Input = BoxStream<'static, Result<Bytes>>;
 
+#[derive(Clone)]
 pub struct LoadedColumn {
     pub name: String,
     pub ty: SqlType,
@@ -38,20 +40,35 @@ pub struct Decoder {
     nulls: Vec<[bool; 2]>,
     zone: Zone,
     pub schema: SchemaRef,
-    pub skipped: AtomicU64,
+    skipped: Arc<Skipped>,
+    /// Where there may be several.
+    pub(super) file: Option<String>,
+}
+
+/// The bad rows that a load has passed over.
+#[derive(Default)]
+pub struct Skipped {
+    pub count: AtomicU64,
+    pub listed: Mutex<Vec<String>>,
 }
 
 /// The column at fault, if it is one.
 type Fault = (Option<usize>, Error);
 
 impl Decoder {
-    pub fn new(options: Options, table: String, columns: Vec<LoadedColumn>, zone: Zone) -> Result<Self> {
+    pub fn new(
+        options: Options,
+        table: String,
+        columns: Vec<LoadedColumn>,
+        zone: Zone,
+        skipped: Arc<Skipped>,
+    ) -> Result<Self> {
         let listed = |list| chosen(list, columns.iter().map(|column| &column.name));
         let nulls = listed(&options.force_not_null)?.into_iter().zip(listed(&options.force_null)?);
         let nulls = nulls.map(|(never, even_quoted)| [!never, even_quoted]).collect();
         let schema =
             Arc::new(Schema::new(columns.iter().map(|column| column.ty.to_field(&column.name)).collect::<Vec<_>>()));
-        Ok(Self { options, table, columns, nulls, zone, schema, skipped: AtomicU64::new(0) })
+        Ok(Self { options, table, columns, nulls, zone, schema, skipped, file: None })
     }
 
     /// In the input's order.
@@ -106,8 +123,13 @@ impl Decoder {
         };
         faults.sort_by_key(|(start, _)| *start);
         for (start, fault) in faults {
-            if self.skipped.fetch_add(1, Ordering::Relaxed) >= self.options.reject_limit {
+            let earlier = self.skipped.count.fetch_add(1, Ordering::Relaxed);
+            if earlier >= self.options.reject_limit {
                 return Err(self.located(chunk, start, fault));
+            }
+            if earlier < self.options.most_listed as u64 {
+                let file = self.file.as_ref().map_or(String::new(), |name| format!("\"{name}\", "));
+                self.skipped.listed.lock().push(format!("skipped {file}{}", self.located(chunk, start, fault)));
             }
         }
         Ok(RecordBatch::try_new(self.schema.clone(), columns)?)

@@ -1,108 +1,95 @@
-//! `COPY`'s files on the server.
+//! The rows of the files that `COPY` loads, with what their `key=value` folders add.
 
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
-use tarn_common::error::fail;
-use tarn_common::{Error, Result, SqlState};
-use tarn_storage::Export;
-use tarn_types::SqlType;
+use tarn_common::{Error, Result};
 use tarn_types::datetime::Zone;
-use tarn_types::stored::{storable, storable_type};
+use tarn_types::input;
+use tarn_types::stored_values::repeated;
 use tokio::task::block_in_place;
 
-use super::{Format, Input, Options, lines};
-use crate::scan::Batches;
-use crate::scan::text_files::{Compressor, open_bytes, open_text};
+use super::{Decoder, Format, Input, LoadedColumn, Options, Skipped};
+use crate::scan::text_files::{Limits, open_bytes, open_text};
+use crate::scan::{Batches, InputFile, PathKeys};
 
 const READ_BYTES: u64 = 1 << 20;
-const ROW_GROUP_ROWS: usize = 128 << 10;
 
-pub fn file_input(path: &str, options: &Options) -> Result<Input> {
-    if path.contains("://") {
-        return Err(tarn_common::error::unsupported(
-            "COPY of CSV, JSON or text from a file that is not at a local path",
-        ));
-    }
-    let path = PathBuf::from(path);
-    let failed = |path: &Path, error| Error::from(tarn_storage::Error::io("read", path.display(), error));
+fn bytes_of(file: InputFile, options: &Options) -> Result<Input> {
     let mut reader: Box<dyn Read + Send> = match options.format {
-        Format::Binary => open_bytes(&path)?,
-        _ => Box::new(open_text(&path, options.encoding)?),
+        Format::Binary => open_bytes(&file)?,
+        _ => Box::new(open_text(&file, options.encoding)?),
     };
     let pieces = std::iter::from_fn(move || {
-        let mut bytes = Vec::with_capacity(READ_BYTES as usize);
+        let mut bytes = Vec::with_capacity(READ_BYTES.min(file.stored.size + 1) as usize);
         match block_in_place(|| (&mut reader).take(READ_BYTES).read_to_end(&mut bytes)) {
             Ok(0) => None,
             Ok(_) => Some(Ok(bytes.into())),
-            Err(error) => Some(Err(failed(&path, error))),
+            Err(error) => Some(Err(tarn_storage::Error::io("read", &file.name, error).into())),
         }
     });
     Ok(stream::iter(pieces).boxed())
 }
 
-/// The file appears whole or not at all. Gives the number of rows.
-pub async fn write_file(
-    path: &Path,
-    mut batches: Batches,
-    columns: Vec<(String, SqlType)>,
-    options: Options,
-    (zone, threads): (Zone, usize),
-) -> Result<u64> {
-    let failed = |error| Error::from(tarn_storage::Error::io("write", path.display(), error));
-    if path.exists() && !path.is_file() {
-        fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a regular file", path.display());
-    }
-    let count = Arc::<AtomicU64>::default();
-    let note = options.note().and_then(|note| note.to_text());
-    let export = Export::begin(path).map_err(failed)?;
-    if options.format == Format::Parquet {
-        let failed = |error| SqlState::IO_ERROR.error(format!("could not write \"{}\": {error}", path.display()));
-        let fields = columns.iter().map(|(name, ty)| storable_type(ty).to_field(name));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-        let properties = parquet::arrow::arrow_writer::ArrowWriterOptions::new()
-            .with_properties(properties.build())
-            .with_skip_arrow_metadata(true);
-        let mut writer =
-            ArrowWriter::try_new_with_options(export.file(), schema.clone(), properties).map_err(failed)?;
-        while let Some(batch) = batches.try_next().await? {
-            count.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-            let batch = RecordBatch::try_new(
-                schema.clone(),
-                batch
-                    .columns()
-                    .iter()
-                    .zip(&columns)
-                    .map(|(values, (_, ty))| storable(values, ty))
-                    .collect::<Result<_>>()?,
-            )?;
-            block_in_place(|| writer.write(&batch)).map_err(failed)?;
-        }
-        block_in_place(|| writer.close()).map_err(failed)?;
-    } else {
-        let mut compressor = options.compression.map(|own| own.compressor()).transpose().map_err(failed)?;
-        let mut lines = lines(batches, columns, options, (zone, threads), count.clone())?;
-        while let Some(lines) = lines.try_next().await? {
-            let written = block_in_place(|| match &mut compressor {
-                Some(compressor) => export.file().write_all(&compressor.compress(lines.value_data())?),
-                None => export.file().write_all(lines.value_data()),
+/// For each column, the one value that the file's path gives it.
+fn from_path(file: &InputFile, columns: &[LoadedColumn], zone: Zone) -> Result<Vec<Option<ArrayRef>>> {
+    let keys = file.keys(&PathKeys::Varying)?;
+    let value = |column: &LoadedColumn| {
+        let (_, text) = keys.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(&column.name))?;
+        Some(input::parse(&StringViewArray::from(vec![text.as_deref()]), &column.ty, zone))
+    };
+    columns.iter().map(|column| value(column).transpose()).collect()
+}
+
+/// They have the `columns`, and come in the files' order.
+pub fn file_rows(
+    files: Vec<InputFile>,
+    (table, columns, schema): (String, Vec<LoadedColumn>, SchemaRef),
+    (options, skipped): (Options, Arc<Skipped>),
+    (zone, threads, limits): (Zone, usize, Limits),
+) -> Batches {
+    let rows_of = move |file: &InputFile| {
+        let constants = from_path(file, &columns, zone)?;
+        // A JSON row may have a key of its folder too. A delimited one never does.
+        let is_named = options.format == Format::Json;
+        let own = columns.iter().zip(&constants).filter(|(_, constant)| is_named || constant.is_none());
+        let own = own.map(|(column, constant)| LoadedColumn {
+            if_null: column.if_null.clone().filter(|_| constant.is_none()),
+            ..column.clone()
+        });
+        let mut decoder = Decoder::new(options.clone(), table.clone(), own.collect(), zone, skipped.clone())?;
+        decoder.file = (!file.is_named_alone()).then(|| file.name.clone());
+        let input = block_in_place(|| bytes_of(file.clone(), &options))?;
+        let schema = schema.clone();
+        let completed = move |batch: RecordBatch| {
+            let mut own = batch.columns().iter().cloned();
+            let columns = constants.iter().filter_map(|constant| {
+                let Some(constant) = constant else { return own.next().map(Ok) };
+                let constant = repeated(constant, batch.num_rows());
+                Some(match is_named.then(|| own.next()).flatten() {
+                    Some(own) => constant.and_then(|constant| Ok(zip(&is_not_null(&own)?, &own, &constant)?)),
+                    None => constant,
+                })
             });
-            written.map_err(failed)?;
-        }
-        let rest = compressor.map(Compressor::finish).transpose().map_err(failed)?;
-        export.file().write_all(&rest.unwrap_or_default()).map_err(failed)?;
-    }
-    block_in_place(|| export.finish(note.as_deref())).map_err(failed)?;
-    Ok(count.load(Ordering::Relaxed))
+            Result::<_>::Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+        };
+        Result::<_>::Ok(
+            Arc::new(decoder).batches(input, threads, limits.clone()).map(move |batch| completed(batch?)).boxed(),
+        )
+    };
+    let each = stream::iter(files).flat_map(move |file| {
+        let placed = move |file: &InputFile, mut error: Error| {
+            if !file.is_named_alone() && error.is_about_data() {
+                error.message = format!("\"{}\", {error}", file.name);
+            }
+            error
+        };
+        stream::iter([rows_of(&file)]).try_flatten().map_err(move |error| placed(&file, error))
+    });
+    each.boxed()
 }

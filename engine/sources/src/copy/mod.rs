@@ -1,16 +1,20 @@
 //! The formats of `COPY`. On the way in, [`chunks`] cuts the bytes between rows, [`fields`] splits a row,
 //! and [`decode`] gives the fields their types, on all threads. [`encode`] is the way out.
+//! [`files`] and [`export`] read and write the files of the server or of a bucket.
 
 mod chunks;
 mod decode;
 mod encode;
+mod export;
 mod fields;
 mod files;
 mod options;
+mod parquet;
 
-pub use decode::{Decoder, Input, LoadedColumn};
+pub use decode::{Decoder, Input, LoadedColumn, Skipped};
 pub use encode::lines;
-pub use files::{file_input, write_file};
+pub use export::Export;
+pub use files::file_rows;
 pub use options::{Format, Options};
 
 /// How the binary format starts: its signature, its flags, and the length of an extension.

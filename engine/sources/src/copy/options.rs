@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use encoding_rs::Encoding;
+use parquet::basic::Compression as Codec;
 use tarn_common::error::{fail, unsupported};
 use tarn_common::{Result, SqlState};
 use tarn_types::input;
@@ -11,6 +12,8 @@ use tarn_types::input;
 use super::CopyLayout;
 use crate::scan::csv::ExportNote;
 use crate::scan::text_files::{Compression, FileKind, FileName, encoding_named};
+
+const MOST_LISTED_ROWS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -38,6 +41,12 @@ pub struct Options {
     pub encoding: Option<&'static Encoding>,
     /// That of a file to be written.
     pub(super) compression: Option<Compression>,
+    pub(super) parquet_codec: Codec,
+    /// The columns that an export has a level of folders for.
+    pub partition_by: Vec<String>,
+    /// `LOG_VERBOSITY`: how many skipped rows are reported one by one.
+    pub(super) most_listed: usize,
+    pub is_silent: bool,
     /// Whether a last line of `\.` is no row.
     pub(super) has_end_marker: bool,
 }
@@ -49,6 +58,18 @@ fn format_named(name: &str) -> Option<Format> {
         "binary" => Format::Binary,
         "json" | "jsonl" | "ndjson" => Format::Json,
         "parquet" => Format::Parquet,
+        _ => return None,
+    })
+}
+
+fn codec_named(name: &str) -> Option<Codec> {
+    Some(match name.to_ascii_lowercase().as_str() {
+        "none" | "uncompressed" => Codec::UNCOMPRESSED,
+        "snappy" => Codec::SNAPPY,
+        "zstd" => Codec::ZSTD(Default::default()),
+        "gzip" => Codec::GZIP(Default::default()),
+        "brotli" => Codec::BROTLI(Default::default()),
+        "lz4" | "lz4_raw" => Codec::LZ4_RAW,
         _ => return None,
     })
 }
@@ -115,10 +136,14 @@ impl Options {
             reject_limit: 0,
             encoding: None,
             compression: name.compression,
+            parquet_codec: Codec::SNAPPY,
+            partition_by: Vec::new(),
+            most_listed: 0,
+            is_silent: false,
             // As in PostgreSQL 18, it is a value in a CSV file. Older clients still send it.
             has_end_marker: format == Format::Text || is_csv && file.is_none(),
         };
-        let mut skips = false;
+        let (mut skips, is_export) = (false, !is_load && file.is_some());
         let is_text_load = is_load && (is_delimited || format == Format::Json);
         for (name, values) in given {
             let value = values.concat();
@@ -149,6 +174,28 @@ impl Options {
                 "reject_limit" if is_text_load => {
                     options.reject_limit = value.parse().ok().filter(|limit| *limit > 0).ok_or_else(invalid)?
                 }
+                "log_verbosity" if is_load => match value.to_ascii_lowercase().as_str() {
+                    "verbose" => options.most_listed = MOST_LISTED_ROWS,
+                    "silent" => options.is_silent = true,
+                    "default" => {}
+                    _ => return Err(invalid()),
+                },
+                "only_new" if is_load && file.is_some() => _ = flag()?,
+                "partition_by" if is_export && !values.is_empty() => options.partition_by.clone_from(values),
+                "compression" if is_export && format == Format::Parquet => {
+                    options.parquet_codec = codec_named(&value).ok_or_else(invalid)?
+                }
+                "compression" if is_export => {
+                    let given = match value.to_ascii_lowercase().as_str() {
+                        "none" | "uncompressed" => None,
+                        "snappy" => Some(Compression::Snappy),
+                        other => Some(Compression::of_extension(other).ok_or_else(invalid)?),
+                    };
+                    if options.compression.is_some_and(|named| Some(named) != given) {
+                        fail!(INVALID_PARAMETER, "the file's name and COMPRESSION {value} contradict each other");
+                    }
+                    options.compression = given;
+                }
                 "encoding" if encoding_named(&value)? == encoding_rs::UTF_8 => {}
                 "encoding" if is_text_load && file.is_some() => options.encoding = Some(encoding_named(&value)?),
                 _ => return Err(unsupported(format!("{} {value} in this kind of COPY", name.to_uppercase()))),
@@ -164,6 +211,24 @@ impl Options {
             return Err(unsupported("Parquet to or from the client").with_hint("Name a file on the server."));
         }
         options.check_characters().map(|()| options)
+    }
+
+    /// It is known before the files are, and so before their format is.
+    pub fn is_only_new(given: &[(String, Vec<String>)]) -> bool {
+        let is_on = |values: &[String]| values.is_empty() || input::boolean(&values.concat()) == Some(true);
+        given.iter().any(|(name, values)| name == "only_new" && is_on(values))
+    }
+
+    /// Of each file of a partitioned export.
+    pub(super) fn file_name(&self) -> String {
+        let kind = match self.format {
+            Format::Text => "tsv",
+            Format::Csv => "csv",
+            Format::Binary => "bin",
+            Format::Json => "json",
+            Format::Parquet => "parquet",
+        };
+        format!("data_0.{kind}{}", self.compression.map_or("", Compression::ending))
     }
 
     fn check_characters(&self) -> Result<()> {

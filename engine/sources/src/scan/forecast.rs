@@ -37,7 +37,7 @@ impl Source {
                 table.snapshot().map_or(Some(0), |own| own.summary.get("total-files-size")?.parse().ok())
             }
             Files::Chosen(_, files, _) => Some(files.iter().map(|file| file.size).sum()),
-            Files::Plain(files) => Some(files.iter().map(|file| file.size).sum()),
+            Files::Plain(plain) => Some(plain.files.iter().map(|file| file.size).sum()),
         }
     }
 

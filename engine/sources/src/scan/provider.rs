@@ -18,9 +18,10 @@ use tarn_types::stored::from_storage;
 
 use super::deletes::EqualityIndex;
 use super::exec::{Scan, ScanExec};
+use super::plain::PlainFiles;
 use super::queue::Batches;
 use super::row_filter::RowFilter;
-use super::{ColumnCache, FileSplit, FooterCache, Meter, Targets, to_predicate};
+use super::{ColumnCache, FileSplit, FooterCache, Guesses, Meter, Targets, to_predicate};
 
 #[derive(Clone)]
 pub struct ScanOptions {
@@ -34,6 +35,8 @@ pub struct ScanOptions {
     pub columns: Option<Arc<ColumnCache>>,
     /// Whether the statement reads plain files to query them, and not to load them once.
     pub caches_plain_files: bool,
+    /// Set if the statement can start over, so that a sample may settle the types of text files.
+    pub guesses: Option<Arc<Guesses>>,
     pub meter: Arc<Meter>,
     pub memory: Arc<Memory>,
 }
@@ -43,7 +46,7 @@ pub(super) enum Files {
     Iceberg(Box<Table>),
     /// Some of a table's files, and what statistics may skip in them.
     Chosen(Box<Table>, Arc<[DataFile]>, Predicate),
-    Plain(Vec<DataFile>),
+    Plain(Arc<PlainFiles>),
 }
 
 #[derive(Clone)]
@@ -154,6 +157,11 @@ impl Source {
     ) -> Result<ScanExec> {
         let predicate = self.pruned_by(filters);
         let projection = projection.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
+        if let Files::Plain(files) = &self.files {
+            let tested = filters.iter().flat_map(Expr::column_refs);
+            let tested = tested.filter_map(|column| self.arrow_schema.index_of(&column.name).ok());
+            files.check_readable(projection.iter().copied().chain(tested))?;
+        }
         let mut scan = Scan {
             filters: RowFilter::compile(filters, self, state)?,
             limit,
@@ -206,7 +214,7 @@ impl Source {
                 predicate = Predicate::All(vec![predicate, own.clone()]);
                 listed(files.to_vec())
             }
-            Files::Plain(files) => listed(files.clone()),
+            Files::Plain(files) => listed(files.matching(&predicate, &self.schema)),
         };
         self.targets.iter().try_for_each(|targets| targets.adopt(&mut plan))?;
         Ok(Scan {

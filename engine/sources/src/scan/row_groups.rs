@@ -78,8 +78,8 @@ fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<Vec
             format!("it should have {} rows, and its row groups say otherwise", data.rows),
         ));
     }
-    if let Files::Plain(_) = source.files {
-        return plain::match_by_name(source, footer);
+    if let Files::Plain(files) = &source.files {
+        return Ok(plain::match_by_name(source, files, footer));
     }
     if stored.iter().any(|field| stored_id(field).is_none()) && !source.schema.fields.iter().any(Field::has_stored_name)
     {
@@ -93,6 +93,10 @@ fn match_fields(source: &Source, data: &DataFile, footer: &Footer) -> Result<Vec
 
 /// In formats other than Iceberg, a file's partition value overrules whatever the file holds.
 pub(super) fn stored_field(source: &Source, data: &DataFile, footer: &Footer, field: &Field) -> Option<usize> {
+    // The ids in a plain file are those of some other table.
+    if let Files::Plain(_) = source.files {
+        return None;
+    }
     let is_overruled = data.constants.iter().any(|(id, _)| *id == field.id)
         && source.table().and_then(Table::external).is_some_and(|own| own.format != ExternalFormat::Iceberg);
     data.position_of(field, footer.values.schema().fields()).filter(|_| !is_overruled)

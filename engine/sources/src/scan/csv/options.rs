@@ -10,9 +10,10 @@ use tarn_storage::Export;
 use tarn_types::input;
 
 use super::spelling::{SPELLINGS, Spelling};
+use crate::scan::plain::InputFile;
 use crate::scan::text_files::encoding_named;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CsvOptions {
     pub(super) header: Option<bool>,
     pub(super) delimiter: Option<u8>,
@@ -87,7 +88,7 @@ impl CsvOptions {
             _ => {
                 return Err(unsupported(format!("the option {name} of read_csv")).with_hint(
                     "It takes header, delimiter, quote, escape, nullstr, skip, all_varchar, encoding, dateformat, \
-                     decimal_separator, ignore_errors and keep_blank_rows.",
+                     decimal_separator, ignore_errors, keep_blank_rows, filename, hive_partitioning and union_by_name.",
                 ));
             }
         }
@@ -105,11 +106,13 @@ impl CsvOptions {
     }
 
     /// With what the file's note adds. A user who asks for another dialect than it was written in gets just that.
-    pub(super) fn for_file(&self, path: &Path) -> Self {
+    pub(super) fn for_file(&self, file: &InputFile) -> Self {
         let agrees = |note: &ExportNote| {
             self.delimiter.is_none_or(|own| own == note.delimiter) && self.quote.is_none_or(|own| own == note.quote)
         };
-        let Some(note) = ExportNote::of(path).filter(agrees) else { return self.clone() };
+        let Some(note) = file.is_local().then(|| ExportNote::of(file.path())).flatten().filter(agrees) else {
+            return self.clone();
+        };
         Self {
             header: self.header.or(self.skip_lines.is_none_or(|lines| lines == 0).then_some(note.header)),
             delimiter: Some(note.delimiter),

@@ -11,7 +11,7 @@ use tarn_storage::Buffer;
 
 use super::escapes::{escaped_field_length, unescaped};
 use crate::scan::plain::read_error;
-use crate::scan::text_files::{Limits, OPEN_QUOTE, in_file, malformed};
+use crate::scan::text_files::{Limits, OPEN_QUOTE, equal_bytes, in_file, malformed};
 
 const MOST_FIELDS: usize = 10_000;
 /// Shorter records are not worth counting against the engine's memory.
@@ -36,6 +36,8 @@ pub(super) struct Record {
     text: String,
     /// Each field's place in `text`, and whether it was quoted.
     fields: Vec<(Range<usize>, bool)>,
+    /// Where the next field starts.
+    start: usize,
     /// Where the record starts, from 1.
     pub line: usize,
     /// If it takes several lines, which all have the same number of fields when quotes are ignored: that number.
@@ -57,7 +59,7 @@ impl Record {
 
     /// Whether it has nothing but delimiters.
     pub(super) fn is_blank(&self) -> bool {
-        self.text.is_empty() && self.fields.iter().all(|(_, is_quoted)| !is_quoted)
+        self.fields.iter().all(|(range, is_quoted)| range.is_empty() && !is_quoted)
     }
 
     /// How many fields have quotes, or more than blanks.
@@ -74,17 +76,40 @@ impl Record {
     }
 
     /// `None` for a field that is `null` without quotes.
-    pub(super) fn values<'a>(&'a self, null: &'a str) -> impl Iterator<Item = Option<&'a str>> {
-        self.fields
-            .iter()
-            .map(move |(range, is_quoted)| Some(&self.text[range.clone()]).filter(|text| *is_quoted || *text != null))
+    #[inline]
+    pub(super) fn value(&self, field: usize, null: &str) -> Option<&str> {
+        let (range, is_quoted) = &self.fields[field];
+        Some(&self.text[range.clone()]).filter(|text| *is_quoted || *text != null)
     }
 
     /// Ends a field with `text`.
     fn push(&mut self, text: &str, is_quoted: bool) {
-        let start = self.fields.last().map_or(0, |(range, _)| range.end);
         self.text.push_str(text);
-        self.fields.push((start..self.text.len(), is_quoted));
+        self.fields.push((self.start..self.text.len(), is_quoted));
+        self.start = self.text.len();
+    }
+
+    /// Starts the record with each field that a delimiter ends in `plain`, which has no quote. Gives their length.
+    fn start_with(&mut self, plain: &str, delimiter: u8) -> usize {
+        let (words, tail) = plain.as_bytes().as_chunks::<8>();
+        let mut last = [!delimiter; 8];
+        last[..tail.len()].copy_from_slice(tail);
+        let mut start = 0;
+        for (word, offset) in words.iter().chain([&last]).zip((0..).step_by(8)) {
+            let mut found = equal_bytes(*word, delimiter);
+            while found != 0 {
+                let end = offset + found.trailing_zeros() as usize / 8;
+                self.fields.push((start..end, false));
+                start = end + 1;
+                found &= found - 1;
+            }
+            if self.fields.len() > MOST_FIELDS {
+                break;
+            }
+        }
+        self.text.push_str(&plain[..start]);
+        self.start = start;
+        start
     }
 }
 
@@ -93,7 +118,7 @@ pub(super) struct Records<'a, R> {
     input: R,
     dialect: Dialect,
     limits: &'a Limits,
-    lines_read: usize,
+    pub lines_read: usize,
     line: Vec<u8>,
     /// Of the record so far, as written.
     bytes_read: usize,
@@ -136,6 +161,7 @@ impl<'a, R: BufRead> Records<'a, R> {
     pub(super) fn read(&mut self, record: &mut Record) -> Result<bool> {
         record.text.clear();
         record.fields.clear();
+        record.start = 0;
         record.line = self.lines_read + 1;
         record.width_by_line = None;
         self.line.clear();
@@ -203,6 +229,10 @@ impl<'a, R: BufRead> Records<'a, R> {
     fn split(&mut self, record: &mut Record, mut is_quoted: bool) -> Result<bool> {
         let Dialect { delimiter, is_padded, .. } = self.dialect;
         let mut rest = str::from_utf8(&self.line).map_err(|_| self.not_utf8())?;
+        if !is_quoted && !is_padded {
+            let quote = self.dialect.quote.and_then(|quote| memchr(quote, rest.as_bytes()));
+            rest = &rest[record.start_with(&rest[..quote.unwrap_or(rest.len())], delimiter)..];
+        }
         while record.len() <= MOST_FIELDS {
             if is_padded && !is_quoted {
                 rest = rest.trim_start_matches(' ');

@@ -9,8 +9,8 @@ use tarn_common::{Error, Result};
 use super::CsvOptions;
 use super::header::has_header;
 use super::layout::Sample;
-use super::records::{Record, Records, line_end};
-use crate::scan::plain::read_error;
+use super::records::{Dialect, Record, Records, line_end};
+use crate::scan::plain::{InputFile, read_error};
 use crate::scan::text_files::{FileKind, FileName, Limits, malformed, open_text};
 
 const SAMPLE_BYTES: u64 = 256 << 10;
@@ -24,7 +24,7 @@ pub(super) struct CsvTable<'a> {
     /// As they are written. None at all, if the file is empty.
     pub names: Vec<Option<String>>,
     pub has_header: bool,
-    pub delimiter: u8,
+    pub dialect: Dialect,
     /// Without a header: the blank rows that come first, and the one after them.
     leading_blanks: usize,
     first_row: Option<Record>,
@@ -33,7 +33,7 @@ pub(super) struct CsvTable<'a> {
     has_windows_line_ends: bool,
 }
 
-fn skip_lines(input: &mut impl BufRead, lines: usize, line_end: u8) -> std::io::Result<()> {
+pub(super) fn skip_lines(input: &mut impl BufRead, lines: usize, line_end: u8) -> std::io::Result<()> {
     for _ in 0..lines {
         if input.skip_until(line_end)? == 0 {
             break;
@@ -56,17 +56,18 @@ fn whole_lines(head: &[u8], line_end: u8) -> &[u8] {
 }
 
 impl<'a> CsvTable<'a> {
-    pub(super) fn open(path: &'a Path, options: &'a CsvOptions, limits: &'a Limits) -> Result<Self> {
+    pub(super) fn open(file: &'a InputFile, options: &'a CsvOptions, limits: &'a Limits) -> Result<Self> {
+        let path = file.path();
         let failed = |error| read_error(path, error);
         let kind = FileName::of(path)?.kind;
         if let Some(other @ (FileKind::Json | FileKind::Parquet)) = kind {
             return Err(other.contradicted(path, "csv"));
         }
-        let mut input = peek(open_text(path, options.encoding)?).map_err(failed)?;
+        let mut input = peek(open_text(file, options.encoding)?).map_err(failed)?;
         let line_end = if options.is_export { b'\n' } else { line_end(input.get_ref().0.get_ref(), options.quote()) };
         let skipped = options.skip_lines.unwrap_or_default();
         if skipped > 0 {
-            let mut rest = open_text(path, options.encoding)?;
+            let mut rest = open_text(file, options.encoding)?;
             skip_lines(&mut rest, skipped, line_end).map_err(failed)?;
             input = peek(rest).map_err(failed)?;
         }
@@ -82,7 +83,7 @@ impl<'a> CsvTable<'a> {
             records: Records::new(path, input, skipped.saturating_add(layout.lines_above), layout.dialect, limits),
             names: Vec::new(),
             has_header: false,
-            delimiter: layout.dialect.delimiter,
+            dialect: layout.dialect,
             leading_blanks: 0,
             first_row: None,
             keeps_blank_rows: options.keeps_blank_rows.or((is_report || options.skips_bad_rows).then_some(false)),
@@ -137,8 +138,18 @@ impl<'a> CsvTable<'a> {
         self.records.backslash_line
     }
 
-    /// Each has a field for each name.
-    pub(super) fn each_row(&mut self, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<()> {
+    /// How many lines come before the rows. `None` if blank ones are among those.
+    pub(super) fn lines_above_rows(&self) -> Option<usize> {
+        (self.leading_blanks == 0).then(|| self.first_row.as_ref().map_or(self.records.lines_read, |row| row.line - 1))
+    }
+
+    /// Whether a blank row is a row of NULLs wherever it is.
+    pub(super) fn keeps_all_blank_rows(&self) -> bool {
+        self.keeps_blank_rows == Some(true)
+    }
+
+    /// Each has a field for each name. It stops when it has used up `bytes`.
+    pub(super) fn each_row(&mut self, bytes: &mut usize, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<()> {
         let width = self.names.len();
         let blank = Record::blank(width);
         // Blank rows wait for what follows them.
@@ -161,6 +172,10 @@ impl<'a> CsvTable<'a> {
                 (0..std::mem::take(&mut blanks)).try_for_each(|_| visit(&blank))?;
                 visit(&record)?;
             }
+            *bytes = bytes.saturating_sub(record.bytes() + 1);
+            if *bytes == 0 {
+                return Ok(());
+            }
         }
         match self.keeps_blank_rows {
             // A spreadsheet saves every row that was ever formatted. COPY never ends a line as one does.
@@ -177,7 +192,8 @@ impl<'a> CsvTable<'a> {
 
     /// Many writers of TSV never quote. Two of their plain quotes must not join the rows between them.
     fn check_quoting(&self, record: &Record) -> Result<()> {
-        if record.width_by_line == Some(record.len()) && self.delimiter == b'\t' && self.options.quote.is_none() {
+        if record.width_by_line == Some(record.len()) && self.dialect.delimiter == b'\t' && self.options.quote.is_none()
+        {
             let problem =
                 format!("a quote on line {} could be text, or join it to the next line; set quote", record.line);
             return Err(

@@ -67,6 +67,16 @@ impl TypeCandidates {
         self.plain.ty.is_none()
     }
 
+    /// Whether its values are as SQL writes them, or are text, whatever the other columns hold.
+    pub(super) fn is_plain(&self, delimiter: u8) -> bool {
+        self.spelled.is_empty() && (self.grouped.is_none() || delimiter == b',')
+    }
+
+    /// That of a column which is plain.
+    pub(super) fn plain_type(&self) -> SqlType {
+        self.plain.settle()
+    }
+
     pub(super) fn observe(&mut self, text: &str, line: usize, spellings: &[Spelling]) {
         let is_plain = self.plain.ty != Some(SqlType::Text);
         if !is_plain && self.spelled.is_empty() || text.trim().is_empty() {

@@ -1,14 +1,15 @@
 //! Cutting a stream of JSON into its outermost objects, so that an array is never held whole. `COPY` does the same.
 
 use std::io::Read;
-use std::path::Path;
+use std::ops::ControlFlow;
 
 use memchr::{memchr_iter, memchr3};
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
 
 use super::tape::{Tape, Value};
-use crate::scan::plain::read_error;
+use crate::scan::plain::{InputFile, read_error};
+use crate::scan::text_files::pieces::surprise;
 use crate::scan::text_files::{Limits, in_file, malformed, open_text};
 
 const READ_BYTES: usize = 256 << 10;
@@ -60,7 +61,7 @@ pub fn row_length(bytes: &[u8]) -> Option<usize> {
 }
 
 /// Whether the rows so far are inside an array, whose end shows that the file is whole.
-#[derive(Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Brackets {
     is_open: bool,
 }
@@ -86,8 +87,37 @@ impl Brackets {
     }
 }
 
-pub(super) fn each_row(path: &Path, limits: &Limits, mut visit: impl FnMut(Value) -> Result<()>) -> Result<()> {
-    let mut input = open_text(path, None)?;
+/// Of a piece that has only whole rows. Its errors name no place.
+pub(super) fn each_row_of(
+    mut bytes: &[u8],
+    brackets: &mut Brackets,
+    limits: &Limits,
+    mut visit: impl FnMut(Value) -> Result<()>,
+) -> Result<()> {
+    let mut tape = Tape::new(limits);
+    loop {
+        let (filler, rest) = bytes.split_at(filler_length(bytes));
+        brackets.pass(filler)?;
+        let row = match tape.parse_quickly(rest) {
+            Some(row) => row,
+            None if rest.is_empty() => return Ok(()),
+            None => {
+                let row =
+                    row_length(rest).filter(|_| rest[0] == b'{').and_then(|end| str::from_utf8(&rest[..end]).ok());
+                tape.parse(row.ok_or_else(surprise)?)?
+            }
+        };
+        bytes = &rest[row.raw().len()..];
+        visit(row)?;
+    }
+}
+
+pub(super) fn each_row(
+    file: &InputFile,
+    limits: &Limits,
+    mut visit: impl FnMut(Value) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let (path, mut input) = (file.path(), open_text(file, None)?);
     let mut buffer = Vec::new();
     let mut brackets = Brackets::default();
     let mut tape = Tape::new(limits);
@@ -121,15 +151,23 @@ pub(super) fn each_row(path: &Path, limits: &Limits, mut visit: impl FnMut(Value
                 let problem = format!("each row must be a JSON object, and not {:?}", found.trim_end());
                 return Err(placed(SqlState::BAD_FILE_FORMAT.error(problem)));
             }
-            let length = row_length(rest);
-            if length.unwrap_or(rest.len()) > limits.longest_row {
-                return Err(in_file(path, limits.row_too_long(line_at(at), UNCLOSED_OBJECT)));
+            let row = match tape.parse_quickly(rest) {
+                Some(row) => row,
+                None => {
+                    let length = row_length(rest);
+                    if length.unwrap_or(rest.len()) > limits.longest_row {
+                        return Err(in_file(path, limits.row_too_long(line_at(at), UNCLOSED_OBJECT)));
+                    }
+                    let Some(length) = length else { break };
+                    let not_utf8 =
+                        |_| SqlState::BAD_FILE_FORMAT.error("it is not UTF-8").with_hint("Save the file as UTF-8.");
+                    tape.parse(str::from_utf8(&rest[..length]).map_err(not_utf8).map_err(placed)?).map_err(placed)?
+                }
+            };
+            if visit(row).map_err(placed)?.is_break() {
+                return Ok(());
             }
-            let Some(length) = length else { break };
-            let not_utf8 = |_| SqlState::BAD_FILE_FORMAT.error("it is not UTF-8").with_hint("Save the file as UTF-8.");
-            let row = str::from_utf8(&rest[..length]).map_err(not_utf8);
-            row.and_then(|row| tape.parse(row)).and_then(&mut visit).map_err(placed)?;
-            at += length;
+            at += row.raw().len();
             rows_passed += 1;
         }
         let line = line_at(at);

@@ -14,7 +14,7 @@ pub(super) const MOST_FIELDS: usize = 2000;
 const MOST_NESTED_FIELDS: usize = 100_000;
 
 /// The places of an object's fields, by name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Keys {
     names: Vec<String>,
     places: HashMap<String, usize>,
@@ -37,7 +37,7 @@ impl Keys {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 enum Shape {
     #[default]
     Null,
@@ -48,7 +48,7 @@ enum Shape {
     Text,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RowShape {
     shape: Shape,
     fields: usize,

@@ -8,16 +8,19 @@ use tarn_common::{Error, Result, SqlState};
 use tarn_storage::Buffer;
 use tarn_types::json::{self, TokenKind};
 
+use super::quick;
 use crate::scan::text_files::Limits;
 
 /// Types are walked by recursion.
 const DEEPEST: usize = 128;
 
-struct Node {
+pub(super) struct Node {
     /// In the row's text, which is at most 1 GB.
-    span: Range<u32>,
+    pub span: Range<u32>,
     /// With all that it holds.
-    nodes: u32,
+    pub nodes: u32,
+    /// False only for a string that surely has no backslash.
+    pub may_have_escapes: bool,
 }
 
 pub(super) struct Tape<'l> {
@@ -46,6 +49,13 @@ impl<'l> Tape<'l> {
         Self { nodes: Vec::new(), open: Vec::new(), limits, reserved: None }
     }
 
+    /// The object that `bytes` start with, if it is whole, short and ordinary.
+    pub(super) fn parse_quickly<'a>(&'a mut self, bytes: &'a [u8]) -> Option<Value<'a>> {
+        self.nodes.clear();
+        let length = quick::parse(bytes, &mut self.nodes)?;
+        Some(Value { row: str::from_utf8(&bytes[..length]).ok()?, nodes: &self.nodes })
+    }
+
     pub(super) fn parse<'a>(&'a mut self, row: &'a str) -> Result<Value<'a>> {
         let Self { nodes, open, limits, reserved } = self;
         let capacity = nodes.capacity();
@@ -69,7 +79,7 @@ impl<'l> Tape<'l> {
                     if role == TokenKind::Open {
                         open.push(nodes.len());
                     }
-                    nodes.push(Node { span: start..end, nodes: 1 });
+                    nodes.push(Node { span: start..end, nodes: 1, may_have_escapes: true });
                 }
             }
             Ok(())
@@ -101,6 +111,21 @@ impl<'a> Value<'a> {
         self.row.as_bytes()[self.nodes[0].span.start as usize]
     }
 
+    /// Where it holds `inner`.
+    pub(super) fn offset_of(self, inner: Self) -> usize {
+        (inner.nodes.as_ptr().addr() - self.nodes.as_ptr().addr()) / size_of::<Node>()
+    }
+
+    pub(super) fn at(self, offset: usize) -> Self {
+        Self { row: self.row, nodes: &self.nodes[offset..][..self.nodes[offset].nodes as usize] }
+    }
+
+    #[inline]
+    fn unquoted(self) -> Result<Cow<'a, str>> {
+        let raw = self.raw();
+        if self.nodes[0].may_have_escapes { unquote(raw) } else { Ok(raw[1..raw.len() - 1].into()) }
+    }
+
     /// An object's keys count too.
     pub(super) fn elements(self) -> impl Iterator<Item = Self> {
         let mut rest = &self.nodes[1..];
@@ -113,13 +138,13 @@ impl<'a> Value<'a> {
     pub(super) fn members(self) -> impl Iterator<Item = Result<(Cow<'a, str>, Self)>> {
         let mut elements = self.elements();
         std::iter::from_fn(move || elements.next().zip(elements.next()))
-            .map(|(key, value)| Ok((unquote(key.raw())?, value)))
+            .map(|(key, value)| Ok((key.unquoted()?, value)))
     }
 
     /// A string's own text, and anything else as JSON, the same however the file is laid out.
     pub(super) fn text(self) -> Result<Cow<'a, str>> {
         match self.first_byte() {
-            b'"' => unquote(self.raw()),
+            b'"' => self.unquoted(),
             b'{' | b'[' => {
                 let mut compact = String::new();
                 json::walk_with_nan(self.raw(), |_, token| {

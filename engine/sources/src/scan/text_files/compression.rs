@@ -17,7 +17,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    pub(super) fn of_extension(extension: &str) -> Option<Self> {
+    pub(crate) fn of_extension(extension: &str) -> Option<Self> {
         Some(match extension {
             "gz" | "gzip" => Self::Gzip,
             "zst" | "zstd" => Self::Zstd,
@@ -25,6 +25,15 @@ impl Compression {
             "sz" => Self::Snappy,
             _ => return None,
         })
+    }
+
+    pub(crate) fn ending(self) -> &'static str {
+        match self {
+            Self::Gzip => ".gz",
+            Self::Zstd => ".zst",
+            Self::Brotli => ".br",
+            Self::Snappy => ".sz",
+        }
     }
 
     /// Brotli has no signature.

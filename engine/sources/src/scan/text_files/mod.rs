@@ -1,30 +1,29 @@
-//! What the CSV and JSON readers share. Each reads its files twice: all of them to settle the
-//! types, so that a late value cannot contradict them, and again to stream the rows.
+//! What the CSV and JSON readers share.
+//!
+//! A column's type must hold its last value too. Where the statement can start over, a sample settles the types, and
+//! the files are read once, in [`pieces`] that all threads decode and check. Anything that the sample did not foretell
+//! is a surprise: the statement starts over, and reads every row for its types before it reads any for its values.
 
 mod compression;
 mod limits;
 mod name;
 mod numbers;
 mod open;
+pub(super) mod pieces;
+mod scalars;
+mod table;
 
 use std::path::Path;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::catalog::TableProvider;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use datafusion::physical_plan::streaming::PartitionStream;
-use tarn_common::{Error, Result, SqlState};
-use tarn_types::SqlType;
+use tarn_common::{Error, SqlState};
 
 pub use compression::{Compression, Compressor};
 pub use limits::{Limits, OPEN_QUOTE};
 pub use name::{FileKind, FileName};
 pub(super) use numbers::Numbers;
 pub use open::{encoding_named, open_bytes, open_text};
+pub(super) use scalars::Scalars;
+pub use table::{Guesses, TextTable};
 
 pub const BATCH_ROWS: usize = 8192;
 /// A batch of long or wide rows ends sooner.
@@ -32,11 +31,12 @@ pub(super) const BATCH_BYTES: usize = 4 << 20;
 /// What a value takes in a column of texts, beside its own bytes.
 pub(super) const CELL_BYTES: usize = 16;
 
-pub trait TextFiles: std::fmt::Debug + Send + Sync + 'static {
-    fn columns(&self) -> &[(String, SqlType)];
-
-    /// Hands over every row in order, a batch's columns at a time. This blocks.
-    fn read(&self, emit: &mut dyn FnMut(Vec<ArrayRef>) -> Result<()>) -> Result<()>;
+/// The top bit of each byte of `word` that is `byte`. For fields so short that a call of `memchr` would cost more.
+#[inline]
+pub(super) fn equal_bytes(word: [u8; 8], byte: u8) -> u64 {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
+    let differences = u64::from_le_bytes(word) ^ u64::from_le_bytes([byte; 8]);
+    !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS)
 }
 
 pub(super) fn malformed(path: &Path, problem: impl std::fmt::Display) -> Error {
@@ -46,42 +46,4 @@ pub(super) fn malformed(path: &Path, problem: impl std::fmt::Display) -> Error {
 pub(super) fn in_file(path: &Path, mut error: Error) -> Error {
     error.message = format!("could not read \"{}\": {error}", path.display());
     error
-}
-
-#[derive(Debug)]
-struct TextFileStream<F> {
-    files: Arc<F>,
-    schema: SchemaRef,
-}
-
-impl<F: TextFiles> PartitionStream for TextFileStream<F> {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut builder = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 2);
-        let sender = builder.tx();
-        let files = self.files.clone();
-        let schema = self.schema.clone();
-        builder.spawn_blocking(move || {
-            let abandoned = |_| SqlState::CANCELLED.error("the rows are no longer wanted");
-            Ok(files.read(&mut |columns| {
-                sender.blocking_send(Ok(RecordBatch::try_new(schema.clone(), columns)?)).map_err(abandoned)
-            })?)
-        });
-        builder.build()
-    }
-}
-
-pub fn table(files: impl TextFiles) -> Result<(Arc<dyn TableProvider>, Vec<SqlType>)> {
-    let schema = Arc::new(Schema::new(files.columns().iter().map(|(name, ty)| ty.to_field(name)).collect::<Vec<_>>()));
-    let types = files.columns().iter().map(|(_, ty)| ty.clone()).collect();
-    Ok((
-        Arc::new(StreamingTable::try_new(
-            schema.clone(),
-            vec![Arc::new(TextFileStream { files: Arc::new(files), schema })],
-        )?),
-        types,
-    ))
 }

@@ -5,7 +5,7 @@ use tarn_types::numeric_text::Written;
 use tarn_types::{Numeric, SqlType};
 
 /// A double keeps any number of this many digits.
-const SAFE_DIGITS: usize = 15;
+pub(super) const SAFE_DIGITS: usize = 15;
 
 /// What the numbers so far have shown.
 #[derive(Clone, Debug, Default)]

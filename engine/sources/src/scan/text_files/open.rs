@@ -1,8 +1,6 @@
 //! From a path to the file's bytes or text.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -10,7 +8,7 @@ use tarn_common::error::unsupported;
 use tarn_common::{Result, SqlState};
 
 use super::{Compression, FileName, malformed};
-use crate::scan::plain::read_error;
+use crate::scan::plain::{InputFile, read_error};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -46,13 +44,14 @@ pub fn encoding_named(name: &str) -> Result<&'static Encoding> {
 }
 
 /// The file's bytes, unpacked.
-pub fn open_bytes(path: &Path) -> Result<Box<dyn Read + Send>> {
+pub fn open_bytes(file: &InputFile) -> Result<Box<dyn Read + Send>> {
+    let path = file.path();
     let failed = |error| read_error(path, error);
-    if path.exists() && !path.is_file() {
+    if file.is_local() && path.exists() && !path.is_file() {
         return Err(malformed(path, "it is not a regular file"));
     }
     let named = FileName::of(path)?.compression;
-    let mut file = BufReader::new(File::open(path).map_err(failed)?);
+    let mut file = BufReader::new(file.store.open_plain(&file.stored)?);
     // The signature counts for more than the name, which a download may keep while it unpacks the file.
     let signed = Compression::of_signature(file.fill_buf().map_err(failed)?);
     Ok(match signed.or(named.filter(|named| *named == Compression::Brotli)) {
@@ -62,8 +61,9 @@ pub fn open_bytes(path: &Path) -> Result<Box<dyn Read + Send>> {
 }
 
 /// The file's text as UTF-8, unpacked, and past its byte order mark if it has one.
-pub fn open_text(path: &Path, encoding: Option<&'static Encoding>) -> Result<BufReader<Box<dyn Read + Send>>> {
-    let mut bytes = BufReader::new(open_bytes(path)?);
+pub fn open_text(file: &InputFile, encoding: Option<&'static Encoding>) -> Result<BufReader<Box<dyn Read + Send>>> {
+    let path = file.path();
+    let mut bytes = BufReader::new(open_bytes(file)?);
     let start = bytes.fill_buf().map_err(|error| read_error(path, error))?;
     if let Some((_, what)) = SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)) {
         return Err(unsupported(format!("reading \"{}\" as text, when it is {what},", path.display()))
