@@ -41,7 +41,7 @@ def free_port() -> int:
 
 
 @contextmanager
-def running_postgres(folder: Path) -> Iterator[int]:
+def running_postgres(folder: Path, more_settings: str = "") -> Iterator[int]:
     """The loopback port of a new server, which trusts the superuser tarn and has a database of that name."""
     with server_folder(folder) as home:
         port, log = free_port(), home / "log"
@@ -57,7 +57,7 @@ def running_postgres(folder: Path) -> Iterator[int]:
 
         run("initdb", "--username=tarn", "--auth=trust", "--locale=C", "--encoding=UTF8", "--no-sync")
         settings = "-c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c timezone=UTC"
-        run("pg_ctl", "start", "--wait", f"--log={log}", f"--options={settings}")
+        run("pg_ctl", "start", "--wait", f"--log={log}", f"--options={settings} {more_settings}")
         try:
             run("createdb", "--host=127.0.0.1", "--username=tarn", "tarn")
             yield port

@@ -13,11 +13,11 @@ ROOT = Path(__file__).parent.parent
 ORDER = {
     "engine": "login engine session govern command",
     "engine/executor": "explain cluster resources planner pipeline operators row_order",
-    "engine/sources": "copy history federation scan",
+    "engine/sources": "copy history replication federation scan",
     "storage": """
         upkeep transaction portable warehouse
         write external own_folder iceberg registry turn_queues locks catalog
-        journal store postgres network spill export disposal memory
+        journal store postgres_replication postgres network spill export disposal memory
         metadata pointer distinct prune value schema error
     """,
 }

@@ -112,6 +112,11 @@ impl Engine {
         self.administrator(false).vacuum_forever(interval).await;
     }
 
+    /// Until it is dropped, copies and follows the tables of each enabled subscription.
+    pub async fn subscribe_in_background(&self) {
+        self.administrator(false).subscribe_forever().await;
+    }
+
     /// Until it is dropped, looks each `interval` for `auto` materialized views that are behind, and refreshes them.
     pub async fn refresh_in_background(&self, interval: Duration) {
         self.administrator(false).refresh_forever(interval).await;

@@ -188,6 +188,7 @@ async fn serve(Bound { server, http, background, refresh }: Bound, engine: Engin
             _ = signals.next() => {}
             () = engine.optimize_in_background(interval, most_bytes), if most_bytes > 0 => {}
             () = engine.vacuum_in_background(interval) => {}
+            () = engine.subscribe_in_background() => {}
             () = engine.refresh_in_background(refresh), if !refresh.is_zero() => {}
         }
     };

@@ -113,8 +113,8 @@ pub(crate) fn take_parameter(url: &mut String, key: &str) -> Option<String> {
     Some(value)
 }
 
-/// No error shows the URL, which may hold a password. A server that cannot be reached is [`Error::Unavailable`].
-pub async fn connect_postgres(url: &str) -> Result<PostgresConnection> {
+/// With the time that connecting may take. No error shows the URL, which may hold a password.
+pub(crate) fn configured(url: &str) -> Result<(Config, MakeRustlsConnect, Duration)> {
     let mut url = url.to_owned();
     let [mode, root_file] = ["sslmode", "sslrootcert"].map(|key| take_parameter(&mut url, key));
     let invalid = |reason: String| Error::Invalid(format!("the PostgreSQL URL is not valid: {reason}"));
@@ -132,6 +132,12 @@ pub async fn connect_postgres(url: &str) -> Result<PostgresConnection> {
     if config.get_application_name().is_none() {
         config.application_name("tarn");
     }
+    Ok((config, tls, timeout))
+}
+
+/// A server that cannot be reached is [`Error::Unavailable`].
+pub async fn connect_postgres(url: &str) -> Result<PostgresConnection> {
+    let (config, tls, timeout) = configured(url)?;
     network::spawn(async move {
         let unavailable = |reason: String| Error::Unavailable(format!("could not connect to PostgreSQL: {reason}"));
         let connected = tokio::time::timeout(timeout, config.connect(tls.clone())).await;

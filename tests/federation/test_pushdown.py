@@ -322,6 +322,15 @@ def test_parameters_are_pushed_and_stay_values(twins):
         assert bool(found) == (text in TEXTS)
 
 
+@pytest.mark.parametrize("mark", ["(SELECT max(id) FROM {})", "coalesce((SELECT max(id) FROM {}), 0)"])
+def test_a_watermark_is_pushed(twins, mark):
+    local = f"{twins.remote.product} WHERE id < 8"
+    query = f"SELECT id FROM {twins.table} WHERE id > {mark.format(local)}"
+    sent = [line for (line,) in rows(twins.db, f"EXPLAIN ANALYZE {query}") if "Remote scan" in line]
+    assert len(sent) == 1 and "WHERE" in sent[0] and "> 7" in sent[0], sent
+    assert min(rows(twins.db, query)) == (8,)
+
+
 def test_the_off_switch_keeps_the_work_here(twins):
     query = "SELECT mood, count(*) FROM $t WHERE id > 5 GROUP BY 1 ORDER BY 1 LIMIT 2"
     with twins.db.transaction():

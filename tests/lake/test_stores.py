@@ -216,3 +216,22 @@ def test_the_warehouses_own_files_are_not_for_other_roles(tarn, root, flags, sea
         db.execute("SET ROLE reader")
         refused(db, f"SELECT * FROM read_parquet('{file.replace('s3:', 's3a:')}')", "42501")
         refused(db, f"CREATE EXTERNAL TABLE e STORED AS parquet LOCATION '{root}'", "42501")
+
+
+def test_files_land_from_a_bucket_and_are_exported_to_one(lake, root, seaweedfs):
+    out, total = "s3://files/landing", "SELECT count(*), sum(n), max(a) FROM {}"
+    lake.execute(f"CREATE TABLE t AS SELECT *, (ARRAY['a/b', 'c d'])[n % 2 + 1] AS tag FROM ({LARGE}) large")
+    lake.execute(f"COPY t TO '{out}/one.csv' (HEADER)")
+    expected = lake.execute(total.format("t")).fetchall()
+    assert lake.execute(total.format(f"'{out}/one.csv'")).fetchall() == expected
+
+    lake.execute(f"COPY t TO '{out}/json' (FORMAT json, PARTITION_BY (tag), COMPRESSION gzip)")
+    assert {key.split("/")[-2] for key in keys_under(seaweedfs, f"{out}/json")} == {"tag=a%2Fb", "tag=c%20d"}
+    lake.execute("CREATE TABLE u (n int, a text, b text, tag text)")
+    for count in [200_000, 0]:
+        assert lake.execute(f"COPY u FROM '{out}/json/**/*.json.gz' (ONLY_NEW)").rowcount == count
+    assert lake.execute("SELECT count(*) FROM (TABLE t EXCEPT TABLE u) missing").fetchall() == [(0,)]
+
+    lake.execute(f"COPY t TO '{out}/parquet' (FORMAT parquet, PARTITION_BY (tag), COMPRESSION zstd)")
+    assert lake.execute(f"SELECT min(n) FROM read_parquet('{out}/parquet') WHERE tag = 'a/b'").fetchall() == [(2,)]
+    refused(lake, f"COPY t TO '{root}/public/x.csv'", "42501", "inside the warehouse")

@@ -27,6 +27,7 @@ mod nested_casts;
 mod redaction;
 mod respell;
 mod statement;
+mod subscription;
 mod token_stream;
 mod tokens;
 mod transaction;
@@ -61,6 +62,7 @@ pub use redaction::holds_a_secret;
 pub use redaction::{may_read_a_secret, up_to_any_secret, without_constants, without_salt, without_secrets};
 pub use respell::Mark;
 pub use statement::parse_query;
+pub use subscription::{Subscription, SubscriptionAction};
 pub use tarn_common::too_deep;
 pub use token_stream::split_statements;
 pub use transaction::{Modes, TransactionControl};
@@ -93,6 +95,7 @@ pub enum Ast {
     CreateRollup(Box<CreateRollup>),
     CreateExternal(Box<CreateExternal>),
     Attach(Box<Attach>),
+    Subscription(Box<Subscription>),
     Detach {
         name: String,
         if_exists: bool,
@@ -150,6 +153,7 @@ impl Ast {
             Self::CreateView(_) => "CREATE VIEW",
             Self::CreateRollup(_) => "CREATE MATERIALIZED VIEW",
             Self::Attach(_) => "ATTACH",
+            Self::Subscription(statement) => statement.tag(),
             Self::Detach { .. } => "DETACH",
             Self::Refresh(_) => "REFRESH MATERIALIZED VIEW",
             Self::CreateSchema { .. } => "CREATE SCHEMA",

@@ -16,11 +16,12 @@ use super::{Ast, Govern};
 static BEFORE_SECRET: LazyLock<Regex> = LazyLock::new(|| {
     let role = r"(create|alter)\s+(role|user|group)\b(\s+\w+)?";
     pattern(&format!(
-        r"(?i)pass|pwd|identified|secret|credential|[-_.]key|apikey|token|salt|pepper|set_config|://|\b(attach|execute)\b|{role}"
+        r"(?i)pass|pwd|identified|secret|credential|[-_.]key|apikey|token|salt|pepper|set_config|://|\b(attach|execute|subscription)\b|{role}"
     ))
 });
-static UNFIT_FOR_HISTORY: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?is)\battach\b|(create|alter)\s+(role|user)\b.*(pas|pwd)"));
+static UNFIT_FOR_HISTORY: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?is)\battach\b|\bsubscription\b.*\bconnection\b|(create|alter)\s+(role|user)\b.*(pas|pwd)")
+});
 static SET_CONFIG: LazyLock<Regex> = LazyLock::new(|| pattern("(?i-u)set_config"));
 static HASH: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\b(md5|sha\d*|digest|hmac|hash\w*)\W*\("));
 static SETTING_READ: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)current_setting\W*\(\s*(?:'([^']*)'\s*[,)])?"));
@@ -132,6 +133,12 @@ pub fn without_secrets(ast: &Ast, sql: &str) -> Option<String> {
         _ if SET_CONFIG.is_match(sql) && may_set_a_secret(sql) => Some(without_constants(sql)),
         // A setting's value needs no quotes.
         _ if sets_a_secret(ast) => Some(blanked(sql, |tokens, at| tokens[..at].iter().any(is_assignment))),
+        Ast::Subscription(_) => {
+            let follows_connection = |tokens: &[Token], at: usize| {
+                at > 0 && string(&tokens[at]).is_some() && word(&tokens[at - 1]).is_some_and(|own| own == "connection")
+            };
+            Some(blanked(sql, follows_connection))
+        }
         // A query is kept whole, to be replayed, and the strings in a change are rows.
         Ast::Query(_) | Ast::Change(_) | Ast::PreparedOrCursor(_) => None,
         _ => names_a_secret(sql).then(|| without_passwords(sql)).filter(|text| text != sql),

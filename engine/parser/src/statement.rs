@@ -119,6 +119,9 @@ pub(crate) fn statement(parser: &mut Parser, sql: &str) -> Result<Ast> {
             if parser.consume_token(&Token::Mul) { Ok(()) } else { parser.name().map(|_| ()) }
                 .map(|()| Ast::Idle("UNLISTEN"))
         }
+        _ if parser.eat("create subscription") => super::subscription::parse(parser, "CREATE"),
+        _ if parser.eat("alter subscription") => super::subscription::parse(parser, "ALTER"),
+        _ if parser.eat("drop subscription") => super::subscription::parse(parser, "DROP"),
         _ if parser.eat("create") => create(parser, sql),
         _ if parser.eat("drop") => drop(parser),
         _ if parser.eat("undrop table") => Ok(Ast::Undrop(written_name(parser)?)),
@@ -286,5 +289,8 @@ fn explain(parser: &mut Parser, sql: &str) -> Result<Ast> {
     if ["explain", "attach"].contains(&parser.peek_word().as_str()) {
         return parser.mistake("a statement");
     }
-    Ok(Ast::Explain { options, statement: Box::new(statement(parser, sql)?) })
+    match statement(parser, sql)? {
+        Ast::Subscription(own) => Err(unsupported(format!("EXPLAIN of {}", own.tag()))),
+        explained => Ok(Ast::Explain { options, statement: Box::new(explained) }),
+    }
 }

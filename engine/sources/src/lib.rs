@@ -12,4 +12,5 @@
 pub mod copy;
 pub mod federation;
 pub mod history;
+pub mod replication;
 pub mod scan;

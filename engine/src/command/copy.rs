@@ -51,10 +51,13 @@ async fn load(
     let source = match rows {
         Rows::Files(pattern, files) if options.format == Format::Parquet => LoadSource::Parquet(pattern, files),
         Rows::Files(_, files) => {
+            let files = InputFile::watched(&files, &environment.scan.meter);
             let target = (table.name.clone(), loaded, schema.clone());
             streamed(file_rows(files, target, (options, skipped.clone()), (zone, threads, limits)))?
         }
         Rows::Client(input) => {
+            let meter = environment.scan.meter.clone();
+            let input = input.inspect_ok(move |bytes| meter.progress.advance(bytes.len() as u64)).boxed();
             let decoder = Decoder::new(options, table.name.clone(), loaded, zone, skipped.clone())?;
             streamed(Arc::new(decoder).batches(input, threads, limits))?
         }

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
+use tarn_common::Result;
 use tarn_common::access::Key;
 use tarn_common::error::unsupported;
-use tarn_common::{Result, SqlState};
 use tarn_sources::scan::InputFile;
 use tarn_storage::{MAIN, Table, Transaction};
 
@@ -15,12 +15,6 @@ const MOST_NAMED: usize = 20;
 
 /// Each file's size and stamp, by its name.
 type Folder = BTreeMap<String, String>;
-
-fn read(transaction: &Transaction, key: Key) -> Result<Folder> {
-    let parsed = transaction.state().records.get(&key.text()).map(|json| serde_json::from_str(json)).transpose();
-    let damaged = |error| SqlState::DAMAGED_DATA.error(format!("a record of loaded files is damaged: {error}"));
-    Ok(parsed.map_err(damaged)?.unwrap_or_default())
-}
 
 /// Notes `files` as loaded. Gives those that were not yet, and notices of those that have changed since.
 pub(super) fn take_new(
@@ -37,7 +31,10 @@ pub(super) fn take_new(
         let (folder, name) = file.stored.location.rsplit_once('/').unwrap_or_default();
         let known = match folders.get_mut(folder) {
             Some(known) => known,
-            None => folders.entry(folder.into()).or_insert(read(transaction, Key::Loaded(table.uuid(), folder))?),
+            None => {
+                let stored = Key::Loaded(table.uuid(), folder).get(&transaction.state().records)?;
+                folders.entry(folder.into()).or_insert(stored.unwrap_or_default())
+            }
         };
         let version = format!("{} {:x}", file.stored.size, file.stored.stamp);
         match known.get(name) {

@@ -66,12 +66,12 @@ impl Done {
         Self { tag: tag.into(), notices: Vec::new() }
     }
 
-    fn skipping(tag: &str, reason: impl std::fmt::Display) -> Self {
+    pub(crate) fn skipping(tag: &str, reason: impl std::fmt::Display) -> Self {
         Self { tag: tag.into(), notices: vec![format!("{reason}, skipping")] }
     }
 }
 
-fn check_name(name: &str) -> Result<()> {
+pub(crate) fn check_name(name: &str) -> Result<()> {
     if name.len() > LONGEST_NAME_BYTES {
         fail!(NAME_TOO_LONG, "a name can have at most {LONGEST_NAME_BYTES} bytes, and \"{name}\" has more");
     }

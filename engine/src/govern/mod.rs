@@ -23,6 +23,6 @@ pub(crate) use evidence::Evidence;
 pub(crate) use export::export;
 pub(crate) use log::QueryLog;
 pub(crate) use record::{Record, ReplayContext, Route, State};
-pub(crate) use tables::system_table;
+pub(crate) use tables::{system_table, whole};
 pub(crate) use trace::{Entry, Trace};
 pub(crate) use workloads::{Queue, Slot};

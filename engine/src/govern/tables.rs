@@ -72,7 +72,7 @@ fn streamed<T: 'static>(
     Ok((Arc::new(table), columns.into_iter().map(|(_, ty)| ty).collect()))
 }
 
-fn whole((columns, batch): Contents) -> Result<SystemTable> {
+pub(crate) fn whole((columns, batch): Contents) -> Result<SystemTable> {
     let table = datafusion::datasource::MemTable::try_new(batch.schema(), vec![vec![batch]])?;
     Ok((Arc::new(table), columns.into_iter().map(|(_, ty)| ty).collect()))
 }
@@ -116,6 +116,28 @@ fn queries(rows: &[Record]) -> Result<Contents> {
         column("may_differ", Text, rows, |row| row.may_differ.as_deref()),
         column("replayable", Bool, rows, Record::is_replayable),
         column("error", Text, rows, |row| row.error.as_ref().map(|(_, message)| message.as_str())),
+    ])
+}
+
+/// Of the statements that are running in this process.
+fn progress(evidence: &Evidence, caller: &Caller, own_id: &str) -> Result<Contents> {
+    let rows = evidence.queries.running().into_iter().map(|trace| {
+        // Under a policy, the bytes would tell what pruning has found.
+        (trace.record(), Some(trace.meter.progress.bytes()).filter(|_| !trace.meter.conceals_any()))
+    });
+    let mut rows =
+        Vec::from_iter(rows.filter(|(own, _)| own.id != own_id && caller.sees_work_of(own.role.0, own.login.0)));
+    rows.sort_by_key(|(record, _)| record.started);
+    to_batch(vec![
+        column("query_id", Text, &rows, |(row, _)| row.id.as_str()),
+        column("role", Text, &rows, |(row, _)| row.role.1.as_str()),
+        column("sql", Text, &rows, |(row, _)| row.sql.as_str()),
+        column("elapsed_ms", Float8, &rows, |(row, _)| milliseconds(row.elapsed)),
+        column("bytes_done", Int8, &rows, |(_, bytes)| bytes.map(|(done, _)| done as i64)),
+        column("bytes_total", Int8, &rows, |(_, bytes)| bytes.and_then(|(_, total)| total).map(|total| total as i64)),
+        column("fraction", Float8, &rows, |(_, bytes)| {
+            bytes.and_then(|(done, total)| Some(done as f64 / total? as f64))
+        }),
     ])
 }
 
@@ -184,6 +206,9 @@ pub(crate) fn system_table(
     name: &str,
 ) -> Option<Result<SystemTable>> {
     let caller = environment.context.caller().clone();
+    if name == "progress" {
+        return Some(progress(evidence, &caller, &own_id).and_then(whole));
+    }
     let evidence = evidence.clone();
     let (reader, log) = (caller.clone(), evidence.clone());
     let visible = move |age, visit: &mut dyn FnMut(Record) -> Result<()>| {

@@ -37,12 +37,12 @@ fn report(what: &str, name: &Name, error: &Error) {
 }
 
 impl Session {
-    async fn pause(&self, length: Duration) {
+    pub(super) async fn pause(&self, length: Duration) {
         let _ = self.engine.resources.handle.spawn(async move { tokio::time::sleep(length).await }).await;
     }
 
     /// Unless it `is_full`, the tables of a REST catalog are as they were last seen.
-    async fn read_catalog(&self, is_full: bool) -> Result<Arc<CatalogState>> {
+    pub(super) async fn read_catalog(&self, is_full: bool) -> Result<Arc<CatalogState>> {
         let warehouse = self.engine.warehouse.clone();
         let read = move || if is_full { warehouse.read_catalog() } else { warehouse.read_records() };
         Ok(self.engine.resources.handle.spawn_blocking(read).await??)

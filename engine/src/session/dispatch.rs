@@ -406,7 +406,8 @@ pub(super) async fn run(
         Ast::Undrop(table) => command::undrop(environment, transaction, table).await?,
         Ast::Restore(restore) => command::restore(environment, transaction, restore).await?,
         Ast::Optimize(optimize) => command::optimize(environment, transaction, optimize).await?,
-        Ast::Transaction(_)
+        Ast::Subscription(_)
+        | Ast::Transaction(_)
         | Ast::Set { .. }
         | Ast::Reset(_)
         | Ast::Show(_)

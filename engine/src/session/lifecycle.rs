@@ -125,7 +125,7 @@ impl Job {
     }
 
     /// Before it starts over.
-    async fn look_again(&mut self) -> Result<()> {
+    pub(super) async fn look_again(&mut self) -> Result<()> {
         self.statement_context.latest = self.interrupt.guard(async { Ok(self.warehouse.catalog().await?) }).await?;
         self.statement_context.caller.rules = self.engine.rules(&self.statement_context.latest)?;
         Ok(())
@@ -249,6 +249,7 @@ impl Job {
         let services = Arc::new(StatementServices {
             rewriter,
             evidence: engine.evidence.clone(),
+            subscriptions: engine.subscriptions.clone(),
             trace: self.trace.clone(),
             cluster,
         });
@@ -333,7 +334,10 @@ impl Job {
             attempt.environment.rewrites = explains
                 || matches!(*statement.ast, Ast::Query(_) | Ast::Change(_) | Ast::CreateTable(_) | Ast::Copy(_));
             attempt.environment.scan.guesses = may_guess.then(Arc::default);
-            let mut outcome = dispatch::run(&attempt, &mut transaction, &statement, input.take()).await;
+            let mut outcome = match &*statement.ast {
+                Ast::Subscription(own) => self.subscription(&mut transaction, own).await.map(Outcome::Done),
+                _ => dispatch::run(&attempt, &mut transaction, &statement, input.take()).await,
+            };
             if let Some(guesses) = attempt.environment.scan.guesses.as_ref().filter(|own| own.any()) {
                 let promised = outcome.and_then(|own| own.if_promised(statement.promised_columns.as_deref()));
                 let only_reads = statement.ast.write_name().is_none();
@@ -420,9 +424,25 @@ impl Job {
         command::commit(environment, transaction, turns, retry).await
     }
 
+    /// One of several statements that the engine runs as parts of one. The log has only that.
+    pub(super) async fn step(
+        &self,
+        transaction: &mut Transaction,
+        statement: &Statement,
+        input: Option<Input>,
+    ) -> Result<Outcome> {
+        let mut attempt = self.attempt(transaction.clone(), Some(&statement.ast)).await?;
+        attempt.results = None;
+        dispatch::run(&attempt, transaction, statement, input).await
+    }
+
     pub(super) async fn commit_block(mut self) -> Result<()> {
-        let mut transaction = self.pin();
+        let transaction = self.pin();
         self.block = None;
+        self.commit(transaction).await
+    }
+
+    pub(super) async fn commit(&self, mut transaction: Transaction) -> Result<()> {
         let environment = self.environment(transaction.clone()).await?;
         command::pack_for_commit(&environment, &mut transaction).await?;
         self.conclude(&environment, &mut transaction, &mut Turns::default(), Retry::Impossible).await

@@ -19,6 +19,7 @@ mod services;
 mod settings;
 mod shared;
 mod statement;
+mod subscription;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -44,6 +45,7 @@ pub use results::{Column, EncodedColumn, Format, Response, Rows};
 pub use run::QueryStatus;
 pub(crate) use shared::Shared;
 pub use statement::{Description, Parameter, Statement};
+pub(crate) use subscription::Statuses;
 
 use crate::govern::{Activity, Event, EventKind, Trace};
 use block::{Block, aborted};

@@ -12,7 +12,7 @@ use tarn_executor::cluster::Dispatch;
 use tarn_storage::{Name, Snapshot};
 
 use super::identity::StatementContext;
-use crate::govern::{Evidence, ReplayContext, Route, Trace, system_table};
+use crate::govern::{Evidence, ReplayContext, Route, Trace, system_table, whole};
 
 /// Of the text and the parameters of a query that can be replayed.
 const LONGEST_REPLAYED_BYTES: usize = 1 << 20;
@@ -20,6 +20,7 @@ const LONGEST_REPLAYED_BYTES: usize = 1 << 20;
 pub(super) struct StatementServices {
     pub rewriter: Rewriter,
     pub evidence: Arc<Evidence>,
+    pub subscriptions: Arc<super::Statuses>,
     pub trace: Arc<Trace>,
     /// `None` if the statement stays on this server.
     pub cluster: Option<Dispatch>,
@@ -139,6 +140,10 @@ impl Services for StatementServices {
 
     fn system_table(&self, environment: &Environment, name: &str) -> Option<Result<SystemTable>> {
         let own_id = self.trace.facts.lock().record.id.clone();
+        if name == "subscriptions" {
+            let context = &environment.context;
+            return Some(self.subscriptions.contents(context.caller(), &context.objects.state.records).and_then(whole));
+        }
         system_table(environment, &self.evidence, own_id, name)
     }
 }

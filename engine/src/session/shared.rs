@@ -26,6 +26,7 @@ pub(crate) struct Shared {
     pub results: Arc<ResultCache>,
     pub evidence: Arc<Evidence>,
     pub activities: Arc<Activities>,
+    pub subscriptions: Arc<super::Statuses>,
     pub queues: BTreeMap<String, Arc<Queue>>,
     /// The last that were parsed.
     rules: Mutex<Arc<Rules>>,
@@ -55,6 +56,7 @@ impl Shared {
             results: ResultCache::new(&resources.memory),
             evidence,
             activities: Arc::default(),
+            subscriptions: Arc::default(),
             queues,
             rules: Mutex::new(Arc::new(Rules::parse(Default::default())?)),
             last_session_id: AtomicI32::new(0),

@@ -135,7 +135,7 @@ fn parquet_is_read_by_pattern_and_afresh_when_overwritten() {
     }
     assert_eq!(lake.run("SELECT n FROM read_parquet('{}/warehouse/public/*/data/*.parquet')"), ["1", "2"]);
     lake.run("CREATE TABLE t3 AS SELECT 'other' AS n");
-    lake.fails("SELECT n FROM read_parquet('{}/warehouse/public/*/data/*.parquet')", "0A000", "other columns");
+    lake.fails("SELECT n FROM read_parquet('{}/warehouse/public/*/data/*.parquet')", "0A000", "other files have");
 }
 
 #[test]

@@ -220,10 +220,10 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    /// Whether it drops or replaces a password's verifier, or an attached database's URL.
+    /// Whether it drops or replaces a password's verifier, or another database's URL.
     pub(super) fn removes_a_secret(&self) -> bool {
         let Self::Record { key, old: old @ Some(_), new } = self else { return false };
-        old != new && ["password/", "url/"].iter().any(|kind| key.starts_with(kind))
+        old != new && ["password/", "url/", "publisher/"].iter().any(|kind| key.starts_with(kind))
     }
 }
 

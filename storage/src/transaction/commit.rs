@@ -84,9 +84,10 @@ impl Transaction {
         for key in self.changed_records() {
             let [old, new, now] = [base, state, &latest].map(|state| state.records.get(key).cloned());
             if now != old {
-                let what = match key.starts_with("loaded/") {
-                    true => "files of the same folder were loaded",
-                    false => "the same role, grants or policies were changed",
+                let what = match key.split('/').next() {
+                    Some("loaded") => "files of the same folder were loaded",
+                    Some("subscription" | "position") => "the same subscription was changed",
+                    _ => "the same role, grants or policies were changed",
                 };
                 return Err(Error::Conflict(format!("could not serialize access: {what} meanwhile")));
             }

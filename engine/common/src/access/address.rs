@@ -1,11 +1,15 @@
 //! Where a database is, and how to log in. No error quotes the URL, because a mistake can put the password anywhere in it.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use regex::Regex;
 use url::Url;
 
+use super::secrets::pattern;
 use crate::{Error, Result, SqlState};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -96,6 +100,38 @@ impl Address {
             }
             _ => Ok(address),
         }
+    }
+
+    /// A PostgreSQL URL, or libpq's `host=... dbname=...`.
+    pub fn of_conninfo(text: &str) -> Result<Self> {
+        static OPTION: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"(?s)^\s*(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|[^\s'\\])*))(?:\s+|$)"));
+        static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\\(.)"));
+        if text.starts_with("postgres://") || text.starts_with("postgresql://") {
+            return Self::parse(text);
+        }
+        let mistake = |reason: &str| {
+            let hint =
+                "Write host=... port=... dbname=... user=... password=..., with any value that has a blank in quotes.";
+            SqlState::INVALID_PARAMETER.error(format!("the connection string is not valid: {reason}")).with_hint(hint)
+        };
+        let (mut rest, mut options) = (text.trim(), BTreeMap::new());
+        while !rest.is_empty() {
+            let option = OPTION.captures(rest).ok_or_else(|| mistake("it must be a list of name=value"))?;
+            let value = option.get(2).or(option.get(3)).map_or("", |value| value.as_str());
+            options.insert(option[1].to_owned(), ESCAPE.replace_all(value, "$1").into_owned());
+            rest = &rest[option[0].len()..];
+        }
+        let [host, port, database] = ["host", "port", "dbname"].map(|name| options.remove(name).unwrap_or_default());
+        if host.is_empty() || !host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c)) {
+            return Err(mistake("it must name one host, and no socket"));
+        }
+        let port: u16 =
+            if port.is_empty() { Ok(5432) } else { port.parse() }.map_err(|_| mistake("its port is no number"))?;
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        let encoded = |text: &str| utf8_percent_encode(text, ESCAPED).to_string();
+        let options = Vec::from_iter(options.iter().map(|(name, value)| format!("{name}={}", encoded(value))));
+        Self::parse(&format!("postgres://{host}:{port}/{}?{}", encoded(&database), options.join("&")))
     }
 
     fn set(&mut self, option: &str, value: String) -> Result<()> {

@@ -7,7 +7,6 @@ use serde::Serialize;
 use tarn_storage::{Records, Transaction, Warehouse};
 
 use super::{ADMINISTRATOR_ID, Attachment, Controls, Grant, Mask, PUBLIC, Privilege, Role, RoleId, Token, denied};
-use crate::error::fail;
 use crate::{Result, SqlState};
 
 /// Where a record is kept.
@@ -27,6 +26,16 @@ pub enum Key<'a> {
     AttachedUrl(&'a str),
     /// The files of a folder that `ONLY_NEW` has loaded into the table with a UUID.
     Loaded(&'a str, &'a str),
+    Subscription(&'a str),
+    /// A subscription's URL with its password.
+    Publisher(&'a str),
+    /// How far a subscription's tables have come.
+    Position(&'a str),
+}
+
+fn damaged(key: &str, error: serde_json::Error) -> crate::Error {
+    let kind = key.split('/').next().unwrap_or_default();
+    SqlState::DAMAGED_DATA.error(format!("a {kind} record in the catalog is damaged: {error}"))
 }
 
 impl Key<'_> {
@@ -41,6 +50,9 @@ impl Key<'_> {
             Self::Attachment(name) => format!("attachment/{name}"),
             Self::AttachedUrl(name) => format!("url/{name}"),
             Self::Loaded(table, folder) => format!("loaded/{table}/{folder}"),
+            Self::Subscription(name) => format!("subscription/{name}"),
+            Self::Publisher(name) => format!("publisher/{name}"),
+            Self::Position(name) => format!("position/{name}"),
         }
     }
 
@@ -48,6 +60,11 @@ impl Key<'_> {
         let json = serde_json::to_string(value).map_err(|error| SqlState::INTERNAL.error(error.to_string()))?;
         transaction.put_record(self.text(), Some(json));
         Ok(())
+    }
+
+    pub fn get<T: serde::de::DeserializeOwned>(self, records: &Records) -> Result<Option<T>> {
+        let key = self.text();
+        records.get(&key).map(|json| serde_json::from_str(json)).transpose().map_err(|error| damaged(&key, error))
     }
 
     pub fn remove(self, transaction: &mut Transaction) {
@@ -77,16 +94,14 @@ impl Rules {
     pub fn parse(records: Records) -> Result<Self> {
         let mut hasher = twox_hash::XxHash64::with_seed(0);
         // A load's progress is no rule.
-        records.iter().filter(|(key, _)| !key.starts_with("loaded/")).for_each(|record| record.hash(&mut hasher));
+        let is_progress = |key: &str| key.starts_with("loaded/") || key.starts_with("position/");
+        records.iter().filter(|(key, _)| !is_progress(key)).for_each(|record| record.hash(&mut hasher));
         let mut rules = Self { records: records.clone(), fingerprint: hasher.finish(), ..Self::default() };
         rules.roles.extend(Role::built_in().map(|role| (role.id, role)));
         let usage = Grant { role: PUBLIC, privilege: Privilege::Usage, column: None };
         rules.schemas.insert("public".into(), Controls { grants: [usage].into(), ..Controls::default() });
         for (key, json) in records.iter() {
-            if let Err(error) = rules.add(key, json) {
-                let kind = key.split('/').next().unwrap_or_default();
-                fail!(DAMAGED_DATA, "a {kind} record in the catalog is damaged: {error}");
-            }
+            rules.add(key, json).map_err(|error| damaged(key, error))?;
         }
         rules.has_statuses = rules.relations.values().any(|controls| controls.status.is_some());
         rules.groups = rules.roles.keys().map(|role| (*role, rules.reached_from(*role))).collect();

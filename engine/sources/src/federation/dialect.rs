@@ -10,7 +10,7 @@ use tarn_types::{Numeric, numeric_text};
 const MYSQL_FINEST_SCALE: i8 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Dialect {
+pub(crate) enum Dialect {
     Postgres,
     Mysql,
 }
@@ -31,12 +31,12 @@ fn in_usual_years<T: Datelike>(time: tarn_common::Result<T>) -> Option<T> {
 }
 
 impl Dialect {
-    pub(super) fn name(self, name: &str) -> String {
+    pub(crate) fn name(self, name: &str) -> String {
         let quote = ["\"", "`"][self as usize];
         format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
     }
 
-    pub(super) fn table(self, table: &Name) -> String {
+    pub(crate) fn table(self, table: &Name) -> String {
         format!("{}.{}", self.name(&table.schema), self.name(&table.name))
     }
 
@@ -46,7 +46,7 @@ impl Dialect {
     }
 
     /// PostgreSQL has no spelling for a NUL.
-    pub(super) fn text(self, text: &str) -> String {
+    pub(crate) fn text(self, text: &str) -> String {
         let quoted = text.replace('\'', "''");
         match self {
             _ if !text.contains(['\\', '\0']) => format!("'{quoted}'"),

@@ -17,8 +17,10 @@ mod table;
 mod translate;
 mod types;
 
+pub(crate) use dialect::Dialect;
 pub use link::Link;
 pub use session::await_cancels;
 pub use table::RemoteTable;
 pub use translate::Translator;
 pub use types::Description;
+pub(crate) use types::of_postgres_name;

@@ -106,6 +106,12 @@ fn postgres_type(name: &str, numbers: &[i64]) -> Option<SqlType> {
     })
 }
 
+/// For a type as `format_type` spells it.
+pub(crate) fn of_postgres_name(declared: &str) -> Option<SqlType> {
+    let (name, numbers) = taken_apart(declared);
+    postgres_type(&name, &numbers)
+}
+
 impl RemoteColumn {
     /// One that the remote compares as we do.
     pub(super) fn plain(name: &str, ty: SqlType, value: String) -> Self {

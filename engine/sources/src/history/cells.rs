@@ -39,6 +39,18 @@ impl From<&str> for Cell {
     }
 }
 
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self::One(Value::Bytes(text.into()))
+    }
+}
+
+impl From<f64> for Cell {
+    fn from(value: f64) -> Self {
+        Self::One(Value::Float(value))
+    }
+}
+
 impl From<Value> for Cell {
     fn from(value: Value) -> Self {
         Self::One(value)

@@ -100,6 +100,7 @@ impl Run {
                 table.plan(self.predicate()).await?.files.into_iter().map(|file| file.location).collect();
             files.retain(|file| matching.contains(&planned[*file].location));
         }
+        source.options.meter.progress.expect(files.iter().map(|file| planned[*file].size).sum());
         if self.is_backwards() {
             files.reverse();
         }

@@ -1,6 +1,7 @@
 //! What a statement's scans have read, and the limit on that.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -23,9 +24,33 @@ pub enum Hidden {
     Rows,
 }
 
+/// How far the scans and loads that have begun have come through their files' bytes.
+#[derive(Default)]
+pub struct Progress {
+    expected: AtomicU64,
+    done: AtomicU64,
+}
+
+impl Progress {
+    pub fn expect(&self, bytes: u64) {
+        self.expected.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        self.done.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// The bytes that are done, and all of them if that is known.
+    pub fn bytes(&self) -> (u64, Option<u64>) {
+        let expected = Some(self.expected.load(Ordering::Relaxed)).filter(|bytes| *bytes > 0);
+        (self.done.load(Ordering::Relaxed).min(expected.unwrap_or(u64::MAX)), expected)
+    }
+}
+
 #[derive(Default)]
 pub struct Meter {
     pub limit: Option<u64>,
+    pub progress: Progress,
     tables: Mutex<BTreeMap<String, Scanned>>,
     concealed: Mutex<BTreeMap<String, Hidden>>,
 }

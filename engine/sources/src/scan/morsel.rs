@@ -138,6 +138,7 @@ impl Morsel {
     async fn open(self, postponed: Option<Postponed>) -> Result<Option<Output>> {
         let run = self.file.run.clone();
         let group = self.group;
+        self.file.advance(self.rows() as u64);
         let top = run.top.as_ref().filter(|_| run.scan.source.options.pruning);
         let best_so_far = top.map(|(column, top)| top.predicate(&run.scan.source.schema.fields[*column]));
         if best_so_far.as_ref().is_some_and(|predicate| !self.file.may_match(predicate, group..group + 1).value(0)) {

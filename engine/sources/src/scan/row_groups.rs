@@ -64,7 +64,9 @@ pub(super) async fn morsels(run: Arc<Run>, file: usize, mut wanted_rows: u64) ->
                 _ahead: Default::default(),
             })
         });
-    Ok(morsels.collect())
+    let morsels = Vec::from_iter(morsels);
+    file.advance(file.data().rows.saturating_sub(morsels.iter().map(|morsel| morsel.rows() as u64).sum()));
+    Ok(morsels)
 }
 
 /// Where the file stores each column of the source.
@@ -185,6 +187,12 @@ impl OpenFile {
             let zones: Vec<_> = groups.iter().map(|group| parquet_zones::of_chunk(group.column(leaf), ty)).collect();
             Some(Arc::new(Bounds::new(ty, &zones)))
         })
+    }
+
+    /// Notes that the scan has come to so many more of its rows.
+    pub(super) fn advance(&self, rows: u64) {
+        let share = rows as f64 / self.data().rows.max(1) as f64;
+        self.run.scan.source.options.meter.progress.advance((share * self.data().size as f64) as u64);
     }
 
     /// `None` if the file has no offset index.

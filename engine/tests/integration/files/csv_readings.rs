@@ -98,7 +98,16 @@ fn parts_are_matched_by_their_columns_names() {
         lake.write(name, text);
     }
     assert_eq!(select(&mut lake, "*.csv", ""), "1 2, 4 3");
-    for other in ["a,c\n1,2\n", "a\n1\n", "a,b,c\n1,2,3\n", "a,a\n1,2\n"] {
+    for (other, united) in [
+        ("a,c\n5,6\n", "1 2 NULL, 4 3 NULL, 5 NULL 6"),
+        ("a\n5\n", "1 2, 4 3, 5 NULL"),
+        ("a,b,c\n5,6,7\n", "1 2 NULL, 4 3 NULL, 5 6 7"),
+    ] {
+        lake.write("4.csv", other);
+        assert_eq!(select(&mut lake, "*.csv", ""), united);
+        lake.fails("SELECT * FROM read_csv('{}/*.csv', union_by_name => false)", "22P04", "its columns differ");
+    }
+    for other in ["c,d\n1,2\n", "a,a\n1,2\n"] {
         lake.write("4.csv", other);
         lake.fails("SELECT * FROM read_csv('{}/*.csv')", "22P04", "its columns differ");
     }

@@ -11,7 +11,7 @@ use tarn_storage::Buffer;
 
 use super::escapes::{escaped_field_length, unescaped};
 use crate::scan::plain::read_error;
-use crate::scan::text_files::{Limits, OPEN_QUOTE, equal_bytes, in_file, malformed};
+use crate::scan::text_files::{Limits, OPEN_QUOTE, in_file, malformed};
 
 const MOST_FIELDS: usize = 10_000;
 /// Shorter records are not worth counting against the engine's memory.
@@ -91,14 +91,14 @@ impl Record {
 
     /// Starts the record with each field that a delimiter ends in `plain`, which has no quote. Gives their length.
     fn start_with(&mut self, plain: &str, delimiter: u8) -> usize {
-        let (words, tail) = plain.as_bytes().as_chunks::<8>();
-        let mut last = [!delimiter; 8];
+        let (blocks, tail) = plain.as_bytes().as_chunks::<64>();
+        let mut last = [!delimiter; 64];
         last[..tail.len()].copy_from_slice(tail);
         let mut start = 0;
-        for (word, offset) in words.iter().chain([&last]).zip((0..).step_by(8)) {
-            let mut found = equal_bytes(*word, delimiter);
+        for (block, offset) in blocks.iter().chain([&last]).zip((0..).step_by(64)) {
+            let mut found = places_of(delimiter, block);
             while found != 0 {
-                let end = offset + found.trailing_zeros() as usize / 8;
+                let end = offset + found.trailing_zeros() as usize;
                 self.fields.push((start..end, false));
                 start = end + 1;
                 found &= found - 1;
@@ -126,6 +126,31 @@ pub(super) struct Records<'a, R> {
     reserved: Option<(Buffer, usize)>,
     /// The first line on which a backslash could be escaping a quote, though the dialect has it that none does.
     pub backslash_line: Option<usize>,
+}
+
+/// A bit for each byte of `block`. Fields are so short that a call of `memchr` for each would cost more.
+#[inline]
+fn places_of(byte: u8, block: &[u8; 64]) -> u64 {
+    // The product has the lowest bit of each of eight bytes in its top byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let flags = block.map(|own| u8::from(own == byte));
+    let words = flags.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56);
+    words.enumerate().fold(0, |all, (at, bits)| all | bits << (8 * at))
+}
+
+/// As `BufRead::read_until`, whose search is several times slower.
+fn read_until(mut input: impl BufRead, end: u8, line: &mut Vec<u8>) -> std::io::Result<usize> {
+    let before = line.len();
+    loop {
+        let ready = input.fill_buf()?;
+        let found = memchr(end, ready);
+        let length = found.map_or(ready.len(), |at| at + 1);
+        line.extend_from_slice(&ready[..length]);
+        input.consume(length);
+        if found.is_some() || length == 0 {
+            return Ok(line.len() - before);
+        }
+    }
 }
 
 fn ends_in_escape(text: &[u8]) -> bool {
@@ -185,7 +210,7 @@ impl<'a, R: BufRead> Records<'a, R> {
     fn read_line(&mut self, first_line: usize) -> Result<bool> {
         self.limits.interrupt.check()?;
         let room = self.limits.longest_row + 1 - self.bytes_read;
-        let read = (&mut self.input).take(room as u64).read_until(self.dialect.line_end, &mut self.line);
+        let read = read_until((&mut self.input).take(room as u64), self.dialect.line_end, &mut self.line);
         let length = read.map_err(|error| read_error(self.path, error))?;
         self.bytes_read += length;
         if self.bytes_read > self.limits.longest_row {

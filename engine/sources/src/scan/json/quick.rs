@@ -2,7 +2,6 @@
 //! general parser.
 
 use super::tape::Node;
-use crate::scan::text_files::equal_bytes;
 
 /// A longer or deeper row has limits to be checked.
 const LONGEST: usize = 64 << 10;
@@ -17,6 +16,14 @@ struct Parser<'a> {
 pub(super) fn parse(bytes: &[u8], nodes: &mut Vec<Node>) -> Option<usize> {
     bytes.starts_with(b"{").then_some(())?;
     Parser { bytes: &bytes[..bytes.len().min(LONGEST)], nodes }.container(0, b'}', 0)
+}
+
+/// The lowest bit that is set marks the first quote, backslash or control character.
+#[inline(always)]
+fn first_special(bytes: [u8; 8]) -> u64 {
+    let (word, each) = (u64::from_le_bytes(bytes), |byte| u64::from_le_bytes([byte; 8]));
+    let below = |word: u64, limit| word.wrapping_sub(each(limit)) & !word;
+    (below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1) | below(word, b' ')) & each(0x80)
 }
 
 impl Parser<'_> {
@@ -77,9 +84,7 @@ impl Parser<'_> {
     fn string(&mut self, start: usize) -> Option<usize> {
         let (mut at, mut has_escapes) = (start + 1, false);
         loop {
-            let word = *self.bytes.get(at..)?.first_chunk::<8>()?;
-            let controls = equal_bytes((u64::from_le_bytes(word) & u64::from_le_bytes([0xe0; 8])).to_le_bytes(), 0);
-            let special = equal_bytes(word, b'"') | equal_bytes(word, b'\\') | controls;
+            let special = first_special(*self.bytes.get(at..)?.first_chunk()?);
             if special == 0 {
                 at += 8;
                 continue;

@@ -20,10 +20,22 @@ pub(super) struct Keys {
     places: HashMap<String, usize>,
 }
 
+/// Spares most keys a call of `memcmp`.
+#[inline]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        length if length != b.len() => false,
+        4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        _ => a == b,
+    }
+}
+
 impl Keys {
     /// Most files repeat their keys in one order, so `likely` is tried first.
+    #[inline]
     pub(super) fn find(&self, key: &str, likely: usize) -> Option<usize> {
-        if self.names.get(likely).is_some_and(|name| name == key) {
+        if self.names.get(likely).is_some_and(|name| is_same(name.as_bytes(), key.as_bytes())) {
             Some(likely)
         } else {
             self.places.get(key).copied()

@@ -101,12 +101,14 @@ fn unquote(token: &str) -> Result<Cow<'_, str>> {
 
 impl<'a> Value<'a> {
     /// As it was written.
+    #[inline]
     pub(super) fn raw(self) -> &'a str {
         let span = &self.nodes[0].span;
         &self.row[span.start as usize..span.end as usize]
     }
 
     /// It tells the value's kind.
+    #[inline]
     pub(super) fn first_byte(self) -> u8 {
         self.row.as_bytes()[self.nodes[0].span.start as usize]
     }
@@ -116,6 +118,7 @@ impl<'a> Value<'a> {
         (inner.nodes.as_ptr().addr() - self.nodes.as_ptr().addr()) / size_of::<Node>()
     }
 
+    #[inline]
     pub(super) fn at(self, offset: usize) -> Self {
         Self { row: self.row, nodes: &self.nodes[offset..][..self.nodes[offset].nodes as usize] }
     }
@@ -142,6 +145,7 @@ impl<'a> Value<'a> {
     }
 
     /// A string's own text, and anything else as JSON, the same however the file is laid out.
+    #[inline]
     pub(super) fn text(self) -> Result<Cow<'a, str>> {
         match self.first_byte() {
             b'"' => self.unquoted(),

@@ -1,12 +1,14 @@
 //! The files that a path, a pattern or a folder names.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
 use tarn_storage::{Store, Stored, hive};
 
 use super::read_error;
+use crate::scan::Meter;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// `*` passes over hidden files, and stays in its folder.
@@ -22,6 +24,8 @@ pub struct InputFile {
     pub name: String,
     /// How many parts of that were spelled out.
     fixed_parts: usize,
+    /// What is told of the bytes that are read from it.
+    pub(crate) meter: Option<Arc<Meter>>,
 }
 
 fn parts(path: &str) -> impl Iterator<Item = &str> {
@@ -48,6 +52,12 @@ impl InputFile {
         parts(folder).skip(if only_varying { self.fixed_parts } else { 0 })
     }
 
+    /// The same files, for a reading of them that counts as progress.
+    pub fn watched(files: &[Self], meter: &Arc<Meter>) -> Vec<Self> {
+        meter.progress.expect(files.iter().map(|file| file.stored.size).sum());
+        files.iter().map(|file| Self { meter: Some(meter.clone()), ..file.clone() }).collect()
+    }
+
     pub async fn has_changed(&self) -> Result<bool> {
         let now = self.store.describe(&self.stored.location).await?;
         Ok((now.size, now.stamp) != (self.stored.size, self.stored.stamp))
@@ -69,7 +79,10 @@ pub async fn expand(store: &Store, pattern: &str) -> Result<Vec<InputFile>> {
         fail!(MISSING_FILE, "no file matches \"{pattern}\"");
     }
     let fixed_parts = parts(pattern).take_while(|part| is_literal || !part.contains(WILDCARDS)).count();
-    Ok(found.into_iter().map(|(name, stored)| InputFile { store: store.clone(), stored, name, fixed_parts }).collect())
+    Ok(found
+        .into_iter()
+        .map(|(name, stored)| InputFile { store: store.clone(), stored, name, fixed_parts, meter: None })
+        .collect())
 }
 
 fn invalid_pattern(pattern: &str) -> Error {

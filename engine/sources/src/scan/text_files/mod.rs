@@ -31,14 +31,6 @@ pub(super) const BATCH_BYTES: usize = 4 << 20;
 /// What a value takes in a column of texts, beside its own bytes.
 pub(super) const CELL_BYTES: usize = 16;
 
-/// The top bit of each byte of `word` that is `byte`. For fields so short that a call of `memchr` would cost more.
-#[inline]
-pub(super) fn equal_bytes(word: [u8; 8], byte: u8) -> u64 {
-    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
-    let differences = u64::from_le_bytes(word) ^ u64::from_le_bytes([byte; 8]);
-    !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS)
-}
-
 pub(super) fn malformed(path: &Path, problem: impl std::fmt::Display) -> Error {
     in_file(path, SqlState::BAD_FILE_FORMAT.error(problem.to_string()))
 }

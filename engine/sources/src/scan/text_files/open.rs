@@ -1,6 +1,7 @@
 //! From a path to the file's bytes or text.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -8,6 +9,7 @@ use tarn_common::error::unsupported;
 use tarn_common::{Result, SqlState};
 
 use super::{Compression, FileName, malformed};
+use crate::scan::Meter;
 use crate::scan::plain::{InputFile, read_error};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -43,6 +45,14 @@ pub fn encoding_named(name: &str) -> Result<&'static Encoding> {
         .ok_or_else(|| SqlState::INVALID_PARAMETER.error(format!("unknown encoding \"{name}\"")))
 }
 
+struct Watched(Box<dyn Read + Send>, Option<Arc<Meter>>);
+
+impl Read for Watched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|length| self.1.iter().for_each(|meter| meter.progress.advance(*length as u64)))
+    }
+}
+
 /// The file's bytes, unpacked.
 pub fn open_bytes(file: &InputFile) -> Result<Box<dyn Read + Send>> {
     let path = file.path();
@@ -51,7 +61,7 @@ pub fn open_bytes(file: &InputFile) -> Result<Box<dyn Read + Send>> {
         return Err(malformed(path, "it is not a regular file"));
     }
     let named = FileName::of(path)?.compression;
-    let mut file = BufReader::new(file.store.open_plain(&file.stored)?);
+    let mut file = BufReader::new(Watched(file.store.open_plain(&file.stored)?, file.meter.clone()));
     // The signature counts for more than the name, which a download may keep while it unpacks the file.
     let signed = Compression::of_signature(file.fill_buf().map_err(failed)?);
     Ok(match signed.or(named.filter(|named| *named == Compression::Brotli)) {

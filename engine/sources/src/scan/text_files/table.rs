@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 
 use super::pieces::{Decoded, PIECE_BYTES, Piece, TextFormat, add_decoded};
 use crate::scan::plain::{InputFile, PathColumn};
-use crate::scan::{Batches, ScanOptions};
+use crate::scan::{Batches, Meter, ScanOptions};
 
 /// Small files in a bucket mostly wait for their requests.
 const REMOTE_FILES_AT_ONCE: usize = 16;
@@ -36,6 +36,7 @@ struct Files {
     path_columns: Vec<PathColumn>,
     schema: SchemaRef,
     pieces_at_once: usize,
+    meter: Arc<Meter>,
     /// The projections of the scans that have been planned, and of those that have come to their end.
     planned: Mutex<BTreeSet<Vec<usize>>>,
     ended: Mutex<BTreeSet<Vec<usize>>>,
@@ -80,7 +81,16 @@ impl TextTable {
         let is_waiting = files.len() > 1 && !files[0].is_local();
         let pieces_at_once = (scan.threads + 1).max(if is_waiting { REMOTE_FILES_AT_ONCE } else { 0 });
         let (schema, (planned, ended)) = (Arc::new(Schema::new(fields)), Default::default());
-        let table = Self(Arc::new(Files { format, files, path_columns, schema, pieces_at_once, planned, ended }));
+        let table = Self(Arc::new(Files {
+            format,
+            files,
+            path_columns,
+            schema,
+            pieces_at_once,
+            meter: scan.meter.clone(),
+            planned,
+            ended,
+        }));
         if let Some(guesses) = scan.guesses.as_ref().filter(|_| table.0.format.is_guessed()) {
             guesses.0.lock().push(table.clone());
         }
@@ -91,7 +101,7 @@ impl TextTable {
 impl Files {
     /// Hands over each piece with its file's position. This blocks.
     fn cut(&self, wanted: &Arc<[usize]>, mut emit: impl FnMut(usize, Piece) -> Result<()>) -> Result<()> {
-        for (position, file) in self.files.iter().enumerate() {
+        for (position, file) in InputFile::watched(&self.files, &self.meter).iter().enumerate() {
             let format = self.format.clone();
             if !format.is_guessed() || file.stored.size > PIECE_BYTES as u64 / 4 {
                 format.read((position, file), wanted, &mut |piece| emit(position, piece))?;
