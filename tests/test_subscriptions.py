@@ -61,8 +61,9 @@ def test_every_kind_of_change_arrives(source, db):
     source.execute(
         f"""CREATE TYPE mood AS ENUM ('calm', 'cross');
         CREATE TABLE t (id int, part text, doc text, price numeric, at timestamptz, tags text[], raw bytea, j jsonb,
-            m mood, x float8, PRIMARY KEY (id, part));
-        CREATE TABLE log (note text);
+            m mood, x float8, place int, PRIMARY KEY (id, part));
+        CREATE TABLE log (place text);
+        INSERT INTO log VALUES (U&'\\FEFFa');
         INSERT INTO t SELECT i, E'it''s\\t\\\\', {LONG.format("i")}, i / 4.0, now(), ARRAY['a,b', NULL], '\\x00ff',
             '{{"k": [1]}}', 'calm', i / 3.0::float8 FROM generate_series(1, 5) i"""
     )
@@ -77,8 +78,10 @@ def test_every_kind_of_change_arrives(source, db):
         "ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET x = 'Infinity' WHERE id = 4; DELETE FROM t WHERE id = 5",
         "ALTER TABLE t ADD late int, ADD filled text DEFAULT 'a \"b\"'; UPDATE t SET late = 1 WHERE id = 4",
         "ALTER TABLE t ADD drawn float8 DEFAULT random(); DELETE FROM t WHERE id = 4",
+        "ALTER TABLE t ALTER id TYPE int USING id * 100",
+        "ALTER TYPE mood RENAME VALUE 'cross' TO 'vexed'",
         "INSERT INTO t VALUES (20, 'a'); TRUNCATE t; INSERT INTO t VALUES (21, 'a')",
-        "INSERT INTO log VALUES ('a'), ('a'), (NULL)",
+        "INSERT INTO log VALUES (U&'\\FEFFb'), ('a'), ('a'), (NULL)",
     ]:
         source.execute(change)
         assert_follows(db, source)
@@ -94,6 +97,7 @@ def test_every_kind_of_change_arrives(source, db):
     [
         ("ALTER TABLE t DROP n; INSERT INTO t VALUES (2)", '"n" has been dropped or renamed'),
         ("ALTER TABLE t ALTER n TYPE text; INSERT INTO t VALUES (2)", '"n" has a new type'),
+        ("ALTER TABLE t DROP n, ADD n numeric", '"n" has been dropped or renamed'),
         ("CREATE TABLE u (n int); INSERT INTO u VALUES (1)", "public.u is new"),
         ("INSERT INTO t VALUES (2, 1e-30)", "digits after its point"),
         ("INSERT INTO t VALUES (2, 'NaN')", "NaN"),
@@ -140,6 +144,25 @@ def test_a_publications_filter_and_columns_hold(source, db):
     source.execute("UPDATE t SET id = id + 21 WHERE id IN (1, 6); UPDATE t SET id = 0 WHERE id = 9")
     expected = [(5, 5), (7, 7), (8, 8), (22, 1), (27, 6)]
     eventually(lambda: db.execute("SELECT * FROM crm.t ORDER BY 1").fetchall() == expected)
+
+
+def test_a_partitions_coming_and_going_is_followed(source, db):
+    source.execute(
+        """CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+        CREATE TABLE high (id int PRIMARY KEY);
+        INSERT INTO t VALUES (1), (2); INSERT INTO high VALUES (11);
+        CREATE PUBLICATION root FOR TABLE t WITH (publish_via_partition_root)"""
+    )
+    subscribe(db, source, "root")
+    for change in [
+        "INSERT INTO t VALUES (3)",
+        "TRUNCATE low; INSERT INTO t VALUES (1)",
+        "ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20)",
+        "ALTER TABLE t DETACH PARTITION low",
+    ]:
+        source.execute(change)
+        assert_follows(db, source)
 
 
 def test_its_password_logs_in_and_is_never_shown(source, db, warehouse):

@@ -268,6 +268,10 @@ impl<'q> Binder<'q> {
             name if functions::catalog::needs_descriptions(name) => {
                 self.describe_tables().and_then(|()| functions::call(self.context, name, arguments))
             }
+            name @ "pg_typeof" => {
+                self.environment.scan.guesses.iter().for_each(|guesses| guesses.show_types());
+                functions::call(self.context, name, arguments)
+            }
             name => functions::call(self.context, name, arguments),
         }
     }

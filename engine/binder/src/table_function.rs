@@ -13,7 +13,7 @@ use tarn_common::Result;
 use tarn_common::error::{fail, unsupported};
 use tarn_parser::name_of;
 use tarn_sources::scan::text_files::{FileKind, FileName};
-use tarn_sources::scan::{CsvOptions, Format, InputFile, ReadOptions, expand, open_files};
+use tarn_sources::scan::{CsvOptions, Format, InputFile, ReadOptions, expand, open_files, spelled_part};
 use tarn_types::cast::cast;
 use tarn_types::functions::{self, sets};
 use tarn_types::{SqlType, Typed, nested};
@@ -118,15 +118,18 @@ impl<'q> Binder<'q> {
         self.files(&stem, (path.to_owned(), self.list_files(&[path.to_owned()])?), ReadOptions::new(format))
     }
 
-    /// It fails unless the caller may read them all.
+    /// A wildcard finds nothing that the caller may not read, so that it cannot tell what the warehouse holds.
     pub(crate) fn list_files(&self, patterns: &[String]) -> Result<Vec<InputFile>> {
         self.check_may_read_files()?;
         let warehouse = self.environment.read_view.transaction.warehouse();
         let store = warehouse.store().for_plain_files();
         let check = |location: &str| self.rules().check_may_read_path(self.rights.holder, location, warehouse);
-        let each = patterns.iter().map(|pattern| self.context.interrupt.wait_for(expand(&store, pattern)));
-        let files = tokio::task::block_in_place(|| each.collect::<Result<Vec<_>>>())?.concat();
-        files.iter().try_for_each(|file| check(&file.stored.location)).map(|()| files)
+        let may_read = |file: &InputFile| check(&file.stored.location).is_ok();
+        let each = patterns.iter().map(|pattern| {
+            check(spelled_part(pattern))?;
+            self.context.interrupt.wait_for(expand(&store, pattern, may_read))
+        });
+        Ok(tokio::task::block_in_place(|| each.collect::<Result<Vec<_>>>())?.concat())
     }
 
     /// `files` are from [`Self::list_files`], and come with a label.

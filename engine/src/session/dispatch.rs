@@ -81,7 +81,7 @@ impl Outcome {
             has_ended = rest.is_done();
             *batches = stream::iter(held).chain(rest).boxed();
         }
-        if !(has_ended && only_reads) {
+        if !(has_ended && only_reads) || guesses.shows_types() {
             guesses.confirm().await?;
         }
         Ok(self)

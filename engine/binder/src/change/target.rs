@@ -107,10 +107,10 @@ impl Target {
         Ok(row)
     }
 
-    /// That of the column which `source` stands for. A file's names count in any case.
+    /// That of the column which `source` stands for. Its case counts only where two differ in nothing else.
     pub(super) fn name_like(&self, source: &Output) -> String {
         let names = || self.columns.iter().map(|column| &column.name);
-        let folded = || names().find(|name| source.ignores_case && name.eq_ignore_ascii_case(&source.name));
+        let folded = || names().find(|name| name.eq_ignore_ascii_case(&source.name));
         names().find(|name| **name == source.name).or_else(folded).unwrap_or(&source.name).clone()
     }
 

@@ -11,4 +11,4 @@ mod tables;
 pub use message::{Cell, Lsn, Message, Relation, Tuple};
 pub use net_changes::{Key, NetChanges};
 pub use publisher::Publisher;
-pub use tables::{PublishedColumn, PublishedTable};
+pub use tables::{Drift, PublishedColumn, PublishedTable};

@@ -21,6 +21,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("row_security", "off"),
     ("statement_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
+    ("jit", "off"),
     ("wal_sender_timeout", "10min"),
 ];
 

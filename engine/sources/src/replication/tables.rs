@@ -21,6 +21,18 @@ pub struct PublishedTable {
     /// The highest number that any of its columns has had.
     pub last_column: i16,
     filter: Option<String>,
+    /// The file of each of its partitions.
+    partitions: Vec<u32>,
+}
+
+/// How a table has changed in ways that the stream does not tell.
+pub enum Drift {
+    /// Its rows are still what the stream has made of them.
+    Harmless,
+    /// They may not be.
+    Rewritten,
+    /// Its copy's columns no longer suit it.
+    Altered(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +43,10 @@ pub struct PublishedColumn {
     pub type_id: (u32, i32),
     /// Of a domain's base type.
     declared: String,
+    /// It changes whenever the column is altered.
+    version: String,
+    /// Those of an enum, each with its id.
+    labels: Vec<String>,
     /// What the rows that are older than the column have in it.
     pub earlier_value: Option<String>,
 }
@@ -48,6 +64,27 @@ impl PublishedColumn {
 }
 
 impl PublishedTable {
+    pub fn drift_to(&self, now: &Self) -> Drift {
+        let (mut is_altered, mut has_other_values) = (false, false);
+        for column in &self.columns {
+            let Some(own) = now.columns.iter().find(|own| own.name == column.name && own.number == column.number)
+            else {
+                return Drift::Altered(format!("column \"{}\" has been dropped or renamed", column.name));
+            };
+            if own.type_id != column.type_id {
+                return Drift::Altered(format!("column \"{}\" has a new type", column.name));
+            }
+            is_altered |= own.version != column.version;
+            has_other_values |= !column.labels.iter().all(|label| own.labels.contains(label));
+        }
+        // A new file by itself comes of TRUNCATE, which is streamed, or of VACUUM FULL.
+        let is_rewritten = self.file != now.file && (is_altered || now.columns.len() > self.columns.len());
+        match is_rewritten || has_other_values || self.filter != now.filter || self.partitions != now.partitions {
+            true => Drift::Rewritten,
+            false => Drift::Harmless,
+        }
+    }
+
     /// Of the published rows.
     pub(super) fn query(&self) -> String {
         let columns = Vec::from_iter(self.columns.iter().map(|column| Dialect::Postgres.name(&column.name))).join(", ");
@@ -89,6 +126,9 @@ impl Publisher {
              SELECT json_build_object(
                  'id', c.oid::int8, 'name', json_build_object('schema', schemaname, 'name', tablename),
                  'file', c.relfilenode::int8, 'last_column', c.relnatts, 'filter', filter,
+                 'partitions', ARRAY(
+                     SELECT pg_relation_filenode(relid)::int8 FROM pg_partition_tree(c.oid)
+                     WHERE c.relkind = 'p' AND pg_relation_filenode(relid) IS NOT NULL ORDER BY 1),
                  'key', ARRAY(
                      SELECT attname FROM pg_index i JOIN pg_attribute ON attrelid = indrelid
                      WHERE indrelid = c.oid AND indimmediate AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
@@ -98,8 +138,11 @@ impl Publisher {
                          'name', attname, 'number', attnum, 'type_id', json_build_array(atttypid::int8, atttypmod),
                          'declared', CASE WHEN typtype = 'd' THEN format_type(typbasetype, typtypmod)
                                           ELSE format_type(atttypid, atttypmod) END,
+                         'version', a.xmin::text,
+                         'labels', ARRAY(SELECT e.oid || ' ' || enumlabel FROM pg_enum e
+                                         WHERE enumtypid IN (t.oid, typelem, typbasetype) ORDER BY e.oid),
                          'earlier_value', (attmissingval::text::text[])[1])
-                     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+                     FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
                      WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND (names IS NULL OR names ? attname)
                        AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000)
                      ORDER BY attnum))

@@ -49,7 +49,7 @@ pub use footer::FooterCache;
 pub use key_filter::{HashedKeys, KeyFilter, KeySet};
 pub use meter::{Hidden, Meter, Scanned};
 pub use metrics::Counters;
-pub use plain::{Format, InputFile, PathKeys, ReadOptions, expand, open_files};
+pub use plain::{Format, InputFile, PathKeys, ReadOptions, expand, open_files, spelled_part};
 pub use predicate::{to_counter_predicate, to_predicate};
 pub use provider::{ScanOptions, Source};
 pub use queue::{Batches, Chunks};

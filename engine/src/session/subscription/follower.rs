@@ -6,7 +6,7 @@ use std::time::Duration;
 use tarn_common::access::Key;
 use tarn_common::error::fail;
 use tarn_common::{Error, Result, SqlState};
-use tarn_sources::replication::{self, Cell, Lsn, Message, NetChanges, Publisher, Relation, Tuple};
+use tarn_sources::replication::{self, Cell, Drift, Lsn, Message, NetChanges, Publisher, Relation, Tuple};
 use tarn_storage::Transaction;
 use tokio::time::{Instant, timeout_at};
 
@@ -22,13 +22,16 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 /// Of the stream. What has gathered is then written, but not committed.
 const MOST_GATHERED_BYTES: usize = 8 << 20;
 
+const UNPUBLISHED: &str = "it is no longer published";
+
 pub(super) struct Follower {
     job: Job,
     name: String,
     /// As it is stored, and as the next commit will store it.
     stored: Definition,
     definition: Definition,
-    url: String,
+    /// A second connection, for the publisher's catalog.
+    catalog: Publisher,
     /// Once something has been written that is not yet committed.
     transaction: Option<Transaction>,
     /// By the place of each table.
@@ -56,8 +59,9 @@ impl Follower {
         let (interrupt, slot) = (job.interrupt.clone(), definition.slot.clone().unwrap_or_default());
         let mut publisher = interrupt.guard(Publisher::connect(&url)).await?;
         interrupt.guard(publisher.claim(&slot)).await?;
+        let catalog = interrupt.guard(Publisher::connect(&url)).await?;
         let (stored, (transaction, gathered, relations)) = (definition.clone(), Default::default());
-        let mut follower = Self { job, name, stored, definition, url, transaction, gathered, relations };
+        let mut follower = Self { job, name, stored, definition, catalog, transaction, gathered, relations };
         let records = follower.begin(None).await?.state().records.clone();
         let position = match Key::Position(&follower.name).get(&records)? {
             Some(position) => position,
@@ -131,6 +135,7 @@ impl Follower {
         let (mut reached, mut is_in_transaction, mut bytes) = (stored, false, 0);
         // When the publisher committed the oldest change that is waiting.
         let mut oldest = None;
+        let mut checked = stored.lsn;
         let [mut last_commit, mut last_heard] = [Instant::now(); 2];
         let mut due = last_commit + GATHERING;
         self.report(Status::Streaming(0.0));
@@ -169,8 +174,14 @@ impl Follower {
                 fail!(UNAVAILABLE, "the publisher does not answer");
             }
             due = Instant::now() + GATHERING;
-            let has_changes = !self.gathered.is_empty() || self.transaction.is_some();
             if !is_in_transaction {
+                // Nothing changes on the publisher without its log's moving on.
+                if reached.lsn > checked {
+                    self.check_tables(stored.lsn).await?;
+                    checked = reached.lsn;
+                }
+                let has_changes =
+                    !self.gathered.is_empty() || self.transaction.is_some() || self.definition != self.stored;
                 if has_changes || reached.lsn > stored.lsn && last_commit.elapsed() >= IDLE_COMMITS {
                     let transaction = self.write(stored.lsn).await?;
                     self.commit(transaction, Some(reached)).await?;
@@ -247,20 +258,13 @@ impl Follower {
             return changed("its key has changed".into());
         }
         let added = &relation.columns[known.columns.len()..];
-        // The first description of a connection is no sign of an alteration.
-        let was_met = self.relations.insert(relation.id, (place, key)).is_some();
-        if added.is_empty() && !was_met {
+        self.relations.insert(relation.id, (place, key));
+        if added.is_empty() {
             return Ok(());
         }
         let Some(now) = self.describe().await?.into_iter().find(|own| own.id == relation.id) else {
-            return if added.is_empty() { Ok(()) } else { changed("it is no longer published".into()) };
+            return changed(UNPUBLISHED.into());
         };
-        let is_replaced = |old: &&replication::PublishedColumn| {
-            now.columns.iter().any(|own| own.name == old.name && own.number != old.number)
-        };
-        if let Some(column) = known.columns.iter().find(is_replaced) {
-            return changed(format!("column \"{}\" has been dropped and added again", column.name));
-        }
         for (name, ty, _) in added {
             let is_new = |own: &&replication::PublishedColumn| {
                 own.name == *name && own.type_id == *ty && own.number > known.last_column
@@ -268,10 +272,7 @@ impl Follower {
             // The stream has nothing of what a rewrite gives the older rows, or of a column that was only not published.
             let Some(column) = now.columns.iter().find(is_new).filter(|_| known.file != 0 && known.file == now.file)
             else {
-                (self.transaction, self.definition) = (None, self.stored.clone());
-                let transaction = self.begin(Some(stored)).await?;
-                self.commit(transaction, None).await?;
-                return Err(start_over("the tables are to be copied again"));
+                return self.copy_again(stored).await;
             };
             let mut transaction = self.write(stored).await?;
             let table = &mut self.definition.tables[place];
@@ -281,10 +282,37 @@ impl Follower {
         Ok(())
     }
 
+    /// Looks for what the stream leaves out, such as a rewrite or a partition's coming and going.
+    async fn check_tables(&mut self, stored: Lsn) -> Result<()> {
+        let mut published = HashMap::<_, _>::from_iter(self.describe().await?.into_iter().map(|own| (own.id, own)));
+        let mut is_rewritten = false;
+        for known in self.definition.tables.iter_mut().map(|table| &mut table.source) {
+            let altered = |what: String| of_table(&known.name, SqlState::WRONG_STATE.error(what));
+            let now = published.remove(&known.id).ok_or_else(|| altered(UNPUBLISHED.into()))?;
+            match known.drift_to(&now) {
+                Drift::Altered(what) => return Err(altered(what)),
+                Drift::Rewritten => is_rewritten = true,
+                // So that two harmless changes do not add up to the look of a rewrite.
+                Drift::Harmless if now.columns.len() == known.columns.len() => {
+                    (known.file, known.columns) = (now.file, now.columns)
+                }
+                Drift::Harmless => {}
+            }
+        }
+        if is_rewritten { self.copy_again(stored).await } else { Ok(()) }
+    }
+
+    /// Gives up what has not been committed, and ends the connection.
+    async fn copy_again(&mut self, stored: Lsn) -> Result<()> {
+        (self.transaction, self.definition) = (None, self.stored.clone());
+        let transaction = self.begin(Some(stored)).await?;
+        self.commit(transaction, None).await?;
+        Err(start_over("the tables are to be copied again"))
+    }
+
     /// As they are now, which may be later than the stream.
-    async fn describe(&self) -> Result<Vec<replication::PublishedTable>> {
-        let describe = async { Publisher::connect(&self.url).await?.tables(&self.definition.publications).await };
-        self.job.interrupt.guard(describe).await
+    async fn describe(&mut self) -> Result<Vec<replication::PublishedTable>> {
+        self.job.interrupt.guard(self.catalog.tables(&self.definition.publications)).await
     }
 }
 

@@ -21,6 +21,8 @@ use crate::session::dispatch::Outcome;
 use crate::session::lifecycle::Job;
 
 const KEYS_IN_A_STATEMENT: usize = 10_000;
+/// `COPY` drops a first one, which would otherwise be that of a value.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 const COPIED_BYTES: usize = 256 << 10;
 
 pub(super) struct Tables<'a> {
@@ -112,6 +114,10 @@ impl Target<'_> {
 impl Tables<'_> {
     fn run(&mut self, sql: String, input: Option<Input>) -> BoxFuture<'_, Result<Outcome>> {
         async move { self.job.step(self.transaction, &Statement::parse(&sql)?[0], input).await }.boxed()
+    }
+
+    fn load(&mut self, sql: String, rows: Input) -> BoxFuture<'_, Result<Outcome>> {
+        self.run(sql, Some(stream::iter([Ok(BYTE_ORDER_MARK.into())]).chain(rows).boxed()))
     }
 
     /// `None` if it has been dropped.
@@ -233,7 +239,7 @@ impl Tables<'_> {
             Ok(())
         };
         let input = stream::poll_fn(move |context| receiver.poll_recv(context)).boxed();
-        futures::try_join!(interrupt.guard(pump).boxed(), self.run(load, Some(input))).map(drop)
+        futures::try_join!(interrupt.guard(pump).boxed(), self.load(load, input)).map(drop)
     }
 
     /// Gives each added row the values that it shares with the stored row that it came from.
@@ -246,7 +252,7 @@ impl Tables<'_> {
             let keys = rows.iter().enumerate().filter_map(|(place, (_, origin))| Some((place, &removed[(*origin)?])));
             let (keys, condition) = target.joined_to(keys);
             let values = listed(&columns, |own| format!("t.{}::text", quote_name(&target.source.columns[*own].name)));
-            let query = format!("SELECT place, {values} FROM {} t JOIN {keys} ON {condition}", target.name);
+            let query = format!("SELECT k.place, {values} FROM {} t JOIN {keys} ON {condition}", target.name);
             let Outcome::Rows { mut batches, .. } = self.run(query, None).await? else { continue };
             while let Some(batch) = batches.try_next().await? {
                 for (found, place) in batch.column(0).as_primitive::<Int32Type>().values().iter().enumerate() {
@@ -290,7 +296,7 @@ impl Tables<'_> {
             target.check_exact(&rounding, &lines[start..])?;
         }
         if !lines.is_empty() {
-            self.run(target.load(), Some(stream::iter([Ok(lines.into())]).boxed())).await?;
+            self.load(target.load(), stream::iter([Ok(lines.into())]).boxed()).await?;
         }
         Ok(())
     }

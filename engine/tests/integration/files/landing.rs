@@ -75,11 +75,27 @@ fn a_partitioned_export_comes_back_whole() {
 #[test]
 fn insert_by_name_takes_the_querys_names() {
     let mut lake = Lake::new();
-    lake.run("CREATE TABLE t (a int, b text DEFAULT 'none', c int); INSERT INTO t BY NAME SELECT 3 AS c, 1 AS a");
+    lake.run("CREATE TABLE t (a int, b text DEFAULT 'none', c int); INSERT INTO t BY NAME SELECT 3 AS \"C\", 1 AS a");
     assert_eq!(lake.value("TABLE t"), "1 none 3");
     lake.fails("INSERT INTO t BY NAME SELECT 1 AS d", "42703", "\"d\"");
     lake.fails("INSERT INTO t BY NAME SELECT 1 AS a, 2 AS a", "42701", "\"a\"");
     lake.fails("INSERT INTO t BY NAME VALUES (1)", "42601", "names");
+}
+
+#[test]
+fn a_wildcard_tells_nothing_of_the_warehouse() {
+    let mut lake = Lake::new();
+    lake.run("CREATE TABLE secret AS SELECT 1 AS n; COPY (SELECT 2 AS n) TO '{}/own.parquet'");
+    lake.run("ALTER ROLE tarn PASSWORD 'p'; CREATE ROLE loader IN ROLE pg_read_server_files; SET ROLE loader");
+    for start in ["sec", "zzz"] {
+        lake.fails(&format!("SELECT * FROM read_parquet('{{}}/*/public/{start}*/data/*')"), "58P01", "no file matches");
+        lake.fails(
+            &format!("SELECT * FROM read_parquet('{{}}/warehouse/public/{start}*/data/*')"),
+            "42501",
+            "warehouse",
+        );
+    }
+    assert_eq!(lake.value("SELECT * FROM read_parquet('{}/**/*.parquet')"), "2");
 }
 
 #[test]

@@ -100,6 +100,7 @@ fn whatever_is_kept_has_the_types_of_the_whole_file() {
     assert_eq!(lake.value("SELECT pg_typeof(zip) FROM t"), "text");
     lake.run("COPY (SELECT zip FROM '{}/a.csv' LIMIT 1) TO '{}/b.json'");
     assert_eq!(lake.value("SELECT pg_typeof(zip) FROM '{}/b.json'"), "text");
+    assert_eq!(lake.value("SELECT pg_typeof(zip), count(*) FROM '{}/a.csv' GROUP BY 1"), "text 40001");
     // More rows than are held back.
     assert!(lake.run("SELECT * FROM '{}/a.csv'").pop().is_some_and(|last| last == "01234 x"));
     let query = format!("SELECT zip FROM '{}/a.csv' LIMIT 1", lake.folder.path().display());

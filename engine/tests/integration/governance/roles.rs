@@ -295,12 +295,9 @@ fn the_servers_files_take_a_privilege_and_the_warehouses_a_superuser() {
     std::os::unix::fs::symlink(&inside, lake.folder.path().join("link.parquet")).unwrap();
     std::fs::create_dir(lake.folder.path().join("beside")).unwrap();
     let relative = inside.strip_prefix(lake.folder.path()).unwrap().display().to_string();
-    for path in [
-        inside.display().to_string(),
-        format!("{{}}/beside/../{relative}"),
-        format!("{{}}/w*/{}", relative.strip_prefix("warehouse/").unwrap()),
-        "{}/link.parquet".to_owned(),
-    ] {
+    let sought = format!("SELECT * FROM read_parquet('{{}}/w*/{}')", relative.strip_prefix("warehouse/").unwrap());
+    agent.fails(&sought, "58P01", "no file matches");
+    for path in [inside.display().to_string(), format!("{{}}/beside/../{relative}"), "{}/link.parquet".to_owned()] {
         let sql = format!("SELECT count(*) > 0 FROM read_parquet('{path}')");
         denied(&mut agent, &sql);
         assert_eq!(lake.value(&sql), "t");

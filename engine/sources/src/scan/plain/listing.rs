@@ -64,8 +64,14 @@ impl InputFile {
     }
 }
 
-/// In the order of their names.
-pub async fn expand(store: &Store, pattern: &str) -> Result<Vec<InputFile>> {
+/// The path, or the folder in which its wildcards start.
+pub fn spelled_part(pattern: &str) -> &str {
+    let pattern = pattern.strip_prefix("file://").unwrap_or(pattern);
+    pattern.find(WILDCARDS).map_or(pattern, |first| pattern[..first].rfind('/').map_or(".", |end| &pattern[..=end]))
+}
+
+/// Those that it `sees`, in the order of their names.
+pub async fn expand(store: &Store, pattern: &str, sees: impl Fn(&InputFile) -> bool) -> Result<Vec<InputFile>> {
     let pattern = pattern.strip_prefix("file://").unwrap_or(pattern);
     let is_local = !pattern.contains("://");
     let is_literal = !pattern.contains(WILDCARDS) || is_local && Path::new(pattern).exists();
@@ -75,14 +81,18 @@ pub async fn expand(store: &Store, pattern: &str) -> Result<Vec<InputFile>> {
             expand_in_bucket(store, pattern).await?.into_iter().map(|file| (file.location.clone(), file)).collect()
         }
     };
-    if found.is_empty() {
-        fail!(MISSING_FILE, "no file matches \"{pattern}\"");
-    }
     let fixed_parts = parts(pattern).take_while(|part| is_literal || !part.contains(WILDCARDS)).count();
-    Ok(found
-        .into_iter()
-        .map(|(name, stored)| InputFile { store: store.clone(), stored, name, fixed_parts, meter: None })
-        .collect())
+    let files = found.into_iter().map(|(name, stored)| InputFile {
+        store: store.clone(),
+        stored,
+        name,
+        fixed_parts,
+        meter: None,
+    });
+    match Vec::from_iter(files.filter(sees)) {
+        files if files.is_empty() => fail!(MISSING_FILE, "no file matches \"{pattern}\""),
+        files => Ok(files),
+    }
 }
 
 fn invalid_pattern(pattern: &str) -> Error {

@@ -17,7 +17,7 @@ use tarn_common::{Error, Result, SqlState};
 use tarn_types::datetime::Zone;
 use tarn_types::{SqlType, input};
 
-pub use listing::{InputFile, expand};
+pub use listing::{InputFile, expand, spelled_part};
 pub(super) use parquet::{PlainFiles, match_by_name};
 pub(super) use path_columns::PathColumn;
 pub use path_columns::PathKeys;

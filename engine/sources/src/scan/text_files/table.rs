@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
@@ -44,19 +45,31 @@ struct Files {
 
 /// The tables of a statement whose types come from a sample.
 #[derive(Default)]
-pub struct Guesses(Mutex<Vec<TextTable>>);
+pub struct Guesses {
+    tables: Mutex<Vec<TextTable>>,
+    shows_types: AtomicBool,
+}
 
 impl Guesses {
     pub fn any(&self) -> bool {
-        !self.0.lock().is_empty()
+        !self.tables.lock().is_empty()
+    }
+
+    /// The result tells the type of a column, which the statement may not read.
+    pub fn show_types(&self) {
+        self.shows_types.store(true, Ordering::Relaxed);
+    }
+
+    pub fn shows_types(&self) -> bool {
+        self.shows_types.load(Ordering::Relaxed)
     }
 
     /// Reads through whatever no scan has. It fails if a guess was wrong.
     pub async fn confirm(&self) -> Result<()> {
-        let tables = self.0.lock().clone();
+        let tables = self.tables.lock().clone();
         for TextTable(files) in tables {
             let mut planned = files.planned.lock().clone();
-            if planned.is_empty() {
+            if planned.is_empty() || self.shows_types() {
                 planned.insert((0..files.format.columns().len()).collect());
             }
             let unchecked = &planned - &*files.ended.lock();
@@ -92,7 +105,7 @@ impl TextTable {
             ended,
         }));
         if let Some(guesses) = scan.guesses.as_ref().filter(|_| table.0.format.is_guessed()) {
-            guesses.0.lock().push(table.clone());
+            guesses.tables.lock().push(table.clone());
         }
         (Arc::new(table), types)
     }
