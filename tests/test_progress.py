@@ -16,9 +16,9 @@ def progress(db):
 def test_a_load_shows_its_bytes_to_its_own_role(db, address):
     db.execute("CREATE TABLE t (n int)")
     with psycopg.connect(address, autocommit=True) as loader, loader.cursor().copy("COPY t FROM STDIN") as copy:
-        copy.write("1\n" * 100_000)
+        copy.write("1000000000\n" * 200_000)
         done, total, _ = eventually(lambda: (row := progress(db)) and row[0] and row)
-        assert done <= 200_000 and total is None
+        assert done <= 2_200_000 and total is None
         db.execute("ALTER ROLE tarn PASSWORD 'secret'; CREATE ROLE other; SET ROLE other")
         assert progress(db) is None
 
