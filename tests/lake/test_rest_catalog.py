@@ -191,7 +191,7 @@ def test_tokens_and_oauth2(tarn, warehouse, mock):
     assert runs("token=fixed") is True
     assert all("HTTP 401" in runs(query) for query in ["", "token=hunter3", "credential=id:hunter3"])
     assert 'no option "tokn"' in runs("tokn=hunter2")
-    with serving(tarn, warehouse, "--catalog", f"{mock.url}?credential=id:hunter2") as db:
+    with serving(tarn, warehouse, "--catalog", f"{mock.url}?credential=id:hunter2", "--optimize-limit", 0) as db:
         db.execute("CREATE TABLE t (n int)")
         once(mock, "before", mock.tokens.clear)
         db.execute("INSERT INTO t VALUES (1)")

@@ -205,7 +205,7 @@ def test_other_engines_tables_in_a_bucket(tarn, warehouse, root, seaweedfs, tmp_
             assert values(db, "SELECT sum(n) FROM parquet") == [6 + n]
         assert db.execute("SELECT sum(n), (SELECT sum(n) FROM delta) FROM iceberg").fetchone() == (12, 5)
         refused(db, f"SELECT * FROM read_parquet('{root}/*.parquet')", "58P01", "no file matches")
-        refused(db, f"SELECT * FROM read_csv('{root}/plain/k=z/0.parquet')", "0A000", "in a bucket")
+        refused(db, f"SELECT * FROM read_csv('{root}/plain/k=z/0.parquet')", "22023", "named as Parquet")
 
 
 def test_the_warehouses_own_files_are_not_for_other_roles(tarn, root, flags, seaweedfs):
