@@ -259,7 +259,11 @@ def test_every_commit_has_one_audit_line_after_kills(tarn, warehouse, command):
             sleep(0.2 + round * 0.013)
             server.kill()
     with own_server(tarn, warehouse, TARN_OPTIMIZE_LIMIT="0") as (_, port), connect(port) as admin:
-        snapshots = admin.execute("SELECT 'public.tick at snapshot ' || snapshot_id FROM \"tick$snapshots\"").fetchall()
+        # Transactions that commit together share a snapshot, to which each adds one row.
+        snapshots = admin.execute(
+            """SELECT 'public.tick at snapshot ' || snapshot_id
+            FROM "tick$snapshots", generate_series(1, summary['added-records']::int)"""
+        ).fetchall()
         audited = admin.execute("SELECT detail FROM system.audit WHERE detail LIKE '% at snapshot %'").fetchall()
     assert sorted(audited) == sorted(snapshots)
 
