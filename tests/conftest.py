@@ -62,6 +62,13 @@ def address_of(port):
     return f"host=127.0.0.1 port={port} user=tarn dbname=tarn"
 
 
+def empty_database(port):
+    """Of a PostgreSQL."""
+    with psycopg.connect(address_of(port), dbname="postgres", autocommit=True) as connection:
+        connection.execute("DROP DATABASE tarn WITH (FORCE)")
+        connection.execute("CREATE DATABASE tarn")
+
+
 @contextmanager
 def running_tarn(binary, warehouse, *flags, **variables):
     """The loopback port of a new server."""
@@ -128,9 +135,7 @@ def port(request, warehouse):
     """The port of a server with an empty database."""
     if ON_POSTGRES:
         port = request.getfixturevalue("postgres_port")
-        with psycopg.connect(address_of(port), dbname="postgres", autocommit=True) as connection:
-            connection.execute("DROP DATABASE tarn WITH (FORCE)")
-            connection.execute("CREATE DATABASE tarn")
+        empty_database(port)
         with psycopg.connect(address_of(port), autocommit=True) as connection:
             connection.execute("ALTER SCHEMA public OWNER TO tarn")
         yield port

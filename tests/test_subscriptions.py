@@ -9,7 +9,7 @@ from time import sleep
 
 import psycopg
 import pytest
-from conftest import address_of, eventually, refused
+from conftest import address_of, empty_database, eventually, refused
 from postgres import programs, running_postgres
 
 BALANCES = """SELECT (SELECT sum(abalance) FROM {0}.pgbench_accounts), (SELECT sum(tbalance) FROM {0}.pgbench_tellers),
@@ -26,9 +26,7 @@ def publisher_port(tmp_path_factory):
 
 @pytest.fixture
 def source(publisher_port):
-    with psycopg.connect(address_of(publisher_port), dbname="postgres", autocommit=True) as connection:
-        connection.execute("DROP DATABASE tarn WITH (FORCE)")
-        connection.execute("CREATE DATABASE tarn")
+    empty_database(publisher_port)
     with psycopg.connect(address_of(publisher_port), autocommit=True) as connection:
         connection.execute("CREATE PUBLICATION everything FOR ALL TABLES")
         yield connection
